@@ -1,0 +1,1 @@
+"""A graph engine for array programs."""

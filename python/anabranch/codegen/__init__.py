@@ -1,0 +1,1 @@
+"""Kernel generation: from the loop-level IR to machine code."""

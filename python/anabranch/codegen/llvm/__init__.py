@@ -1,0 +1,1 @@
+"""The renderer for the CPU, which writes explicitly vectorised LLVM IR."""

@@ -1,0 +1,1 @@
+//! The CPU executor, its thread pool and its matrix products.
