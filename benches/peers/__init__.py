@@ -1,0 +1,1 @@
+"""The benchmark programs as users of other compilers would write them."""
