@@ -1,0 +1,30 @@
+"""Settings shared by all tests. HYPOTHESIS_PROFILE=full searches longer, from a random seed."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import anabranch as ab
+
+pytest.register_assert_rewrite("agreement")
+
+# Examples compile kernels, so their time varies too much for deadlines and health checks.
+untimed = settings(deadline=None, suppress_health_check=list(HealthCheck), print_blob=True)
+settings.register_profile("quick", untimed, max_examples=100, derandomize=True, database=None)
+settings.register_profile("full", untimed, max_examples=3000, derandomize=False)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_configure(config):
+    # Plain Python always agrees with NumPy, so a fallback would let any comparison pass.
+    if hasattr(ab, "FallbackWarning"):
+        config.addinivalue_line("filterwarnings", "error::anabranch.FallbackWarning")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_kernel_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ANABRANCH_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        patch.delenv("ANABRANCH_DISABLE", raising=False)
+        yield
