@@ -1,1 +1,25 @@
-//! The graph.
+//! The graph of anabranch and every pass over it.
+//!
+//! A door builds a [`ir::Graph`]; [`pipeline::plan`] turns it into a [`plan::Plan`] that an
+//! engine runs. No pass recurses over a graph, and none depends on hash or memory order.
+#![forbid(unsafe_code)]
+
+mod arena;
+mod cluster;
+pub mod error;
+mod fuse;
+pub mod hazards;
+pub mod ir;
+mod isolate;
+pub mod kernel;
+mod lower;
+mod order;
+pub mod overlap;
+pub mod pipeline;
+pub mod place;
+pub mod plan;
+mod rematerialise;
+mod simplify;
+#[cfg(test)]
+mod testing;
+mod verify;

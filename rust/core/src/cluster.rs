@@ -1,0 +1,176 @@
+//! Merges the nodes of a directed acyclic graph into clusters, keeping it acyclic.
+//!
+//! Two clusters may merge unless a *second path* joins them through a third. Clusters carry
+//! ranks in topological order, so the search stays between the two ranks, and a merge repairs
+//! the order within that window (Pearce and Kelly's method).
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Edges that one search may look at. Giving up only refuses a merge, and bounds the total work.
+const SEARCH_BUDGET: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// An edge between the two may not lie inside a cluster.
+    RigidEdge,
+    SecondPath,
+    TooFarApart,
+}
+
+/// Neighbouring clusters, each with whether all edges to it may be contracted.
+type Neighbours = FxHashMap<usize, bool>;
+
+const FORWARDS: usize = 0;
+const BACKWARDS: usize = 1;
+
+/// A cluster is named by one of its nodes.
+pub struct Clusters {
+    parent: Vec<usize>,
+    rank: Vec<usize>,
+    /// Successors, then predecessors.
+    neighbours: [Vec<Neighbours>; 2],
+}
+
+impl Clusters {
+    /// Edges are `(from, to, contractible)`, with `from < to`.
+    pub fn new(nodes: usize, edges: impl Iterator<Item = (usize, usize, bool)>) -> Self {
+        let mut clusters = Self {
+            parent: (0..nodes).collect(),
+            rank: (0..nodes).collect(),
+            neighbours: [(); 2].map(|()| vec![Neighbours::default(); nodes]),
+        };
+        for (from, to, contractible) in edges {
+            clusters.link(FORWARDS, from, to, contractible);
+        }
+        clusters
+    }
+
+    pub fn find(&mut self, mut node: usize) -> usize {
+        while self.parent[node] != node {
+            self.parent[node] = self.parent[self.parent[node]];
+            node = self.parent[node];
+        }
+        node
+    }
+
+    pub fn successors(&self, cluster: usize) -> impl Iterator<Item = usize> {
+        self.neighbours[FORWARDS][cluster].keys().copied()
+    }
+
+    /// Merges two distinct clusters, and returns which of the two names the result.
+    pub fn merge(&mut self, a: usize, b: usize) -> Result<usize, Refusal> {
+        let (early, late) = if self.rank[a] < self.rank[b] { (a, b) } else { (b, a) };
+        if self.neighbours[FORWARDS][early].get(&late) == Some(&false) {
+            return Err(Refusal::RigidEdge);
+        }
+        let rank = self.make_adjacent(early, late)?;
+        let degree =
+            |cluster: usize| self.neighbours.iter().map(|side| side[cluster].len()).sum::<usize>();
+        let (kept, gone) = if degree(a) >= degree(b) { (a, b) } else { (b, a) };
+        for direction in [FORWARDS, BACKWARDS] {
+            for (other, contractible) in std::mem::take(&mut self.neighbours[direction][gone]) {
+                self.neighbours[1 - direction][other].remove(&gone);
+                if other != kept {
+                    self.link(direction, kept, other, contractible);
+                }
+            }
+        }
+        self.parent[gone] = kept;
+        self.rank[kept] = rank;
+        Ok(kept)
+    }
+
+    fn link(&mut self, direction: usize, from: usize, to: usize, contractible: bool) {
+        *self.neighbours[direction][from].entry(to).or_insert(true) &= contractible;
+        *self.neighbours[1 - direction][to].entry(from).or_insert(true) &= contractible;
+    }
+
+    /// Returns a rank that follows all that either cluster needs, and precedes all that needs them.
+    fn make_adjacent(&mut self, early: usize, late: usize) -> Result<usize, Refusal> {
+        let needed = self.between(BACKWARDS, late, early);
+        match &needed {
+            Ok(needed) if needed.is_empty() => return Ok(self.rank[early]),
+            Err(Refusal::SecondPath) => return Err(Refusal::SecondPath),
+            _ => {}
+        }
+        let dependent = self.between(FORWARDS, early, late)?;
+        if dependent.is_empty() {
+            return Ok(self.rank[late]);
+        }
+        let order: Vec<usize> = needed?.into_iter().chain([early, late]).chain(dependent).collect();
+        let mut ranks: Vec<usize> = order.iter().map(|&cluster| self.rank[cluster]).collect();
+        ranks.sort_unstable();
+        for (cluster, rank) in order.into_iter().zip(ranks) {
+            self.rank[cluster] = rank;
+        }
+        Ok(self.rank[early])
+    }
+
+    /// What `start` reaches among the ranks between its own and that of `end`, in rank order.
+    fn between(&self, direction: usize, start: usize, end: usize) -> Result<Vec<usize>, Refusal> {
+        let window = self.rank[start].min(self.rank[end]) + 1..self.rank[start].max(self.rank[end]);
+        let mut budget = SEARCH_BUDGET;
+        let mut found = FxHashSet::default();
+        let mut pending = if window.is_empty() { vec![] } else { vec![start] };
+        while let Some(cluster) = pending.pop() {
+            let neighbours = &self.neighbours[direction][cluster];
+            if cluster != start && neighbours.contains_key(&end) {
+                return Err(Refusal::SecondPath);
+            }
+            budget = budget.checked_sub(neighbours.len()).ok_or(Refusal::TooFarApart)?;
+            pending.extend(
+                neighbours
+                    .keys()
+                    .filter(|&&next| window.contains(&self.rank[next]) && found.insert(next)),
+            );
+        }
+        let mut found: Vec<usize> = found.into_iter().collect();
+        found.sort_unstable_by_key(|&cluster| self.rank[cluster]);
+        Ok(found)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::Random;
+
+    #[test]
+    fn a_merge_can_rule_out_another() {
+        // Chains 0 -> 2 -> 5 and 1 -> 3 -> 4.
+        let edges = [(0, 2), (2, 5), (1, 3), (3, 4)];
+        let mut clusters = Clusters::new(6, edges.into_iter().map(|(from, to)| (from, to, true)));
+        assert!(clusters.merge(0, 4).is_ok());
+        assert_eq!(clusters.merge(1, 5), Err(Refusal::SecondPath));
+    }
+
+    #[test]
+    fn refuses_exactly_the_merges_that_close_a_cycle() {
+        let mut random = Random::new(2);
+        for _ in 0..500 {
+            let n = 2 + random.below(14);
+            let edges: Vec<(usize, usize)> = (0..2 * n)
+                .map(|_| (random.below(n), random.below(n)))
+                .filter(|(from, to)| from < to)
+                .collect();
+            let mut clusters = Clusters::new(n, edges.iter().map(|&(from, to)| (from, to, true)));
+            for _ in 0..n {
+                let (a, b) = (clusters.find(random.below(n)), clusters.find(random.below(n)));
+                if a == b {
+                    continue;
+                }
+                let name: Vec<usize> = (0..n)
+                    .map(|node| clusters.find(node))
+                    .map(|c| if c == b { a } else { c })
+                    .collect();
+                let mut reached = vec![false; n];
+                for _ in 0..n {
+                    for (from, to) in edges.iter().map(|&(from, to)| (name[from], name[to])) {
+                        reached[to] |= from != to && (from == a || reached[from]);
+                    }
+                }
+                assert_eq!(clusters.merge(a, b).is_err(), reached[a]);
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Groups nodes into kernels.
+//!
+//! Nodes may share a loop nest if they have one domain, carry along the same axes, and every
+//! hazard between them is aligned. Merges are tried from the most valuable to the least, because
+//! each can rule out others: first those that keep a temporary out of memory altogether, then
+//! those that only save loading something twice.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::cluster::Clusters;
+use crate::hazards::Hazard;
+use crate::ir::{BufferId, Graph, IdVec, Node, Op, View};
+use crate::kernel::Carry;
+
+/// The size of a kernel's code, in additions. It bounds compile time, and cuts long unrolled
+/// loops into pieces that share code.
+const MOST_WEIGHT: u32 = 640;
+/// Arrays that one loop may walk when merging only saves loads. More run out of registers and
+/// of hardware prefetch streams.
+const MOST_ARRAYS: usize = 16;
+/// A scan may not vectorise, so it takes in only this much other work.
+const MOST_SCAN_WEIGHT: u32 = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Gain {
+    /// Unfused, the temporary would be larger than anything in the program as written.
+    AvoidsInflation,
+    RemovesTemporary,
+    RemovesSharedTemporary,
+    SavesTraffic,
+    SharesInput,
+}
+
+struct Summary {
+    carry: Carry,
+    weight: u32,
+    arrays: FxHashSet<BufferId>,
+}
+
+/// `native` tells which nodes get generated code; `inflated` comes from rematerialisation.
+pub fn fuse(
+    graph: &Graph,
+    hazards: &[Hazard],
+    native: &[bool],
+    inflated: &[BufferId],
+    clusters: &mut Clusters,
+) {
+    let gains = buffer_gains(graph, hazards, inflated);
+    let mut summaries: Vec<Option<Summary>> = graph
+        .nodes
+        .iter()
+        .zip(native)
+        .map(|(node, &native)| summarise(graph, node, &gains).filter(|_| native))
+        .collect();
+
+    let mut candidates: Vec<(Gain, usize, usize)> = hazards
+        .iter()
+        .filter(|edge| edge.aligned)
+        .map(|edge| {
+            (
+                edge.flow.and_then(|buffer| gains[buffer]).unwrap_or(Gain::SavesTraffic),
+                edge.after,
+                edge.before,
+            )
+        })
+        .collect();
+    candidates.extend(siblings(graph).map(|(before, after)| (Gain::SharesInput, after, before)));
+    candidates.sort_unstable();
+
+    for (gain, after, before) in candidates {
+        let (a, b) = (clusters.find(before), clusters.find(after));
+        let (Some(first), Some(second)) = (&summaries[a], &summaries[b]) else { continue };
+        let Some(carry) = first.carry.join(second.carry).filter(|_| a != b) else { continue };
+        let weight = first.weight + second.weight;
+        let arrays = || first.arrays.union(&second.arrays);
+        let fits = weight
+            <= if matches!(carry, Carry::Scan(_)) { MOST_SCAN_WEIGHT } else { MOST_WEIGHT }
+            && (gain < Gain::SavesTraffic || arrays().count() <= MOST_ARRAYS);
+        if (fits || gain == Gain::AvoidsInflation)
+            && let Ok(kept) = clusters.merge(a, b)
+        {
+            let merged = Summary { carry, weight, arrays: arrays().copied().collect() };
+            (summaries[a], summaries[b]) = (None, None);
+            summaries[kept] = Some(merged);
+        }
+    }
+}
+
+/// What fusing all readers of a buffer with its writer would gain; `None` if it stays in memory.
+fn buffer_gains(
+    graph: &Graph,
+    hazards: &[Hazard],
+    inflated: &[BufferId],
+) -> IdVec<BufferId, Option<Gain>> {
+    // Each buffer's first reader, whether it has another, and whether any read is out of step.
+    let mut readers: IdVec<BufferId, (Option<usize>, bool, bool)> = graph.buffers.side_table();
+    for edge in hazards {
+        if let Some(buffer) = edge.flow {
+            let (first, shared, stored) = &mut readers[buffer];
+            *shared |= *first.get_or_insert(edge.after) != edge.after;
+            *stored |= !edge.aligned;
+        }
+    }
+    let mut gains: IdVec<BufferId, Option<Gain>> = graph.buffers.side_table();
+    for (buffer, &(_, shared, stored)) in readers.iter() {
+        let gain = if shared { Gain::RemovesSharedTemporary } else { Gain::RemovesTemporary };
+        gains[buffer] = (graph.is_temporary(buffer) && !stored).then_some(gain);
+    }
+    for &buffer in inflated {
+        gains[buffer] = Some(Gain::AvoidsInflation);
+    }
+    gains
+}
+
+fn summarise(graph: &Graph, node: &Node, gains: &IdVec<BufferId, Option<Gain>>) -> Option<Summary> {
+    // A scatter runs in order on one thread, which would hold back whatever joined it.
+    node.domain().filter(|_| !matches!(node.op, Op::Scatter { .. }))?;
+    let in_memory =
+        node.views().filter(|view| gains[view.buffer].is_none() && view.footprint() > 1);
+    Some(Summary {
+        carry: Carry::of(node),
+        weight: 1 + graph.cost(node),
+        arrays: in_memory.map(|view| view.buffer).collect(),
+    })
+}
+
+/// Pairs of nodes with one domain that read the same buffer in turn.
+fn siblings(graph: &Graph) -> impl Iterator<Item = (usize, usize)> {
+    let mut last_reader = FxHashMap::default();
+    let reads = graph.nodes.iter().enumerate().flat_map(|(position, node)| {
+        let streams = |view: &View| view.footprint() == view.size();
+        let accesses = node
+            .accesses()
+            .into_iter()
+            .filter(move |it| !it.writes && it.pointwise && streams(it.view));
+        accesses.map(move |access| (position, access.view))
+    });
+    reads.filter_map(move |(position, view)| {
+        Some((last_reader.insert((view.buffer, view.shape()), position)?, position))
+    })
+}

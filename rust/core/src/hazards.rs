@@ -1,0 +1,183 @@
+//! Finds the order that a region's nodes must keep: read after write, write after read and
+//! write after write, between views that overlap.
+//!
+//! An edge is left out when a chain of others implies it. If every edge of that chain is aligned
+//! then so is the one left out, so fusion may judge a cluster by the edges it has.
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Access, BufferId, Control, Graph, IdVec, Node, Op, SymbolId};
+use crate::overlap::may_overlap;
+
+/// Accesses remembered per buffer. Past it, the next write is ordered after all of them and
+/// stands for them, which costs a little freedom and keeps the analysis linear.
+const REMEMBERED: usize = 96;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Hazard {
+    pub before: usize,
+    pub after: usize,
+    /// The two nodes meet only at equal points of one domain, so one loop can run both.
+    pub aligned: bool,
+    /// The buffer through which `after` reads what `before` wrote.
+    pub flow: Option<BufferId>,
+}
+
+#[derive(Default)]
+struct History<'a> {
+    /// A node that every later access must follow.
+    barrier: Option<usize>,
+    reads: Vec<(usize, Access<'a>)>,
+    writes: Vec<(usize, Access<'a>)>,
+}
+
+/// Edges between positions in `nodes`, by ascending `after`. A pair may appear more than once.
+pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
+    let mut histories: IdVec<BufferId, History> = graph.buffers.side_table();
+    let mut definitions: FxHashMap<SymbolId, usize> = FxHashMap::default();
+    let mut last_call = None;
+    let mut edges = Vec::new();
+    for (after, node) in nodes.iter().enumerate() {
+        let mut follow = |before: usize, aligned: bool, flow: Option<BufferId>| {
+            if before != after {
+                edges.push(Hazard { before, after, aligned, flow });
+            }
+        };
+        for access in node.accesses() {
+            histories[access.view.buffer].record(graph, after, access, &mut follow);
+        }
+        for_each_symbol(node, &mut |symbol| {
+            if let Some(&before) = definitions.get(&symbol) {
+                follow(before, false, None);
+            }
+        });
+        if let Op::Index(symbol) = node.op {
+            definitions.insert(symbol, after);
+        }
+        if calls(node)
+            && let Some(before) = last_call.replace(after)
+        {
+            follow(before, false, None);
+        }
+    }
+    edges
+}
+
+impl<'a> History<'a> {
+    fn record(
+        &mut self,
+        graph: &Graph,
+        position: usize,
+        access: Access<'a>,
+        follow: &mut impl FnMut(usize, bool, Option<BufferId>),
+    ) {
+        if let Some(barrier) = self.barrier {
+            follow(barrier, false, None);
+        }
+        if access.writes && self.reads.len() + self.writes.len() > REMEMBERED {
+            for (before, _) in self.reads.drain(..).chain(self.writes.drain(..)) {
+                follow(before, false, None);
+            }
+            self.barrier = Some(position);
+            return;
+        }
+        let whole = access.overwrites && graph.is_whole(access.view);
+        let mut meet = |&(before, earlier): &(usize, Access)| {
+            if !may_overlap(earlier.view, access.view, &graph.symbols) {
+                return true;
+            }
+            let same = earlier.view == access.view;
+            let flow = (!access.writes).then_some(access.view.buffer);
+            follow(before, same && earlier.pointwise && access.pointwise, flow);
+            let superseded = whole || (same && access.overwrites);
+            !superseded
+        };
+        self.writes.retain(&mut meet);
+        if access.writes {
+            self.reads.retain(&mut meet);
+            self.writes.push((position, access));
+            self.barrier = self.barrier.filter(|_| !whole);
+        } else {
+            self.reads.push((position, access));
+        }
+    }
+}
+
+fn for_each_symbol(node: &Node, visit: &mut dyn FnMut(SymbolId)) {
+    node.views().for_each(|view| view.for_each_symbol(visit));
+    if let Op::Control(control) = &node.op {
+        if let Control::For { start, stop, .. } = &**control {
+            start.for_each_symbol(visit);
+            stop.for_each_symbol(visit);
+        }
+        control.nodes().for_each(|inner| for_each_symbol(inner, visit));
+    }
+}
+
+fn calls(node: &Node) -> bool {
+    match &node.op {
+        Op::Control(control) => control.nodes().any(calls),
+        op => *op == Op::Call,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::{Atom, Expr, Interval, Origin};
+    use crate::testing::{self, slice};
+
+    fn pairs(graph: &Graph) -> Vec<(usize, usize, bool)> {
+        hazards(graph, &graph.nodes)
+            .iter()
+            .map(|edge| (edge.before, edge.after, edge.aligned))
+            .collect()
+    }
+
+    #[test]
+    fn disjoint_slices_stay_independent() {
+        let mut graph = testing::graph();
+        let [a, b] = testing::inputs(&mut graph, 10);
+        testing::copy(&mut graph, &slice(&b, 0, 5), &slice(&a, 0, 5));
+        testing::copy(&mut graph, &slice(&b, 5, 10), &slice(&a, 5, 10));
+        assert_eq!(pairs(&graph), []);
+        testing::copy(&mut graph, &slice(&a, 0, 5), &slice(&b, 1, 6));
+        assert_eq!(pairs(&graph), [(0, 2, true), (0, 2, false), (1, 2, false)]);
+    }
+
+    #[test]
+    fn a_loop_is_summarised_over_its_index() {
+        let mut graph = testing::graph();
+        let [a, b] = testing::inputs(&mut graph, 10);
+        let index = graph.symbols.push(Interval { low: 0, high: 4 });
+        let mut target = slice(&a, 0, 1);
+        target.offset = &Expr::from(Atom::Symbol(index)) * &Expr::from(8);
+        testing::copy(&mut graph, &slice(&b, 0, 1), &target);
+        let body = std::mem::take(&mut graph.nodes);
+        let control = Control::For { index, start: 0.into(), stop: 5.into(), step: 1, body };
+        let op = Op::Control(Box::new(control));
+        graph.nodes.push(Node { op, inputs: vec![], outputs: vec![], origin: Origin(0) });
+        testing::copy(&mut graph, &slice(&a, 5, 6), &slice(&b, 5, 6));
+        testing::copy(&mut graph, &slice(&a, 4, 5), &slice(&b, 6, 7));
+        assert_eq!(crate::verify::verify(&graph), Ok(()));
+        assert_eq!(pairs(&graph), [(0, 2, false)]);
+    }
+
+    #[test]
+    fn many_small_writes_make_a_linear_number_of_edges() {
+        let mut graph = testing::graph();
+        let [a, b] = testing::inputs(&mut graph, 5000);
+        for i in 0..5000 {
+            testing::copy(&mut graph, &slice(&b, 0, 1), &slice(&a, i, i + 1));
+        }
+        testing::copy(&mut graph, &a, &b);
+        let edges = hazards(&graph, &graph.nodes);
+        assert!(edges.len() < 4 * 5000);
+        let mut precedes_last = vec![false; 5001];
+        precedes_last[5000] = true;
+        for edge in edges.iter().rev() {
+            precedes_last[edge.before] |= precedes_last[edge.after];
+        }
+        assert!(precedes_last.iter().all(|&ordered| ordered));
+    }
+}

@@ -1,0 +1,89 @@
+//! The graph: buffers, symbols, and nodes in the order that defines the program's meaning.
+
+use std::sync::Arc;
+
+use super::{BufferId, DType, Expr, IdVec, Node, Op, OpTable, Region, SymbolRanges, View};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Storage {
+    /// The caller's memory. Distinct inputs do not overlap if either is written.
+    Input,
+    /// Fresh memory that the caller keeps.
+    Output,
+    /// Memory that the plan owns, if it needs any at all.
+    Temporary,
+    /// Read-only int64 elements that equal their own position. It takes no memory.
+    Counter,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Buffer {
+    pub storage: Storage,
+    pub bytes: i64,
+    /// A power of two that divides the address of the first byte.
+    pub alignment: i64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub ops: Arc<OpTable>,
+    pub buffers: IdVec<BufferId, Buffer>,
+    pub symbols: SymbolRanges,
+    pub nodes: Region,
+}
+
+impl Graph {
+    pub fn new(ops: Arc<OpTable>) -> Self {
+        Self { ops, buffers: IdVec::default(), symbols: IdVec::default(), nodes: Vec::new() }
+    }
+
+    pub fn add_temporary(&mut self, bytes: i64) -> BufferId {
+        self.buffers.push(Buffer { storage: Storage::Temporary, bytes, alignment: 16 })
+    }
+
+    /// The row-major view of a new temporary.
+    pub fn add_array(&mut self, dtype: DType, shape: &[i64]) -> View {
+        let buffer = self.add_temporary(shape.iter().product::<i64>() * dtype.size());
+        View::row_major(buffer, dtype, shape)
+    }
+
+    pub fn is_temporary(&self, buffer: BufferId) -> bool {
+        self.buffers[buffer].storage == Storage::Temporary
+    }
+
+    pub fn is_whole(&self, view: &View) -> bool {
+        view.fills(self.buffers[view.buffer].bytes)
+    }
+
+    /// Makes buffers into parts of others: `placement` gives a buffer's new home and its offset
+    /// there. This is how a door states that arguments overlap.
+    pub fn relocate(&mut self, placement: impl Fn(BufferId) -> Option<(BufferId, i64)>) {
+        for view in self.nodes.iter_mut().flat_map(Node::views_mut) {
+            if let Some((home, offset)) = placement(view.buffer) {
+                view.buffer = home;
+                view.offset = &view.offset + &Expr::from(offset);
+            }
+        }
+    }
+
+    /// For each buffer, the ascending positions of the nodes that write it.
+    pub fn writers(&self) -> IdVec<BufferId, Vec<usize>> {
+        let mut writers: IdVec<BufferId, Vec<usize>> = self.buffers.side_table();
+        for (position, node) in self.nodes.iter().enumerate() {
+            for view in &node.outputs {
+                writers[view.buffer].push(position);
+            }
+        }
+        writers
+    }
+
+    /// Time per point of a looping node's domain, in additions.
+    pub fn cost(&self, node: &Node) -> u32 {
+        match node.op {
+            Op::Copy => 0,
+            Op::Elementwise(op) | Op::Reduce { op, .. } | Op::Scan { op, .. } => self.ops[op].cost,
+            Op::Gather | Op::Scatter { .. } => 6 * node.inputs.len() as u32,
+            _ => 1,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Typed handles, and tables that only the matching handle can index.
+
+use std::marker::PhantomData;
+use std::ops::{Index, IndexMut};
+
+pub trait Id: Copy {
+    fn new(index: usize) -> Self;
+    fn index(self) -> usize;
+}
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident),* $(,)?) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub u32);
+
+        impl Id for $name {
+            fn new(index: usize) -> Self {
+                Self(u32::try_from(index).expect("a table holds fewer than 2^32 entries"))
+            }
+
+            fn index(self) -> usize {
+                self.0 as usize
+            }
+        }
+    )*};
+}
+
+ids! {
+    BufferId,
+    KernelId,
+    OpId,
+    /// An integer known only at run time: a loop index, an input size or a loaded value.
+    SymbolId,
+    /// The door's own tag for where a node came from. It is handed back in reports and errors.
+    Origin,
+}
+
+#[derive(Clone, Debug)]
+pub struct IdVec<I, T>(Vec<T>, PhantomData<I>);
+
+impl<I, T> Default for IdVec<I, T> {
+    fn default() -> Self {
+        Self(Vec::new(), PhantomData)
+    }
+}
+
+impl<I: Id, T> IdVec<I, T> {
+    pub fn push(&mut self, value: T) -> I {
+        self.0.push(value);
+        I::new(self.0.len() - 1)
+    }
+
+    pub fn get(&self, id: I) -> Option<&T> {
+        self.0.get(id.index())
+    }
+
+    pub fn as_slice(&self) -> &[T] {
+        &self.0
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
+        self.0.iter().enumerate().map(|(index, value)| (I::new(index), value))
+    }
+
+    /// A side table with a default entry for each entry of this one.
+    pub fn side_table<U: Default>(&self) -> IdVec<I, U> {
+        IdVec(self.0.iter().map(|_| U::default()).collect(), PhantomData)
+    }
+}
+
+impl<I: Id, T> Index<I> for IdVec<I, T> {
+    type Output = T;
+
+    fn index(&self, id: I) -> &T {
+        &self.0[id.index()]
+    }
+}
+
+impl<I: Id, T> IndexMut<I> for IdVec<I, T> {
+    fn index_mut(&mut self, id: I) -> &mut T {
+        &mut self.0[id.index()]
+    }
+}

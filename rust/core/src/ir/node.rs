@@ -1,0 +1,220 @@
+//! Nodes: the primitive operations and their effects.
+//!
+//! A node behaves as if it read all its inputs before it wrote any output. The operands of a
+//! *looping* node (see [`Node::domain`]) all have the node's domain as their leading axes, with
+//! stride 0 where they are broadcast or reduced.
+
+use smallvec::SmallVec;
+
+use super::{Axis, DType, Expr, Literal, OpId, Origin, SymbolId, View};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Operand {
+    View(View),
+    Literal(Literal),
+}
+
+impl Operand {
+    pub fn dtype(&self) -> DType {
+        match self {
+            Self::View(view) => view.dtype,
+            Self::Literal(literal) => literal.dtype,
+        }
+    }
+
+    pub fn view(&self) -> Option<&View> {
+        match self {
+            Self::View(view) => Some(view),
+            Self::Literal(_) => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// `[source] -> [target]`, bit for bit.
+    Copy,
+    /// `[arguments...] -> [result]`.
+    Elementwise(OpId),
+    /// `[values, identity] -> [result]`, in any order. `axes` has a bit per reduced axis.
+    Reduce {
+        op: OpId,
+        axes: u64,
+    },
+    /// `[values, identity] -> [running results]`, strictly in order.
+    Scan {
+        op: OpId,
+        axis: usize,
+    },
+    /// `[source, indices...] -> [result]`. The source has one trailing axis per index. Negative
+    /// indices wrap once; the node fails on any that is then out of range.
+    Gather,
+    /// `[values, indices...] -> [target]`, indexed like a gather, in row-major order. With `op`
+    /// each value is combined into the target; without, the last duplicate wins.
+    Scatter {
+        op: Option<OpId>,
+    },
+    /// `[(batch..., m, k), (batch..., k, n)] -> [(batch..., m, n)]`.
+    MatMul,
+    /// `[condition] -> []`. Fails unless every element is true.
+    Check,
+    /// `[int64 scalar] -> []`. Wraps and checks an index against the symbol's range, and gives
+    /// the symbol that value.
+    Index(SymbolId),
+    /// An opaque call, known to the door by the node's origin. It may fail, may read its
+    /// outputs, and stays in order with all other calls.
+    Call,
+    Control(Box<Control>),
+}
+
+/// Nodes in program order. Values are carried in buffers, which a region updates in place.
+pub type Region = Vec<Node>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Control {
+    /// The node's one input is the predicate.
+    If {
+        if_true: Region,
+        if_false: Region,
+    },
+    /// The node's one input is the predicate, which `condition` writes before each test.
+    While {
+        condition: Region,
+        body: Region,
+    },
+    For {
+        index: SymbolId,
+        start: Expr,
+        stop: Expr,
+        step: i64,
+        body: Region,
+    },
+}
+
+impl Control {
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        let (first, second): (&[Node], &[Node]) = match self {
+            Self::If { if_true, if_false } => (if_true, if_false),
+            Self::While { condition, body } => (condition, body),
+            Self::For { body, .. } => (body, &[]),
+        };
+        first.iter().chain(second)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub op: Op,
+    pub inputs: Vec<Operand>,
+    pub outputs: Vec<View>,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Access<'a> {
+    pub view: &'a View,
+    pub writes: bool,
+    /// Each point of the domain touches its own element of the view and no other.
+    pub pointwise: bool,
+    /// A write that replaces every element of the view without looking at it.
+    pub overwrites: bool,
+}
+
+impl Node {
+    pub fn copy(source: Operand, target: View, origin: Origin) -> Self {
+        Self { op: Op::Copy, inputs: vec![source], outputs: vec![target], origin }
+    }
+
+    /// The index space of a node that becomes a loop nest.
+    pub fn domain(&self) -> Option<&[Axis]> {
+        let output = self.outputs.first().map(|view| view.axes.as_slice());
+        match self.op {
+            Op::Copy | Op::Elementwise(_) | Op::Reduce { .. } | Op::Scan { .. } | Op::Gather => {
+                output
+            }
+            Op::Scatter { .. } => {
+                let axes = output?;
+                axes.get(..(axes.len() + 1).checked_sub(self.inputs.len())?)
+            }
+            Op::Check => Some(&self.inputs.first()?.view()?.axes),
+            Op::MatMul | Op::Index(_) | Op::Call | Op::Control(_) => None,
+        }
+    }
+
+    /// Whether each output element is a function of the inputs at the same point, and no more.
+    pub fn is_map(&self) -> bool {
+        matches!(self.op, Op::Copy | Op::Elementwise(_))
+    }
+
+    /// Such a node is kept even when nothing uses its outputs.
+    pub fn can_fail(&self) -> bool {
+        !self.is_map() && !matches!(self.op, Op::Reduce { .. } | Op::Scan { .. } | Op::MatMul)
+    }
+
+    /// The scalar function that the node applies, and the dtypes of its arguments.
+    pub fn function(&self) -> Option<(OpId, SmallVec<[DType; 3]>)> {
+        match self.op {
+            Op::Elementwise(op) => Some((op, self.inputs.iter().map(Operand::dtype).collect())),
+            Op::Reduce { op, .. } | Op::Scan { op, .. } | Op::Scatter { op: Some(op) } => {
+                Some((op, SmallVec::from_elem(self.inputs.first()?.dtype(), 2)))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn reads_pointwise(&self, input: usize) -> bool {
+        self.domain().is_some() && !(self.op == Op::Gather && input == 0)
+    }
+
+    /// Reads first, then writes. A region's effects are summarised as uncertain ones.
+    pub fn accesses(&self) -> SmallVec<[Access<'_>; 4]> {
+        let mut accesses: SmallVec<[Access; 4]> = SmallVec::new();
+        for (input, operand) in self.inputs.iter().enumerate() {
+            if let Some(view) = operand.view() {
+                let pointwise = self.reads_pointwise(input);
+                accesses.push(Access { view, writes: false, pointwise, overwrites: false });
+            }
+        }
+        let pointwise = self.is_map() || matches!(self.op, Op::Scan { .. } | Op::Gather);
+        let overwrites = pointwise || matches!(self.op, Op::Reduce { .. } | Op::MatMul);
+        accesses.extend(self.outputs.iter().map(|view| Access {
+            view,
+            writes: true,
+            pointwise,
+            overwrites,
+        }));
+        if let Op::Control(control) = &self.op {
+            let inner = control.nodes().flat_map(Node::accesses);
+            accesses.extend(inner.map(|access| Access {
+                pointwise: false,
+                overwrites: false,
+                ..access
+            }));
+            accesses.sort_by_key(|access| access.writes);
+        }
+        accesses
+    }
+
+    pub fn input_views(&self) -> impl Iterator<Item = &View> {
+        self.inputs.iter().filter_map(Operand::view)
+    }
+
+    pub fn input_views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        views_in(&mut self.inputs)
+    }
+
+    pub fn views(&self) -> impl Iterator<Item = &View> {
+        self.input_views().chain(&self.outputs)
+    }
+
+    pub fn views_mut(&mut self) -> impl Iterator<Item = &mut View> {
+        views_in(&mut self.inputs).chain(&mut self.outputs)
+    }
+}
+
+fn views_in(operands: &mut [Operand]) -> impl Iterator<Item = &mut View> {
+    operands.iter_mut().filter_map(|operand| match operand {
+        Operand::View(view) => Some(view),
+        Operand::Literal(_) => None,
+    })
+}

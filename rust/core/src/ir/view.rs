@@ -1,0 +1,134 @@
+//! Strided views of buffers. Offsets and strides count bytes, so that views of one buffer with
+//! different dtypes or alignments are compared like any others.
+
+use smallvec::SmallVec;
+
+use super::{BufferId, DType, Expr, Interval, SymbolId, SymbolRanges};
+
+pub type Dims = SmallVec<[i64; 4]>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Axis {
+    pub extent: Expr,
+    pub stride: Expr,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct View {
+    pub buffer: BufferId,
+    pub dtype: DType,
+    pub offset: Expr,
+    pub axes: SmallVec<[Axis; 2]>,
+}
+
+impl View {
+    pub fn new(
+        buffer: BufferId,
+        dtype: DType,
+        offset: Expr,
+        shape: &[i64],
+        strides: &[i64],
+    ) -> Self {
+        let axes = shape
+            .iter()
+            .zip(strides)
+            .map(|(&extent, &stride)| Axis { extent: extent.into(), stride: stride.into() })
+            .collect();
+        Self { buffer, dtype, offset, axes }
+    }
+
+    /// The whole of a buffer, in row-major order.
+    pub fn row_major(buffer: BufferId, dtype: DType, shape: &[i64]) -> Self {
+        let mut strides = Dims::from_elem(dtype.size(), shape.len());
+        for axis in (1..shape.len()).rev() {
+            strides[axis - 1] = strides[axis] * shape[axis];
+        }
+        Self::new(buffer, dtype, Expr::default(), shape, &strides)
+    }
+
+    /// Whether extents and strides are constants. The offset may still be symbolic.
+    pub fn has_fixed_layout(&self) -> bool {
+        self.axes
+            .iter()
+            .all(|axis| axis.extent.as_constant().and(axis.stride.as_constant()).is_some())
+    }
+
+    /// The extents of a view with a fixed layout.
+    pub fn shape(&self) -> Dims {
+        self.axes.iter().map(|axis| fixed(&axis.extent)).collect()
+    }
+
+    /// The strides of a view with a fixed layout.
+    pub fn strides(&self) -> Dims {
+        self.axes.iter().map(|axis| fixed(&axis.stride)).collect()
+    }
+
+    /// Positions in a view with a fixed layout, repeated ones included.
+    pub fn size(&self) -> i64 {
+        self.axes.iter().map(|axis| fixed(&axis.extent)).product()
+    }
+
+    /// Positions in a view with a fixed layout, each broadcast axis counted as one.
+    pub fn footprint(&self) -> i64 {
+        self.moving_axes().iter().map(|&(_, extent)| extent).product()
+    }
+
+    /// Whether this view, of fixed layout, reaches every byte of a buffer of the given size.
+    pub fn fills(&self, bytes: i64) -> bool {
+        self.offset.as_constant() == Some(0) && self.dense_bytes() == Some(bytes)
+    }
+
+    /// The length of the gapless run of bytes from the offset upwards, if that is what this is.
+    pub fn dense_bytes(&self) -> Option<i64> {
+        if !self.has_fixed_layout() {
+            return None;
+        }
+        self.moving_axes().iter().try_fold(self.dtype.size(), |run, &(stride, extent)| {
+            (stride == run).then(|| run * extent)
+        })
+    }
+
+    /// The first and last byte that the view can reach, for any values of the symbols.
+    pub fn reach(&self, ranges: &SymbolRanges) -> Interval {
+        let element = Interval { low: 0, high: self.dtype.size() - 1 };
+        self.axes.iter().fold(self.offset.bounds(ranges).plus(element), |reach, axis| {
+            let steps = Interval { low: 0, high: axis.extent.bounds(ranges).high.max(1) - 1 };
+            reach.plus(steps.times(axis.stride.bounds(ranges)))
+        })
+    }
+
+    /// Whether every element of a view with a fixed layout starts a multiple of `unit` bytes
+    /// into the buffer.
+    pub fn is_aligned_to(&self, unit: i64) -> bool {
+        let mut steps = self.offset.terms().iter().map(|term| term.1).chain(self.strides());
+        self.offset.constant_term() % unit == 0 && steps.all(|step| step % unit == 0)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.axes.iter().any(|axis| axis.extent.as_constant() == Some(0))
+    }
+
+    pub fn for_each_symbol(&self, visit: &mut dyn FnMut(SymbolId)) {
+        self.offset.for_each_symbol(visit);
+        for axis in &self.axes {
+            axis.extent.for_each_symbol(visit);
+            axis.stride.for_each_symbol(visit);
+        }
+    }
+
+    /// `(stride, extent)` of the axes along which the address changes, by ascending stride.
+    fn moving_axes(&self) -> SmallVec<[(i64, i64); 4]> {
+        let mut axes: SmallVec<[(i64, i64); 4]> = self
+            .axes
+            .iter()
+            .map(|axis| (fixed(&axis.stride), fixed(&axis.extent)))
+            .filter(|&(stride, extent)| extent == 0 || (stride != 0 && extent != 1))
+            .collect();
+        axes.sort_unstable();
+        axes
+    }
+}
+
+fn fixed(expr: &Expr) -> i64 {
+    expr.as_constant().expect("the pipeline admits only fixed layouts")
+}

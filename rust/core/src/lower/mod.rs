@@ -1,0 +1,210 @@
+//! Turns each group of nodes into an instruction.
+
+mod body;
+mod nest;
+mod split;
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Axis, BufferId, Dims, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View};
+use crate::kernel::{Carry, Kernel, Place, Step};
+use crate::plan::{Address, Check, Instruction, Launch, Split};
+use body::Body;
+use nest::Nest;
+use split::Cut;
+
+/// Views of one buffer this close together, like the neighbours in a stencil, share a pointer.
+/// That leaves registers for the others.
+const NEIGHBOURLY_ELEMENTS: i64 = 4;
+
+struct Lowering<'a> {
+    graph: &'a mut Graph,
+    kernels: IdVec<KernelId, Kernel>,
+    known: FxHashMap<Kernel, KernelId>,
+}
+
+pub fn lower(
+    graph: &mut Graph,
+    groups: &[Vec<usize>],
+    refusals: &[Option<&'static str>],
+) -> (Vec<Instruction>, IdVec<KernelId, Kernel>) {
+    let nodes = std::mem::take(&mut graph.nodes);
+    // The one group that touches a temporary, as long as there is only one.
+    let mut owners: IdVec<BufferId, Option<Option<usize>>> = graph.buffers.side_table();
+    for (index, group) in groups.iter().enumerate() {
+        for view in group.iter().flat_map(|&node| nodes[node].views()) {
+            let owner =
+                owners[view.buffer].get_or_insert(graph.is_temporary(view.buffer).then_some(index));
+            *owner = owner.filter(|&owner| owner == index);
+        }
+    }
+
+    let mut lowering = Lowering { graph, kernels: IdVec::default(), known: FxHashMap::default() };
+    let mut instructions = Vec::with_capacity(groups.len());
+    for (index, group) in groups.iter().enumerate() {
+        let first = &nodes[group[0]];
+        let mut views = first.views().cloned();
+        let mut view = || views.next().expect("the node is verified");
+        instructions.push(match (refusals[group[0]], &first.op) {
+            (Some(reason), _) => Instruction::Host { node: first.clone(), reason },
+            (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
+            (None, &Op::Index(symbol)) => {
+                let bound = Some((0, lowering.graph.symbols[symbol].high + 1));
+                Instruction::Index {
+                    source: (&view()).into(),
+                    symbol,
+                    check: Check { origin: first.origin, bound },
+                }
+            }
+            (None, _) => {
+                let members: Vec<&Node> = group.iter().map(|&node| &nodes[node]).collect();
+                Instruction::Launch(lowering.launch(
+                    &members,
+                    &|buffer| owners[buffer] == Some(Some(index)),
+                    true,
+                ))
+            }
+        });
+    }
+    (instructions, lowering.kernels)
+}
+
+impl Lowering<'_> {
+    fn launch(
+        &mut self,
+        nodes: &[&Node],
+        is_private: &dyn Fn(BufferId) -> bool,
+        threaded: bool,
+    ) -> Launch {
+        let domain = nodes[0].domain().expect("only looping nodes are launched");
+        let shape: Dims = domain.iter().filter_map(|axis| axis.extent.as_constant()).collect();
+        let carry = nodes
+            .iter()
+            .map(|node| Carry::of(node))
+            .find(|&it| it != Carry::Nothing)
+            .unwrap_or(Carry::Nothing);
+        let mut body = Body::new(self.graph, nodes, is_private);
+        let mut nest = Nest::new(&shape, carry, &body.places);
+        let cut = split::choose(&nest, carry, body.cost).filter(|_| threaded);
+
+        // Bytes that each place moves from one task to the next.
+        let mut steps: Vec<i64> = match cut {
+            Some(cut) => {
+                nest.loops[cut.level].strides.iter().map(|stride| stride * cut.chunk).collect()
+            }
+            None => vec![0; body.places.len()],
+        };
+        let combine = cut.filter(|cut| nest.loops[cut.level].carried).map(|cut| {
+            Box::new(self.reduce_in_parts(nodes, cut, &mut body, &mut nest, &mut steps))
+        });
+
+        let (places, leaders) = share_pointers(&body.places, &nest);
+        let mut words: Vec<i64> = leaders
+            .iter()
+            .flat_map(|&place| nest.loops.iter().map(move |level| level.strides[place]))
+            .collect();
+        words.append(&mut body.parameters);
+        let kernel = Kernel {
+            carried: nest.loops.iter().map(|level| level.carried).collect(),
+            vector: nest.vector,
+            long: nest.is_long(),
+            strides: leaders
+                .iter()
+                .map(|&place| nest.baked_strides(place, body.places[place].dtype))
+                .collect(),
+            places,
+            cost: body.cost,
+            steps: body.steps,
+        };
+        Launch {
+            kernel: *self
+                .known
+                .entry(kernel)
+                .or_insert_with_key(|kernel| self.kernels.push(kernel.clone())),
+            pointers: leaders.iter().map(|&place| Address::from(&body.places[place])).collect(),
+            extents: nest.loops.iter().map(|level| level.extent).collect(),
+            words,
+            checks: body.checks,
+            split: cut.map(|Cut { level, chunk, tasks }| Split {
+                level,
+                chunk,
+                tasks,
+                steps: leaders.iter().map(|&place| steps[place]).collect(),
+                combine,
+            }),
+        }
+    }
+
+    /// Points each reduction at a row of partial results per task, and returns the launch that
+    /// reduces those rows into the real results.
+    fn reduce_in_parts(
+        &mut self,
+        nodes: &[&Node],
+        cut: Cut,
+        body: &mut Body,
+        nest: &mut Nest,
+        steps: &mut [i64],
+    ) -> Launch {
+        let kept: Vec<usize> =
+            (0..nest.loops.len()).filter(|&level| !nest.loops[level].carried).collect();
+        let shape: Dims = [cut.tasks as i64]
+            .into_iter()
+            .chain(kept.iter().map(|&level| nest.loops[level].extent))
+            .collect();
+        let reductions = nodes.iter().filter_map(|node| match node.op {
+            Op::Reduce { op, .. } => Some((op, node)),
+            _ => None,
+        });
+        let places = body.steps.iter().filter_map(|step| match step {
+            Step::Reduce { place, .. } => Some(*place),
+            _ => None,
+        });
+        let mut totals = Vec::new();
+        for ((op, node), place) in reductions.zip(places) {
+            let parts = self.graph.add_array(node.outputs[0].dtype, &shape);
+            let part_strides = parts.strides();
+            let mut result = std::mem::replace(&mut body.places[place], parts.clone());
+            result.axes = parts
+                .axes
+                .iter()
+                .map(|axis| Axis { stride: Expr::default(), ..axis.clone() })
+                .collect();
+            for (axis, &level) in kept.iter().enumerate() {
+                let stride = std::mem::replace(
+                    &mut nest.loops[level].strides[place],
+                    part_strides[axis + 1],
+                );
+                result.axes[axis + 1].stride = stride.into();
+            }
+            steps[place] = part_strides[0];
+            let inputs = vec![Operand::View(parts), node.inputs[1].clone()];
+            totals.push(Node {
+                op: Op::Reduce { op, axes: 1 },
+                inputs,
+                outputs: vec![result],
+                origin: node.origin,
+            });
+        }
+        self.launch(&totals.iter().collect::<Vec<_>>(), &|_| false, false)
+    }
+}
+
+/// Returns the places, and for each pointer the place whose address it is.
+fn share_pointers(views: &[View], nest: &Nest) -> (Vec<Place>, Vec<usize>) {
+    let mut leaders: Vec<usize> = Vec::new();
+    let places = views.iter().enumerate().map(|(place, view)| {
+        let near = leaders.iter().enumerate().find_map(|(pointer, &leader)| {
+            let together = views[leader].buffer == view.buffer
+                && nest.loops.iter().all(|level| level.strides[leader] == level.strides[place]);
+            let shift =
+                together.then(|| (&view.offset - &views[leader].offset).as_constant())??;
+            (shift.abs() <= NEIGHBOURLY_ELEMENTS * view.dtype.size()).then_some((pointer, shift))
+        });
+        let (pointer, shift) = near.unwrap_or_else(|| {
+            leaders.push(place);
+            (leaders.len() - 1, 0)
+        });
+        Place { pointer, shift, dtype: view.dtype.name() }
+    });
+    (places.collect(), leaders)
+}

@@ -1,0 +1,52 @@
+//! Decides whether a loop nest is worth threads, and where to cut it.
+
+use super::nest::Nest;
+use crate::kernel::Carry;
+
+/// Work, in additions, below which a task does not repay being handed to another thread.
+const TASK_WORK: i64 = 40_000;
+const MOST_TASKS: i64 = 64;
+/// A loop with this many iterations balances well enough to be cut rather than one further in.
+const BALANCED: i64 = 8;
+/// Chunks of the vector loop are multiples of this, so that only the last has a remainder and
+/// tasks seldom write to the same cache line.
+const VECTOR_CHUNK: i64 = 64;
+/// Elements that a task must reduce per partial result, for combining them to be negligible.
+const PER_PARTIAL: i64 = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cut {
+    pub level: usize,
+    pub chunk: i64,
+    pub tasks: usize,
+}
+
+pub fn choose(nest: &Nest, carry: Carry, cost: u32) -> Option<Cut> {
+    let points = |all: bool| {
+        nest.loops.iter().filter(|it| all || it.carried).map(|it| it.extent).product::<i64>()
+    };
+    let wanted = (points(true).saturating_mul(cost.into()) / TASK_WORK).min(MOST_TASKS);
+    if wanted < 2 {
+        return None;
+    }
+    let cuts = nest.loops.iter().enumerate().filter_map(|(level, it)| {
+        let most = match carry {
+            _ if !it.carried => wanted,
+            Carry::Reduce(_) => wanted.min(points(false) / PER_PARTIAL),
+            _ => return None,
+        };
+        // An even count suits the usual numbers of threads.
+        let tasks = 1 << most.max(1).ilog2();
+        let unit = if nest.vector == Some(level) { VECTOR_CHUNK } else { 1 };
+        let chunk = divide_up(divide_up(it.extent, tasks), unit) * unit;
+        Some(Cut { level, chunk, tasks: divide_up(it.extent, chunk) as usize })
+    });
+    let enough = 1 << wanted.min(BALANCED).ilog2();
+    cuts.rev()
+        .max_by_key(|cut| (cut.tasks + 1).min(enough).min(2 * cut.tasks - 2))
+        .filter(|cut| cut.tasks > 1)
+}
+
+fn divide_up(value: i64, divisor: i64) -> i64 {
+    (value + divisor - 1) / divisor
+}

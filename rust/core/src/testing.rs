@@ -1,0 +1,66 @@
+//! Helpers for building small graphs in tests.
+
+use std::sync::Arc;
+
+use crate::ir::{
+    Buffer, DType, Declaration, Graph, Node, Op, OpTable, Operand, Origin, Signature, Storage, View,
+};
+
+/// A seeded generator (SplitMix64), so that property tests repeat.
+pub struct Random(u64);
+
+impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    pub fn below(&mut self, limit: usize) -> usize {
+        self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.0 ^ self.0 >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        ((mixed ^ mixed >> 31) % limit as u64) as usize
+    }
+}
+
+/// An empty graph that knows `add` and `exp` on float64.
+pub fn graph() -> Graph {
+    let mut ops = OpTable::default();
+    for (name, arity, cost) in [("add", 2, 1), ("exp", 1, 20)] {
+        let signature =
+            Signature { inputs: vec![DType::Float64; arity], output: DType::Float64, native: true };
+        ops.declare(Declaration {
+            name: name.into(),
+            signatures: vec![signature],
+            cost,
+            bakes_literal: false,
+        });
+    }
+    Graph::new(Arc::new(ops))
+}
+
+pub fn inputs<const N: usize>(graph: &mut Graph, length: i64) -> [View; N] {
+    [(); N].map(|()| {
+        let buffer =
+            graph.buffers.push(Buffer { storage: Storage::Input, bytes: 8 * length, alignment: 8 });
+        View::row_major(buffer, DType::Float64, &[length])
+    })
+}
+
+pub fn slice(view: &View, start: i64, stop: i64) -> View {
+    View::new(view.buffer, view.dtype, (8 * start).into(), &[stop - start], &[8])
+}
+
+pub fn copy(graph: &mut Graph, source: &View, target: &View) {
+    graph.nodes.push(Node::copy(Operand::View(source.clone()), target.clone(), Origin(0)));
+}
+
+pub fn apply(graph: &mut Graph, name: &str, arguments: &[&View]) -> View {
+    let result = graph.add_array(DType::Float64, &arguments[0].shape());
+    graph.nodes.push(Node {
+        op: Op::Elementwise(graph.ops.find(name).unwrap()),
+        inputs: arguments.iter().map(|&view| Operand::View(view.clone())).collect(),
+        outputs: vec![result.clone()],
+        origin: Origin(0),
+    });
+    result
+}
