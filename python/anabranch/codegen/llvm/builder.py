@@ -75,5 +75,15 @@ class Builder:
         self.do(f"br label %{head}")
         self.start(after)
 
+    def branch_rarely(self, condition: str, rare: str, usual: str) -> None:
+        """Branch, telling LLVM to keep the rare side and its spills out of the way."""
+        weights = '!prof !{!"branch_weights", i32 1, i32 2000}'
+        self.do(f"br i1 {condition}, label %{rare}, label %{usual}, {weights}")
+
+    def define(self, signature: str, body: "Builder") -> None:
+        """Add another function to the module, once."""
+        self._declarations.update(body._declarations)
+        self.declare("\n".join([f"define {signature} {{", *body._lines, "}"]))
+
     def module(self, signature: str) -> str:
         return "\n".join([*self._declarations, f"define {signature} {{", *self._lines, "}", ""])

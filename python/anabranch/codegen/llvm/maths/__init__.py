@@ -1,0 +1,1 @@
+"""Inline vector forms of the transcendental functions, for float32 and float64."""
