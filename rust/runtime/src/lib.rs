@@ -1,1 +1,5 @@
 //! The CPU executor, its thread pool and its matrix products.
+
+pub mod executor;
+pub mod matmul;
+pub mod pool;

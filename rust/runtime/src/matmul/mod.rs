@@ -1,0 +1,82 @@
+//! Batched, strided matrix products on the pool.
+//!
+//! The arithmetic of a matrix times a matrix runs in the microkernels of the `gemm` crates.
+//! Blocking, packing and threading are done here, so that a call allocates nothing once its
+//! threads have their scratch memory, and its result does not depend on how many there are.
+
+mod blocked;
+mod microkernel;
+mod operands;
+mod pack;
+mod plain;
+mod scalar;
+mod schedule;
+mod scratch;
+mod shape;
+mod strategy;
+mod symmetric;
+#[cfg(test)]
+mod tests;
+mod vector;
+
+use pulp::{Arch, c32, c64};
+
+use scalar::Scalar;
+pub use shape::{BatchAxis, Element, Shape};
+use strategy::Strategy;
+
+/// A product whose strategy is decided, ready to run on any operands of its shape.
+#[derive(Clone, Debug)]
+pub struct Product {
+    /// Normalised.
+    shape: Shape,
+    swaps_operands: bool,
+    strategy: Strategy,
+    arch: Arch,
+    run_typed: unsafe fn(&Product, *const u8, *const u8, *mut u8, usize),
+}
+
+impl Product {
+    /// # Panics
+    ///
+    /// If `m`, `n` or `k` is 0.
+    pub fn new(shape: Shape) -> Product {
+        assert!(
+            shape.m > 0 && shape.n > 0 && shape.k > 0,
+            "empty product: {shape:?}"
+        );
+        match shape.element {
+            Element::F32 => Product::typed::<f32>(shape),
+            Element::F64 => Product::typed::<f64>(shape),
+            Element::C64 => Product::typed::<c32>(shape),
+            Element::C128 => Product::typed::<c64>(shape),
+        }
+    }
+
+    fn typed<T: Scalar>(mut shape: Shape) -> Product {
+        let swaps_operands = shape.normalise();
+        let strategy = Strategy::choose::<T>(&shape);
+        Product {
+            shape,
+            swaps_operands,
+            strategy,
+            arch: Arch::new(),
+            run_typed: Product::run_as::<T>,
+        }
+    }
+
+    /// Stores `a @ b` in `c`, using at most `threads` threads. The old contents of `c` are
+    /// never read.
+    ///
+    /// # Safety
+    ///
+    /// Each pointer is aligned for the element and addresses index zero of an operand with the
+    /// shape's extents and strides. The elements of `c` are distinct, writable and overlap neither
+    /// input. No other thread writes to an operand, or reads `c`, during the call.
+    #[inline]
+    pub unsafe fn run(&self, a: *const u8, b: *const u8, c: *mut u8, threads: usize) {
+        let (a, b) = if self.swaps_operands { (b, a) } else { (a, b) };
+        // SAFETY: by the caller's promise; `run_typed` was chosen for the shape's element.
+        unsafe { (self.run_typed)(self, a, b, c, threads) }
+    }
+}

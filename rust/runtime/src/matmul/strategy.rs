@@ -1,0 +1,88 @@
+//! The choices that depend on shape alone, which include every one that affects rounding.
+
+use super::scalar::Scalar;
+use super::shape::Shape;
+
+/// Multiply-adds that scalar loops finish before another kernel has started.
+const PLAIN_TERMS: usize = 64;
+/// The least work, in estimated nanoseconds, that repays handing it to another thread.
+const NANOSECONDS_PER_THREAD: f64 = 4000.0;
+const MOST_DEPTH_PARTS: usize = 16;
+/// A larger result, or batch, has enough independent parts without cutting its sums.
+const SMALL_RESULT: usize = 128 * 128;
+const SMALL_BATCH: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kernel {
+    Plain,
+    DotColumns,
+    SumRows,
+    Blocked,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Strategy {
+    pub kernel: Kernel,
+    /// The depth is cut into this many products, whose results are added in order.
+    pub depth_parts: usize,
+    /// The most threads that the whole batch keeps busy.
+    pub useful_threads: usize,
+}
+
+impl Strategy {
+    /// `shape` is normalised.
+    pub fn choose<T: Scalar>(shape: &Shape) -> Strategy {
+        let kernel = choose_kernel(shape);
+        let threads_per_item = nanoseconds::<T>(shape, kernel) / NANOSECONDS_PER_THREAD;
+        let depth_parts = depth_parts(shape, kernel).min(threads_per_item as usize);
+        Strategy {
+            kernel,
+            // A power of two divides evenly among the usual numbers of threads.
+            depth_parts: 1 << depth_parts.clamp(1, MOST_DEPTH_PARTS).ilog2(),
+            useful_threads: (threads_per_item * shape.batch_size() as f64) as usize,
+        }
+    }
+}
+
+fn choose_kernel(shape: &Shape) -> Kernel {
+    let &Shape { m, n, k, b, c, .. } = shape;
+    if c[1] != 1 || m.saturating_mul(n).saturating_mul(k) <= PLAIN_TERMS {
+        Kernel::Plain
+    } else if m > 1 {
+        Kernel::Blocked
+    } else if b[0] == 1 && k >= 8 {
+        Kernel::DotColumns
+    } else if b[1] == 1 && n > 1 {
+        Kernel::SumRows
+    } else if n < 4 || k < 8 {
+        Kernel::Plain
+    } else {
+        Kernel::Blocked
+    }
+}
+
+/// How many parts of the depth are each long enough to dwarf the final addition.
+fn depth_parts(shape: &Shape, kernel: Kernel) -> usize {
+    let &Shape { m, n, k, .. } = shape;
+    if m * n > SMALL_RESULT || shape.batch_size() > SMALL_BATCH {
+        return 1;
+    }
+    match kernel {
+        // Cutting the depth gives each thread whole rows, which are contiguous.
+        Kernel::SumRows => k / 128,
+        Kernel::DotColumns if n >= 128 => 1,
+        _ => k / 1024,
+    }
+}
+
+/// A rough time for one item on one thread: a call, its arithmetic and its memory traffic.
+fn nanoseconds<T: Scalar>(shape: &Shape, kernel: Kernel) -> f64 {
+    let [m, n, k] = [shape.m, shape.n, shape.k].map(|extent| extent as f64);
+    let (bytes, parts) = (size_of::<T>() as f64, T::PARTS as f64);
+    let per_term = if kernel == Kernel::Plain {
+        0.5 * parts * parts
+    } else {
+        bytes * parts / 160.0
+    };
+    10.0 + m * n * k * per_term + (m * k + k * n + m * n) * bytes / 80.0
+}
