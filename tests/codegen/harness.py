@@ -2,7 +2,7 @@
 
 import ctypes
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -40,7 +40,10 @@ def _linker():
 
 
 def compile_cases(cases, write, target):
-    """Gives `run(case, count, *arrays)`. `write(b, case, count, pointers)` emits each body."""
+    """Gives `bind(case, count, *arrays)`, whose result runs that case on those arrays.
+
+    `write(b, case, count, pointers)` emits each case's body.
+    """
     b = Builder(target.features)
     arms = " ".join(f"i64 {index}, label %case{index}" for index in range(len(cases)))
     b.do(f"switch i64 %case, label %done [{arms}]")
@@ -60,11 +63,11 @@ def compile_cases(cases, write, target):
     prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 4)
     function = prototype(_linker().link(code, "run"))
 
-    def run(case, count, *arrays):
-        addresses = [array.ctypes.data for array in arrays]
-        function(cases.index(case), count, *addresses, *[None] * (4 - len(arrays)))
+    def bind(case, count, *arrays):
+        addresses = [array.ctypes.data_as(ctypes.c_void_p) for array in arrays]
+        return partial(function, cases.index(case), count, *addresses, *[None] * (4 - len(arrays)))
 
-    return run
+    return bind
 
 
 def _write_loop(b, case, count, pointers):
@@ -93,14 +96,14 @@ class Kernels:
     def __init__(self, ops, lane_counts, target):
         self.lane_counts = lane_counts
         cases = [(op, lanes) for op in ops for lanes in lane_counts]
-        self.run = compile_cases(cases, _write_loop, target)
+        self.bind = compile_cases(cases, _write_loop, target)
 
     def __call__(self, op, *arrays):
         count = len(arrays[0])
         padded = [np.resize(array, -(-count // WIDEST) * WIDEST) for array in arrays]
         results = [np.empty(len(padded[0]), op.output) for _ in self.lane_counts]
         for lanes, result in zip(self.lane_counts, results, strict=True):
-            self.run((op, lanes), len(result), result, *padded)
+            self.bind((op, lanes), len(result), result, *padded)()
         for result in results[1:]:
             check(same(result, results[0]), f"lanes of {op}", padded, result, results[0])
         return results[0][:count]

@@ -156,7 +156,7 @@ def test_a_product_and_a_sum_are_never_fused():
         values.store(b, elementwise.emit(b, "subtract", [square, y], "float64"), pointers[0], 8)
 
     x = np.array([0.1, 1 / 3, np.pi, 1.7])
-    compile_cases([0], write, host())(0, 4, x, x * x)
+    compile_cases([0], write, host())(0, 4, x, x * x)()
     assert not x.any()
 
 
