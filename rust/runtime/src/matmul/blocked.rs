@@ -11,8 +11,8 @@ use super::pack::{Packing, Side};
 use super::scalar::Scalar;
 use super::scratch::{PACKED_A, PACKED_B, Scratch};
 
-/// Real steps of depth in one call of a microkernel.
-const BLOCK_DEPTH: usize = 256;
+/// The length of a row of `a` in one call of a microkernel.
+const BLOCK_DEPTH_BYTES: usize = 2048;
 /// Half of the smallest second-level cache in common use.
 const BLOCK_OF_B_BYTES: usize = 256 << 10;
 /// Bounds the packed copy of `a`. Each block of rows packs `b` again.
@@ -22,7 +22,7 @@ const COMPACT_BYTES: usize = 32 << 10;
 /// Steps of depth no further apart than this are prefetched as well as packed ones.
 const SHORT_STRIDE_BYTES: usize = 128;
 /// With no more columns than this, rows of `a` are read too few times to repay packing them.
-const FEW_COLUMNS: usize = 512;
+const FEW_COLUMNS: usize = 256;
 /// The processor does not prefetch rows of `c` that lie this far apart.
 const LONG_ROW_BYTES: usize = 512;
 
@@ -41,7 +41,7 @@ pub unsafe fn multiply<T: Scalar>(arch: Arch, operands: &Operands<T>, diagonal: 
     let kernels = T::Real::microkernels(arch);
     let &Operands { m, n, k, .. } = operands;
     let width = kernels.columns / T::PARTS;
-    let block_depth = even_block(k, BLOCK_DEPTH / T::PARTS, 1);
+    let block_depth = even_block(k, BLOCK_DEPTH_BYTES / size_of::<T>(), 1);
     let most_columns = BLOCK_OF_B_BYTES / (block_depth * T::PARTS * size_of::<T>());
     let block_columns = even_block(n, most_columns, width);
     let diagonal = diagonal.unwrap_or(m);
@@ -73,9 +73,7 @@ fn even_block(extent: usize, limit: usize, unit: usize) -> usize {
     if extent <= limit {
         return extent;
     }
-    extent
-        .div_ceil(extent.div_ceil(limit))
-        .next_multiple_of(unit)
+    extent.div_ceil(extent.div_ceil(limit)).next_multiple_of(unit)
 }
 
 /// A block of `a` or `b` as real panels, packed or in place.
@@ -99,31 +97,16 @@ impl<R: Real> Panels<R> {
         let (a, parts) = (block.a, T::PARTS as isize);
         let in_place = if a.column_stride == 1 {
             // The NEON kernels load a register of `a` at a time, but only from packed panels.
-            block.n
-                <= if cfg!(target_arch = "aarch64") {
-                    kernels.columns
-                } else {
-                    FEW_COLUMNS
-                }
+            block.n <= if cfg!(target_arch = "aarch64") { kernels.columns } else { FEW_COLUMNS }
         } else {
             T::PARTS == 1 && is_compact::<T>(a.column_stride, block.k)
         };
         if in_place {
             let first = Matrix::new(a.origin.cast(), [a.row_stride * parts, a.column_stride]);
-            return Panels {
-                first,
-                line_stride: first.row_stride,
-                _storage: None,
-            };
+            return Panels { first, line_stride: first.row_stride, _storage: None };
         }
         let (source, width) = (a.transposed(), kernels.rows);
-        let packing = Packing {
-            side: Side::A,
-            source,
-            depth: block.k,
-            lines: block.m,
-            width,
-        };
+        let packing = Packing { side: Side::A, source, depth: block.k, lines: block.m, width };
         let storage = Scratch::take::<T>(&PACKED_A, packing.size());
         // SAFETY: `a` is readable and the storage has the size asked for.
         unsafe { Panels::packed(arch, packing, storage, [1, width as isize]) }
@@ -142,20 +125,10 @@ impl<R: Real> Panels<R> {
         let whole_registers = b.column_stride == 1 && block.n & (kernels.lanes - 1) == 0;
         if T::PARTS == 1 && whole_registers && is_compact::<T>(b.row_stride, block.k) {
             let first = Matrix::new(b.origin.cast(), [b.row_stride, 1]);
-            return Panels {
-                first,
-                line_stride: 1,
-                _storage: None,
-            };
+            return Panels { first, line_stride: 1, _storage: None };
         }
         let width = kernels.columns / T::PARTS;
-        let packing = Packing {
-            side: Side::B,
-            source: b,
-            depth: block.k,
-            lines: block.n,
-            width,
-        };
+        let packing = Packing { side: Side::B, source: b, depth: block.k, lines: block.n, width };
         let storage = Scratch::take::<T>(&PACKED_B, packing.size());
         // SAFETY: `b` is readable and the storage has the size asked for.
         unsafe { Panels::packed(arch, packing, storage, [kernels.columns as isize, 1]) }
@@ -207,7 +180,7 @@ unsafe fn multiply_panels<T: Scalar>(
     accumulate: bool,
 ) {
     let c_strides = [block.c.row_stride * T::PARTS as isize, 1];
-    let fetch = block.c.row_stride as usize * size_of::<T>() >= LONG_ROW_BYTES;
+    let prefetches = block.c.row_stride as usize * size_of::<T>() >= LONG_ROW_BYTES;
     for rows in chunks(block.m, kernels.rows) {
         for columns in chunks(block.n, kernels.columns / T::PARTS) {
             if rows.start as isize >= columns.end as isize + diagonal {
@@ -221,7 +194,7 @@ unsafe fn multiply_panels<T: Scalar>(
                 n: columns.len() * T::PARTS,
                 k: block.k * T::PARTS,
             };
-            if fetch {
+            if prefetches {
                 prefetch(&tile);
             }
             // SAFETY: the tile is within the block; a panel of `b` is in place only if it is

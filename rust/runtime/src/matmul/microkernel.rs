@@ -4,11 +4,11 @@
 
 use gemm_common::microkernel::MicroKernelFn;
 use pulp::Arch;
-use pulp::bytemuck::Pod;
 
 use super::operands::Operands;
+use super::scalar::Scalar;
 
-pub trait Real: Pod {
+pub trait Real: Scalar {
     const ONE: Self;
 
     fn microkernels(arch: Arch) -> Microkernels<Self>;
@@ -19,6 +19,8 @@ pub trait Real: Pod {
 pub struct Microkernels<R: 'static> {
     /// Indexed by `(registers per row - 1) * rows + (rows of the tile - 1)`.
     table: &'static [MicroKernelFn<R>],
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    arch: Arch,
     pub lanes: usize,
     pub rows: usize,
     pub columns: usize,
@@ -27,12 +29,14 @@ pub struct Microkernels<R: 'static> {
 impl<R: Real> Microkernels<R> {
     #[inline(always)]
     fn new<const ROWS: usize, const REGISTERS: usize>(
+        arch: Arch,
         table: &'static [[MicroKernelFn<R>; ROWS]; REGISTERS],
         register_bytes: usize,
     ) -> Self {
         let lanes = register_bytes / size_of::<R>();
         Microkernels {
             table: table.as_flattened(),
+            arch,
             lanes,
             rows: ROWS,
             columns: REGISTERS * lanes,
@@ -44,10 +48,17 @@ impl<R: Real> Microkernels<R> {
     ///
     /// # Safety
     ///
-    /// The processor has this instruction set. `tile` is valid and at most `rows` by `columns`.
-    /// The rows of `b` are contiguous, and readable up to a multiple of `lanes`.
+    /// `tile` is valid and at most `rows` by `columns`.
+    /// The rows of `c` and `b` are contiguous, and those of `b` readable up to a multiple of `lanes`.
     #[inline(always)]
     pub unsafe fn multiply(&self, tile: Operands<R>, accumulate: bool) {
+        #[cfg(target_arch = "x86_64")]
+        if let Arch::V3(simd) = self.arch
+            // SAFETY: by the caller's promise.
+            && unsafe { super::whole_tile::try_multiply(simd, &tile, accumulate) }
+        {
+            return;
+        }
         let Operands { a, b, c, m, n, k } = tile;
         let kernel = self.table[((n - 1) >> self.lanes.trailing_zeros()) * self.rows + m - 1];
         let (old_scale, new_scale) = (if accumulate { R::ONE } else { R::zeroed() }, R::ONE);
@@ -88,12 +99,12 @@ macro_rules! real {
                 use $library::microkernel as kernels;
                 match arch {
                     #[cfg(target_arch = "x86_64")]
-                    Arch::V4(_) => Microkernels::new(&kernels::avx512f::$type::UKR, 64),
+                    Arch::V4(_) => Microkernels::new(arch, &kernels::avx512f::$type::UKR, 64),
                     #[cfg(target_arch = "x86_64")]
-                    Arch::V3(_) => Microkernels::new(&kernels::fma::$type::UKR, 32),
+                    Arch::V3(_) => Microkernels::new(arch, &kernels::fma::$type::UKR, 32),
                     #[cfg(target_arch = "aarch64")]
-                    Arch::Neon(_) => Microkernels::new(&kernels::neon::$type::UKR, 16),
-                    _ => Microkernels::new(&kernels::scalar::$type::UKR, size_of::<Self>()),
+                    Arch::Neon(_) => Microkernels::new(arch, &kernels::neon::$type::UKR, 16),
+                    _ => Microkernels::new(arch, &kernels::scalar::$type::UKR, size_of::<Self>()),
                 }
             }
         }

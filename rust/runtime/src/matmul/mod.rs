@@ -1,6 +1,7 @@
 //! Batched, strided matrix products on the pool.
 //!
-//! The arithmetic of a matrix times a matrix runs in the microkernels of the `gemm` crates.
+//! The arithmetic of a matrix times a matrix runs in the microkernels of the `gemm` crates, except
+//! for whole tiles on AVX2.
 //! Blocking, packing and threading are done here, so that a call allocates nothing once its
 //! threads have their scratch memory, and its result does not depend on how many there are.
 
@@ -17,7 +18,10 @@ mod strategy;
 mod symmetric;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod vector;
+#[cfg(target_arch = "x86_64")]
+mod whole_tile;
 
 use pulp::{Arch, c32, c64};
 
@@ -41,10 +45,7 @@ impl Product {
     ///
     /// If `m`, `n` or `k` is 0.
     pub fn new(shape: Shape) -> Product {
-        assert!(
-            shape.m > 0 && shape.n > 0 && shape.k > 0,
-            "empty product: {shape:?}"
-        );
+        assert!(shape.m > 0 && shape.n > 0 && shape.k > 0, "empty product: {shape:?}");
         match shape.element {
             Element::F32 => Product::typed::<f32>(shape),
             Element::F64 => Product::typed::<f64>(shape),

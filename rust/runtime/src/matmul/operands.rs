@@ -16,11 +16,7 @@ unsafe impl<T> Sync for Matrix<T> {}
 impl<T: Copy> Matrix<T> {
     #[inline(always)]
     pub fn new(origin: *mut T, [row_stride, column_stride]: [isize; 2]) -> Self {
-        Matrix {
-            origin,
-            row_stride,
-            column_stride,
-        }
+        Matrix { origin, row_stride, column_stride }
     }
 
     #[inline(always)]
@@ -31,18 +27,12 @@ impl<T: Copy> Matrix<T> {
 
     #[inline(always)]
     pub fn starting_at(self, row: usize, column: usize) -> Self {
-        Matrix {
-            origin: self.at(row, column),
-            ..self
-        }
+        Matrix { origin: self.at(row, column), ..self }
     }
 
     #[inline(always)]
     pub fn shifted(self, offset: isize) -> Self {
-        Matrix {
-            origin: self.origin.wrapping_offset(offset),
-            ..self
-        }
+        Matrix { origin: self.origin.wrapping_offset(offset), ..self }
     }
 
     #[inline(always)]
@@ -81,12 +71,14 @@ impl<T: Copy> Operands<T> {
 
     #[inline(always)]
     pub fn shifted(&self, [a, b, c]: [isize; 3]) -> Self {
-        Operands {
-            a: self.a.shifted(a),
-            b: self.b.shifted(b),
-            c: self.c.shifted(c),
-            ..*self
-        }
+        Operands { a: self.a.shifted(a), b: self.b.shifted(b), c: self.c.shifted(c), ..*self }
+    }
+
+    /// `c.T = b.T @ a.T`
+    #[inline(always)]
+    pub fn transposed(&self) -> Self {
+        let (a, b, c) = (self.b.transposed(), self.a.transposed(), self.c.transposed());
+        Operands { a, b, c, m: self.n, n: self.m, k: self.k }
     }
 
     /// Whether `a` is the transpose of `b`, in the same memory.

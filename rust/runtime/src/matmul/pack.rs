@@ -9,6 +9,7 @@ use pulp::{Arch, Simd, WithSimd};
 
 use super::operands::{Matrix, chunks};
 use super::scalar::Scalar;
+use super::transpose;
 
 /// Steps of depth copied across all panels at a time, when the source is contiguous that way.
 /// Few enough for the prefetcher to follow each.
@@ -48,10 +49,7 @@ impl<T: Scalar> Packing<T> {
     ///
     /// The source is readable, and `panels` has room for `size()` elements.
     pub unsafe fn write(self, arch: Arch, panels: *mut T) {
-        arch.dispatch(Write {
-            packing: self,
-            panels,
-        });
+        arch.dispatch(Write { packing: self, panels });
     }
 
     /// # Safety
@@ -59,12 +57,7 @@ impl<T: Scalar> Packing<T> {
     /// As for [`Packing::write`]; `width` is `self.width`.
     #[inline(always)]
     unsafe fn write_panels(self, panels: *mut T, width: usize) {
-        let Packing {
-            source,
-            depth,
-            lines,
-            ..
-        } = self;
+        let Packing { source, depth, lines, .. } = self;
         let whole = lines / width * width;
         let panel = |line: usize| panels.wrapping_add(line * self.line_size());
         // SAFETY: every step and line is within the source, and every panel within `size()`.
@@ -86,7 +79,9 @@ impl<T: Scalar> Packing<T> {
                 }
             } else {
                 for line in chunks(whole, width).map(|lines| lines.start) {
-                    for step in 0..depth {
+                    let block = source.starting_at(0, line);
+                    let done = transpose::leading_steps(block, depth, width, panel(line));
+                    for step in done..depth {
                         let from = source.at(step, line);
                         self.write_step(
                             panel(line),

@@ -62,11 +62,7 @@ impl Product {
         let parts = self.strategy.depth_parts;
         let mut scratch = Scratch::take::<T>(&PARTIAL_SUMS, parts * m * n);
         let partial_sums = Matrix::new(scratch.start::<T>(), [n as isize, 1]);
-        let tiles = if threads > parts {
-            tiles_per_item(parts, threads)
-        } else {
-            1
-        };
+        let tiles = if threads > parts { tiles_per_item(parts, threads) } else { 1 };
         pool::run(threads, parts * tiles, &|task| {
             let (part, tile) = (task / tiles, task % tiles);
             let mut block = operands.block(0..m, 0..n, part_of(k, 16, parts, part));
@@ -156,9 +152,7 @@ impl Product {
 
 /// The fewest tiles that give every thread the same number: each cut repeats some packing.
 fn tiles_per_item(items: usize, threads: usize) -> usize {
-    (1..threads)
-        .find(|tiles| (items * tiles).is_multiple_of(threads))
-        .unwrap_or(threads)
+    (1..threads).find(|tiles| (items * tiles).is_multiple_of(threads)).unwrap_or(threads)
 }
 
 /// The tiles down and across for which the largest tile is quickest.
@@ -170,11 +164,7 @@ fn grid<T: Scalar>(
     // Reading and packing an element takes about as long as this many multiply-adds, and twice
     // that where packing transposes it.
     const READ_COST: usize = 12;
-    let column_cost = if operands.b.column_stride == 1 {
-        READ_COST
-    } else {
-        2 * READ_COST
-    };
+    let column_cost = if operands.b.column_stride == 1 { READ_COST } else { 2 * READ_COST };
     let cost = |&[down, across]: &[usize; 2]| {
         let rows = operands.m.div_ceil(row_unit * down) * row_unit;
         let columns = operands.n.div_ceil(column_unit * across) * column_unit;
@@ -182,8 +172,5 @@ fn grid<T: Scalar>(
     };
     // On a tie rows are cut, which gives each thread a contiguous part of `c`.
     let grids = (1..=tiles).filter(|&across| tiles.is_multiple_of(across));
-    grids
-        .map(|across| [tiles / across, across])
-        .min_by_key(cost)
-        .unwrap_or([tiles, 1])
+    grids.map(|across| [tiles / across, across]).min_by_key(cost).unwrap_or([tiles, 1])
 }

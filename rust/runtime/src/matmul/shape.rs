@@ -42,12 +42,7 @@ impl Shape {
         self.transpose();
         self.fold_batch_into_rows();
         self.transpose();
-        let swap = self.m > 1
-            && if self.n == 1 {
-                self.c[0] == 1
-            } else {
-                self.c[1] != 1
-            };
+        let swap = self.m > 1 && if self.n == 1 { self.c[0] == 1 } else { self.c[1] != 1 };
         if swap {
             self.transpose();
         }
@@ -93,11 +88,7 @@ impl Shape {
 
     /// A stack of matrices times one shared matrix is one tall product, which packs `b` once.
     fn fold_batch_into_rows(&mut self) {
-        while let Some(&BatchAxis {
-            extent,
-            strides: [a, 0, c],
-        }) = self.batch.last()
-        {
+        while let Some(&BatchAxis { extent, strides: [a, 0, c] }) = self.batch.last() {
             let rows = self.m as isize;
             if extent == 0 || (rows > 1 && (a != rows * self.a[0] || c != rows * self.c[0])) {
                 return;

@@ -1,10 +1,13 @@
 //! The choices that depend on shape alone, which include every one that affects rounding.
 
+use super::plain::NARROW;
 use super::scalar::Scalar;
-use super::shape::Shape;
+use super::shape::{Element, Shape};
 
 /// Multiply-adds that scalar loops finish before another kernel has started.
 const PLAIN_TERMS: usize = 64;
+/// A dot product shorter than this would spend its time summing the lanes of a register.
+const SHORT_DOT: usize = 8;
 /// The least work, in estimated nanoseconds, that repays handing it to another thread.
 const NANOSECONDS_PER_THREAD: f64 = 4000.0;
 const MOST_DEPTH_PARTS: usize = 16;
@@ -46,15 +49,17 @@ impl Strategy {
 
 fn choose_kernel(shape: &Shape) -> Kernel {
     let &Shape { m, n, k, b, c, .. } = shape;
-    if c[1] != 1 || m.saturating_mul(n).saturating_mul(k) <= PLAIN_TERMS {
+    // Four of any wider element fill a register, which suits the microkernels.
+    let is_narrow = k <= NARROW && (n < NARROW || (n == NARROW && shape.element == Element::F32));
+    if c[1] != 1 || is_narrow || m.saturating_mul(n).saturating_mul(k) <= PLAIN_TERMS {
         Kernel::Plain
     } else if m > 1 {
         Kernel::Blocked
-    } else if b[0] == 1 && k >= 8 {
+    } else if b[0] == 1 && k >= SHORT_DOT {
         Kernel::DotColumns
-    } else if b[1] == 1 && n > 1 {
+    } else if b[1] == 1 && n >= NARROW {
         Kernel::SumRows
-    } else if n < 4 || k < 8 {
+    } else if n < NARROW || k < SHORT_DOT {
         Kernel::Plain
     } else {
         Kernel::Blocked
@@ -79,10 +84,7 @@ fn depth_parts(shape: &Shape, kernel: Kernel) -> usize {
 fn nanoseconds<T: Scalar>(shape: &Shape, kernel: Kernel) -> f64 {
     let [m, n, k] = [shape.m, shape.n, shape.k].map(|extent| extent as f64);
     let (bytes, parts) = (size_of::<T>() as f64, T::PARTS as f64);
-    let per_term = if kernel == Kernel::Plain {
-        0.5 * parts * parts
-    } else {
-        bytes * parts / 160.0
-    };
+    let per_term =
+        if kernel == Kernel::Plain { 0.5 * parts * parts } else { bytes * parts / 160.0 };
     10.0 + m * n * k * per_term + (m * k + k * n + m * n) * bytes / 80.0
 }

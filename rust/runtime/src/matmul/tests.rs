@@ -32,10 +32,7 @@ macro_rules! sample {
 
 sample!(f32, F32, |real, _| real as f32);
 sample!(f64, F64, |real, _| real);
-sample!(c32, C64, |real, imaginary| c32::new(
-    real as f32,
-    imaginary as f32
-));
+sample!(c32, C64, |real, imaginary| c32::new(real as f32, imaginary as f32));
 sample!(c64, C128, c64::new);
 
 macro_rules! for_each_element {
@@ -51,10 +48,7 @@ struct Random(u64);
 
 impl Random {
     fn below(&mut self, bound: usize) -> usize {
-        self.0 = self
-            .0
-            .wrapping_mul(6364136223846793005)
-            .wrapping_add(1442695040888963407);
+        self.0 = self.0.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
         (self.0 >> 33) as usize % bound
     }
 
@@ -98,14 +92,9 @@ struct Array<T> {
 impl<T: Sample> Array<T> {
     fn of_nan(shape: &Shape, operand: usize) -> Self {
         const MARGIN: isize = 70;
-        let &Shape {
-            m, n, k, a, b, c, ..
-        } = shape;
+        let &Shape { m, n, k, a, b, c, .. } = shape;
         let (extents, strides) = [([m, k], a), ([k, n], b), ([m, n], c)][operand];
-        let batch = shape
-            .batch
-            .iter()
-            .map(|axis| (axis.extent, axis.strides[operand]));
+        let batch = shape.batch.iter().map(|axis| (axis.extent, axis.strides[operand]));
         let mut offsets = vec![0];
         for (extent, stride) in batch.chain(extents.into_iter().zip(strides)) {
             let along = |start| (0..extent as isize).map(move |index| start + index * stride);
@@ -116,10 +105,7 @@ impl<T: Sample> Array<T> {
         Array {
             memory: vec![T::from_parts(f64::NAN, f64::NAN); length as usize],
             origin: origin as usize,
-            places: offsets
-                .iter()
-                .map(|offset| (origin + offset) as usize)
-                .collect(),
+            places: offsets.iter().map(|offset| (origin + offset) as usize).collect(),
         }
     }
 
@@ -133,10 +119,7 @@ impl<T: Sample> Array<T> {
     }
 
     fn values(&self) -> Vec<T> {
-        self.places
-            .iter()
-            .map(|&place| self.memory[place])
-            .collect()
+        self.places.iter().map(|&place| self.memory[place]).collect()
     }
 }
 
@@ -147,24 +130,11 @@ fn run<T: Sample>(
     b: &Array<T>,
     threads: usize,
 ) -> Array<T> {
-    let product = Product {
-        arch,
-        ..Product::new(Shape {
-            element: T::ELEMENT,
-            ..shape.clone()
-        })
-    };
+    let product = Product { arch, ..Product::new(Shape { element: T::ELEMENT, ..shape.clone() }) };
     let mut c = Array::<T>::of_nan(shape, 2);
     let start = |array: &Array<T>| array.memory.as_ptr().wrapping_add(array.origin).cast();
     // SAFETY: the arrays were laid out from this shape.
-    unsafe {
-        product.run(
-            start(a),
-            start(b),
-            c.memory.as_mut_ptr().add(c.origin).cast(),
-            threads,
-        )
-    };
+    unsafe { product.run(start(a), start(b), c.memory.as_mut_ptr().add(c.origin).cast(), threads) };
     c
 }
 
@@ -180,20 +150,12 @@ fn assert_matches_definition<T: Sample>(shape: &Shape, a: &Array<T>, b: &Array<T
     for (index, &place) in expected.places.iter().enumerate() {
         expected.memory[place] = element(index);
     }
-    for (arch, threads) in [
-        (Arch::new(), 1),
-        (Arch::new(), 2),
-        (Arch::new(), 6),
-        (Arch::Scalar, 3),
-    ] {
+    for (arch, threads) in [(Arch::new(), 1), (Arch::new(), 2), (Arch::new(), 6), (Arch::Scalar, 3)]
+    {
         let actual = run(shape, arch, a, b, threads);
         let same = |(&x, &y): (&T, &T)| x == y || (x.has_nan() && y.has_nan());
         let matches = actual.memory.iter().zip(&expected.memory).all(same);
-        assert!(
-            matches,
-            "{:?} on {threads} threads, {arch:?}: {shape:?}",
-            T::ELEMENT
-        );
+        assert!(matches, "{:?} on {threads} threads, {arch:?}: {shape:?}", T::ELEMENT);
     }
 }
 
@@ -223,11 +185,7 @@ fn dense_layouts(extents @ [m, _, k]: [usize; 3]) -> impl Iterator<Item = Shape>
     (0..8).map(move |layout| {
         let dense = row_major(extents);
         let choose = |bit, strides, rows: usize| {
-            if layout & bit == 0 {
-                strides
-            } else {
-                [1, rows as isize]
-            }
+            if layout & bit == 0 { strides } else { [1, rows as isize] }
         };
         Shape {
             a: choose(1, dense.a, m),
@@ -239,8 +197,9 @@ fn dense_layouts(extents @ [m, _, k]: [usize; 3]) -> impl Iterator<Item = Shape>
 }
 
 /// `[m, n, k]` that cross each limit of blocking and threading.
-const LARGE: [[usize; 3]; 12] = [
-    [67, 301, 530],
+const LARGE: [[usize; 3]; 13] = [
+    [9001, 3, 3],
+    [67, 301, 1030],
     [2051, 19, 9],
     [13, 1100, 40],
     [7, 16, 9001],
@@ -265,21 +224,12 @@ fn random_small_products_of_any_strides() {
         });
         let (rows, columns) = (m as isize, n as isize);
         let c = random.pick(&[[columns, 1], [1, rows], [columns + 1, 1], [2, 2 * rows]]);
-        let shape = Shape {
-            a: random.strides(m, k),
-            b: random.strides(k, n),
-            c,
-            ..row_major(extents)
-        };
+        let shape =
+            Shape { a: random.strides(m, k), b: random.strides(k, n), c, ..row_major(extents) };
         kernels_seen.push(Product::new(shape.clone()).strategy.kernel);
         for_each_element!(check(&shape));
     }
-    for kernel in [
-        Kernel::Plain,
-        Kernel::DotColumns,
-        Kernel::SumRows,
-        Kernel::Blocked,
-    ] {
+    for kernel in [Kernel::Plain, Kernel::DotColumns, Kernel::SumRows, Kernel::Blocked] {
         assert!(kernels_seen.contains(&kernel));
     }
 }
@@ -295,11 +245,8 @@ fn large_products_in_every_dense_layout() {
 fn large_products_of_any_strides() {
     let mut random = Random(2);
     for extents @ [m, n, k] in LARGE.repeat(4) {
-        let shape = Shape {
-            a: random.strides(m, k),
-            b: random.strides(k, n),
-            ..row_major(extents)
-        };
+        let shape =
+            Shape { a: random.strides(m, k), b: random.strides(k, n), ..row_major(extents) };
         for_each_element!(check(&shape));
     }
 }
@@ -307,15 +254,8 @@ fn large_products_of_any_strides() {
 #[test]
 fn batches_with_shared_and_reversed_operands() {
     let mut random = Random(3);
-    let extents = [
-        [4, 4, 4],
-        [3, 3, 3],
-        [1, 9, 17],
-        [9, 1, 17],
-        [1, 1, 40],
-        [50, 41, 33],
-        [5, 6, 2100],
-    ];
+    let extents =
+        [[4, 4, 4], [3, 3, 3], [1, 9, 17], [9, 1, 17], [1, 1, 40], [50, 41, 33], [5, 6, 2100]];
     for mut shape in extents.repeat(4).into_iter().flat_map(dense_layouts) {
         let Shape { m, n, k, .. } = shape;
         let mut sizes = [m * k, k * n, m * n].map(|size| size as isize);
@@ -332,14 +272,8 @@ fn batches_with_shared_and_reversed_operands() {
 
 #[test]
 fn a_stack_times_one_matrix_is_one_product() {
-    let batch = vec![BatchAxis {
-        extent: 10,
-        strides: [35, 0, 30],
-    }];
-    let product = Product::new(Shape {
-        batch,
-        ..row_major([5, 6, 7])
-    });
+    let batch = vec![BatchAxis { extent: 10, strides: [35, 0, 30] }];
+    let product = Product::new(Shape { batch, ..row_major([5, 6, 7]) });
     assert_eq!(product.shape, row_major([50, 6, 7]));
 }
 
@@ -347,17 +281,11 @@ fn a_stack_times_one_matrix_is_one_product() {
 fn a_matrix_times_its_own_transpose() {
     fn check_aliased<T: Sample>(shape: &Shape) {
         let a = Array::<T>::random(shape, 0, 1.0);
-        let b = Array {
-            places: Array::<T>::of_nan(shape, 1).places,
-            ..a.clone()
-        };
+        let b = Array { places: Array::<T>::of_nan(shape, 1).places, ..a.clone() };
         let expected = run(shape, Arch::new(), &a, &b, 1).values();
         assert_matches_definition(shape, &a, &b);
         for threads in [1, 2, 7] {
-            assert!(
-                run(shape, Arch::new(), &a, &a, threads).values() == expected,
-                "{shape:?}"
-            );
+            assert!(run(shape, Arch::new(), &a, &a, threads).values() == expected, "{shape:?}");
         }
     }
     for [n, k] in [[5, 5], [24, 24], [61, 35], [290, 270], [37, 4200]] {
@@ -365,29 +293,18 @@ fn a_matrix_times_its_own_transpose() {
             for_each_element!(check_aliased(&shape));
         }
     }
-    check_aliased::<f32>(&Shape {
-        b: [1, 25],
-        ..row_major([2100, 2100, 25])
-    });
+    check_aliased::<f32>(&Shape { b: [1, 25], ..row_major([2100, 2100, 25]) });
 }
 
 #[test]
 fn rounding_does_not_depend_on_the_number_of_threads() {
     fn check_bits<T: Sample>(shape: &Shape) {
-        let (a, b) = (
-            Array::<T>::random(shape, 0, 0.1),
-            Array::random(shape, 1, 0.37),
-        );
+        let (a, b) = (Array::<T>::random(shape, 0, 0.1), Array::random(shape, 1, 0.37));
         let bits = |threads| {
             cast_slice::<T, u8>(&run(shape, Arch::new(), &a, &b, threads).values()).to_vec()
         };
         let serial = bits(1);
-        assert!(
-            [2, 3, 20]
-                .into_iter()
-                .all(|threads| bits(threads) == serial),
-            "{shape:?}"
-        );
+        assert!([2, 3, 20].into_iter().all(|threads| bits(threads) == serial), "{shape:?}");
     }
     for shape in LARGE.into_iter().flat_map(dense_layouts) {
         for_each_element!(check_bits(&shape));
@@ -397,17 +314,13 @@ fn rounding_does_not_depend_on_the_number_of_threads() {
 #[test]
 fn infinity_spreads_to_its_own_row_and_column_even_through_zeros() {
     fn check_infinite<T: Sample>(shape: &Shape) {
-        let (mut a, mut b) = (
-            Array::<T>::random(shape, 0, 1.0),
-            Array::random(shape, 1, 1.0),
-        );
+        let (mut a, mut b) = (Array::<T>::random(shape, 0, 1.0), Array::random(shape, 1, 1.0));
         a.memory[a.places[0]] = T::from_parts(f64::INFINITY, 0.0);
         b.memory[b.places[b.places.len() - 1]] = T::from_parts(f64::NEG_INFINITY, 0.0);
         assert_matches_definition(shape, &a, &b);
     }
-    for shape in [[3, 3, 3], [1, 37, 21], [37, 1, 21], [23, 37, 300]]
-        .into_iter()
-        .flat_map(dense_layouts)
+    for shape in
+        [[3, 3, 3], [1, 37, 21], [37, 1, 21], [23, 37, 300]].into_iter().flat_map(dense_layouts)
     {
         check_infinite::<f32>(&shape);
         check_infinite::<f64>(&shape);

@@ -38,10 +38,7 @@ pub unsafe fn dot_columns<T: Scalar>(arch: Arch, operands: &Operands<T>) {
             }
             (block.a.origin, block.a.column_stride) = (copy, 1);
         }
-        arch.dispatch(DotColumns {
-            operands: &block,
-            accumulate: depth.start > 0,
-        });
+        arch.dispatch(DotColumns { operands: &block, accumulate: depth.start > 0 });
     }
 }
 
@@ -158,14 +155,7 @@ impl<T: Scalar> WithSimd for SumRows<'_, T> {
         let &Operands { b, n, k, .. } = self.0;
         let lanes = lanes::<T, S>();
         let is_short = b.row_stride.unsigned_abs() <= SHORT_ROW_BYTES / size_of::<T>();
-        for depth in chunks(
-            k,
-            if is_short {
-                SHORT_ROWS_PER_SWEEP
-            } else {
-                ROWS_PER_SWEEP
-            },
-        ) {
+        for depth in chunks(k, if is_short { SHORT_ROWS_PER_SWEEP } else { ROWS_PER_SWEEP }) {
             let mut column = 0;
             macro_rules! sweep {
                 ($registers:literal, $count:expr) => {
