@@ -1,0 +1,113 @@
+//! Calls one generated kernel, whole or as tasks on the pool.
+
+use std::sync::{Mutex, PoisonError};
+
+use anabranch_core::ir::Id;
+use anabranch_core::plan::{self, Check, Plan};
+use smallvec::SmallVec;
+
+use super::Pointer;
+use crate::pool;
+
+/// The calling convention that `anabranch_core::kernel` describes.
+pub type KernelCode = unsafe extern "C" fn(
+    pointers: *const usize,
+    extents: *const i64,
+    words: *const i64,
+    culprit: *mut i64,
+) -> i64;
+
+/// Large enough to stay on the stack for all but freak kernels.
+type Addresses = SmallVec<[usize; 256]>;
+
+type Outcome = Result<(), (Check, i64)>;
+
+pub struct Launch {
+    code: KernelCode,
+    pointers: Vec<Pointer>,
+    extents: Vec<i64>,
+    words: Vec<i64>,
+    checks: Vec<Check>,
+    split: Option<Box<Split>>,
+}
+
+struct Split {
+    /// The extents of every task but the last, then those of the last.
+    extents: [Vec<i64>; 2],
+    tasks: usize,
+    steps: Vec<i64>,
+    combine: Option<Launch>,
+}
+
+impl Launch {
+    pub fn new(plan: &Plan, launch: &plan::Launch, code: &[KernelCode]) -> Self {
+        let split = launch.split.as_ref().map(|split| {
+            let remainder = launch.extents[split.level] - split.chunk * (split.tasks as i64 - 1);
+            let extents = [split.chunk, remainder].map(|extent| {
+                let mut extents = launch.extents.clone();
+                extents[split.level] = extent;
+                extents
+            });
+            let combine = split.combine.as_ref().map(|combine| Self::new(plan, combine, code));
+            Box::new(Split { extents, tasks: split.tasks, steps: split.steps.clone(), combine })
+        });
+        Self {
+            code: code[launch.kernel.index()],
+            pointers: launch.pointers.iter().map(|address| Pointer::new(plan, address)).collect(),
+            extents: launch.extents.clone(),
+            words: launch.words.clone(),
+            checks: launch.checks.clone(),
+            split,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `Executable::run`.
+    pub unsafe fn run(&self, bases: &[usize], symbols: &[i64], threads: usize) -> Outcome {
+        let mut addresses = Addresses::new();
+        addresses.extend(self.pointers.iter().map(|pointer| pointer.resolve(bases, symbols)));
+        let Some(split) = &self.split else {
+            // SAFETY: the caller vouches for the memory.
+            return unsafe { self.call(&addresses, &self.extents) };
+        };
+        // The earliest task's failure is the one reported, whichever thread meets one first.
+        let failure = Mutex::new((usize::MAX, Ok(())));
+        pool::run(threads, split.tasks, &|task| {
+            let mut moved = Addresses::new();
+            moved.extend(
+                addresses
+                    .iter()
+                    .zip(&split.steps)
+                    .map(|(at, step)| at.wrapping_add_signed(*step as isize * task as isize)),
+            );
+            // SAFETY: as above; the planner cuts only loops whose iterations write apart.
+            let outcome =
+                unsafe { self.call(&moved, &split.extents[usize::from(task + 1 == split.tasks)]) };
+            if outcome.is_err() {
+                let mut earliest = failure.lock().unwrap_or_else(PoisonError::into_inner);
+                if task < earliest.0 {
+                    *earliest = (task, outcome);
+                }
+            }
+        });
+        failure.into_inner().unwrap_or_else(PoisonError::into_inner).1?;
+        // SAFETY: as above.
+        split
+            .combine
+            .as_ref()
+            .map_or(Ok(()), |combine| unsafe { combine.run(bases, symbols, threads) })
+    }
+
+    #[inline]
+    unsafe fn call(&self, addresses: &[usize], extents: &[i64]) -> Outcome {
+        let mut culprit = 0;
+        // SAFETY: the tables have the lengths that the kernel was generated for.
+        match unsafe {
+            (self.code)(addresses.as_ptr(), extents.as_ptr(), self.words.as_ptr(), &mut culprit)
+        } {
+            0 => Ok(()),
+            status => Err((self.checks[status as usize - 1], culprit)),
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Runs a Plan on the CPU. Nothing here knows of Python, and a run allocates nothing.
+
+mod launch;
+
+use anabranch_core::ir::{DType, Expr, Id, View};
+use anabranch_core::plan::{Address, Check, Home, Instruction, Plan};
+
+use crate::matmul::{BatchAxis, Element, Product, Shape};
+use crate::pool;
+use launch::Launch;
+
+pub use launch::KernelCode;
+
+/// Positions in the table of base addresses that a run is given. The externals follow.
+pub const ARENA_BASE: usize = 1;
+pub const FIRST_EXTERNAL_BASE: usize = 2;
+
+/// Why a run ended early.
+pub enum Stop<E> {
+    /// `culprit` is the index, if the check was a bounds check.
+    Failed {
+        check: Check,
+        culprit: i64,
+    },
+    Host(E),
+}
+
+/// An address, as a distance from one of the bases.
+#[derive(Clone)]
+pub struct Pointer {
+    pub base: usize,
+    pub offset: Expr,
+}
+
+impl Pointer {
+    pub fn new(plan: &Plan, address: &Address) -> Self {
+        let (base, start) =
+            match plan.homes[address.buffer].expect("every buffer in use has a home") {
+                Home::Nowhere => (0, 0),
+                Home::Arena(offset) => (ARENA_BASE, offset),
+                Home::External(index) => (FIRST_EXTERNAL_BASE + index, 0),
+            };
+        Self { base, offset: &address.offset + &Expr::from(start) }
+    }
+
+    #[inline]
+    pub fn resolve(&self, bases: &[usize], symbols: &[i64]) -> usize {
+        bases[self.base].wrapping_add_signed(self.offset.evaluate(symbols) as isize)
+    }
+}
+
+enum Step {
+    Launch(Launch),
+    MatMul(Box<(Product, [Pointer; 3])>),
+    Index {
+        source: Pointer,
+        symbol: usize,
+        check: Check,
+    },
+    /// The number of this host instruction among all of them.
+    Host(usize),
+}
+
+/// A Plan bound to machine code.
+pub struct Executable {
+    steps: Vec<Step>,
+    threads: usize,
+}
+
+impl Executable {
+    /// `code` has an entry for each of the plan's kernels.
+    pub fn new(plan: &Plan, code: &[KernelCode], threads: usize) -> Self {
+        let mut hosts = 0..;
+        let steps = plan.instructions.iter().map(|instruction| match instruction {
+            Instruction::Launch(launch) => Step::Launch(Launch::new(plan, launch, code)),
+            Instruction::MatMul(views) => {
+                let pointers = views.each_ref().map(|view| Pointer::new(plan, &view.into()));
+                Step::MatMul(Box::new((Product::new(product_shape(views)), pointers)))
+            }
+            Instruction::Index { source, symbol, check } => Step::Index {
+                source: Pointer::new(plan, source),
+                symbol: symbol.index(),
+                check: *check,
+            },
+            Instruction::Host { .. } => Step::Host(hosts.next().unwrap_or_default()),
+        });
+        Self { steps: steps.collect(), threads }
+    }
+
+    /// Runs every instruction. `host` is called with the number of each host instruction.
+    ///
+    /// # Safety
+    ///
+    /// The code must be that of the plan's kernels. `bases` must hold 0, an aligned arena of the
+    /// plan's size that no other run uses, and then each external buffer at its declared size
+    /// and alignment. No external that the plan writes may overlap another.
+    pub unsafe fn run<E>(
+        &self,
+        bases: &[usize],
+        symbols: &mut [i64],
+        mut host: impl FnMut(usize, &[i64]) -> Result<(), E>,
+    ) -> Result<(), Stop<E>> {
+        for step in &self.steps {
+            match step {
+                // SAFETY: the graph was verified to stay within buffers, which the caller vouches for.
+                Step::Launch(launch) => unsafe { launch.run(bases, symbols, self.threads) }
+                    .map_err(|(check, culprit)| Stop::Failed { check, culprit })?,
+                Step::MatMul(product) => {
+                    let [a, b, c] =
+                        product.1.each_ref().map(|pointer| pointer.resolve(bases, symbols));
+                    // SAFETY: as above. Placement checked the layouts, and `c` was isolated from both.
+                    unsafe {
+                        product.0.run(a as *const u8, b as *const u8, c as *mut u8, self.threads)
+                    };
+                }
+                Step::Index { source, symbol, check } => {
+                    // SAFETY: as above; the source is one int64.
+                    let index =
+                        unsafe { (source.resolve(bases, symbols) as *const i64).read_unaligned() };
+                    let extent = check.bound.map_or(0, |(_, extent)| extent);
+                    if !(-extent..extent).contains(&index) {
+                        return Err(Stop::Failed { check: *check, culprit: index });
+                    }
+                    symbols[*symbol] = index.rem_euclid(extent);
+                }
+                Step::Host(number) => {
+                    pool::park();
+                    host(*number, symbols).map_err(Stop::Host)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn product_shape(views: &[View; 3]) -> Shape {
+    let dtype = views[2].dtype;
+    let element = match dtype {
+        DType::Float32 => Element::F32,
+        DType::Float64 => Element::F64,
+        DType::Complex64 => Element::C64,
+        DType::Complex128 => Element::C128,
+        _ => unreachable!("placement leaves other dtypes to the reference engine"),
+    };
+    let stride =
+        |operand: usize, axis: usize| (views[operand].strides()[axis] / dtype.size()) as isize;
+    let extent = |operand: usize, axis: usize| views[operand].shape()[axis] as usize;
+    let rows = views[2].axes.len() - 2;
+    let batch = (0..rows)
+        .map(|axis| BatchAxis {
+            extent: extent(2, axis),
+            strides: [0, 1, 2].map(|operand| stride(operand, axis)),
+        })
+        .collect();
+    let [a, b, c] = [0, 1, 2].map(|operand| [stride(operand, rows), stride(operand, rows + 1)]);
+    Shape {
+        element,
+        batch,
+        m: extent(2, rows),
+        n: extent(2, rows + 1),
+        k: extent(0, rows + 1),
+        a,
+        b,
+        c,
+    }
+}
