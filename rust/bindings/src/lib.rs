@@ -1,1 +1,24 @@
-//! Bindings.
+//! The extension module `anabranch._native`. It converts, delegates and converts back.
+//!
+//! Nothing here is public API: its callers are trusted to describe their arrays truthfully.
+
+mod arrays;
+mod convert;
+mod dispatch;
+mod graph;
+mod plan;
+mod program;
+mod script;
+
+use pyo3::prelude::*;
+
+#[pymodule(gil_used = true)]
+fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_class::<graph::OpTable>()?;
+    module.add_class::<graph::Graph>()?;
+    module.add_class::<plan::Plan>()?;
+    module.add_class::<program::Engine>()?;
+    module.add_class::<program::Program>()?;
+    module.add_class::<dispatch::Dispatcher>()
+}

@@ -1,0 +1,89 @@
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeAlias, final
+
+__all__ = ["Dispatcher", "Engine", "Graph", "OpTable", "Plan", "Program", "__version__"]
+__version__: str
+
+_Literal: TypeAlias = tuple[str, bytes]
+_View: TypeAlias = tuple[int, str, int, Sequence[tuple[int, int]], Sequence[int], Sequence[int]]
+_Signature: TypeAlias = tuple[Sequence[str], str, bool]
+_Step: TypeAlias = tuple[str, int, Sequence[int], object]
+
+@final
+class OpTable:
+    def __new__(
+        cls, declarations: Sequence[tuple[str, int, bool, Sequence[_Signature]]]
+    ) -> Self: ...
+
+@final
+class Graph:
+    def __new__(cls, ops: OpTable) -> Self: ...
+    def add_buffer(self, bytes: int) -> int: ...
+    def set_buffer(self, buffer: int, storage: str, bytes: int, alignment: int) -> None: ...
+    def add_symbol(self, low: int, high: int) -> int: ...
+    def add_node(
+        self,
+        kind: str,
+        op: str | None,
+        attribute: int,
+        inputs: Sequence[_View | _Literal],
+        outputs: Sequence[_View | _Literal],
+        origin: int,
+    ) -> None: ...
+    def relocate(self, homes: dict[int, tuple[int, int]]) -> None: ...
+    def plan(
+        self, reference: bool, evaluate: Callable[[str, list[_Literal], str], bytes]
+    ) -> Plan: ...
+
+@final
+class Plan:
+    @property
+    def launches(self) -> int: ...
+    @property
+    def products(self) -> int: ...
+    @property
+    def partitions(self) -> int: ...
+    @property
+    def arena_bytes(self) -> int: ...
+    @property
+    def lower_bound_bytes(self) -> int: ...
+    def externals(self) -> list[int]: ...
+    def kernels(self) -> list[str]: ...
+    def host_nodes(self) -> list[tuple[str, str | None, int, list[_Literal | None], int, str]]: ...
+
+@final
+class Engine:
+    def __new__(
+        cls,
+        plan: Plan,
+        code: Sequence[int],
+        threads: int | None,
+        externals: Sequence[tuple[int, int | None]],
+        hosts: Sequence[tuple[Sequence[int], int]],
+        fail: int,
+    ) -> Self: ...
+
+@final
+class Program:
+    def __new__(
+        cls,
+        constants: Sequence[object],
+        slots: int,
+        scripts: Sequence[Sequence[_Step]],
+        spans: Sequence[object],
+        engine: Engine | None,
+        result: int,
+        notes: object,
+    ) -> Self: ...
+    @property
+    def notes(self) -> Any: ...
+    def misfit(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> int | None: ...
+
+class Dispatcher:
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Self: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    @property
+    def _programs(self) -> list[Program]: ...
+    @property
+    def _hits(self) -> int: ...
+    def _reset(self) -> None: ...

@@ -1,0 +1,138 @@
+//! NumPy's C API, as far as a call needs it.
+
+use std::ffi::c_int;
+use std::ptr;
+
+use anabranch_core::ir::DType;
+use numpy::npyffi::flags::{NPY_ARRAY_ALIGNED, NPY_ARRAY_WRITEABLE};
+use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API};
+use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+
+/// Everything about an array but its address.
+pub struct Layout {
+    dtype: Py<PyArrayDescr>,
+    shape: Vec<isize>,
+    strides: Vec<isize>,
+    flags: c_int,
+}
+
+const COMPARED_FLAGS: c_int = NPY_ARRAY_WRITEABLE | NPY_ARRAY_ALIGNED;
+
+impl Layout {
+    /// From `(dtype, shape, strides, writeable, aligned)`.
+    pub fn extract(fields: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let (dtype, shape, strides, writeable, aligned): (Bound<PyAny>, _, _, bool, bool) =
+            fields.extract()?;
+        let flags = if writeable { NPY_ARRAY_WRITEABLE } else { 0 }
+            | if aligned { NPY_ARRAY_ALIGNED } else { 0 };
+        Ok(Self { dtype: dtype.cast_into::<PyArrayDescr>()?.unbind(), shape, strides, flags })
+    }
+
+    pub fn new(
+        py: Python<'_>,
+        dtype: DType,
+        shape: &[i64],
+        strides: &[i64],
+        writeable: bool,
+    ) -> PyResult<Self> {
+        let [shape, strides] =
+            [shape, strides].map(|dims| dims.iter().map(|&dim| dim as isize).collect());
+        let flags = if writeable { NPY_ARRAY_WRITEABLE } else { 0 };
+        Ok(Self { dtype: PyArrayDescr::new(py, dtype.name())?.unbind(), shape, strides, flags })
+    }
+
+    /// Whether the value is a plain `ndarray` with this layout.
+    pub fn describes(&self, value: &Bound<'_, PyAny>) -> bool {
+        let Ok(array) = value.cast_exact::<PyUntypedArray>() else { return false };
+        let dtype = self.dtype.bind(value.py());
+        // SAFETY: it is a live array.
+        let fields = unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+        (fields.descr == dtype.as_dtype_ptr() || array.dtype().is_equiv_to(dtype))
+            && fields.flags & COMPARED_FLAGS == self.flags
+            && array.shape().iter().map(|&extent| extent as isize).eq(self.shape.iter().copied())
+            && array.strides().iter().eq(&self.strides)
+    }
+
+    /// A new array that owns its memory. The strides must be dense.
+    pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        // SAFETY: without a data pointer NumPy allocates what the shape needs.
+        unsafe { self.array(py, 0, 0) }
+    }
+
+    /// A view that keeps `owner` alive.
+    ///
+    /// # Safety
+    ///
+    /// The layout at `address` must lie in memory that `owner` keeps alive.
+    pub unsafe fn view<'py>(
+        &self,
+        owner: &Bound<'py, PyAny>,
+        address: usize,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = owner.py();
+        // SAFETY: the caller vouches for the memory. NumPy takes over the reference to the base.
+        unsafe {
+            let array = self.array(py, address, self.flags & NPY_ARRAY_WRITEABLE)?;
+            match PY_ARRAY_API.PyArray_SetBaseObject(
+                py,
+                array.as_ptr().cast(),
+                owner.clone().into_ptr(),
+            ) {
+                0 => Ok(array),
+                _ => Err(PyErr::fetch(py)),
+            }
+        }
+    }
+
+    unsafe fn array<'py>(
+        &self,
+        py: Python<'py>,
+        address: usize,
+        flags: c_int,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        // SAFETY: NumPy copies the shape and strides, and takes over the reference to the dtype.
+        unsafe {
+            let array = PY_ARRAY_API.PyArray_NewFromDescr(
+                py,
+                npyffi::get_type_object(py, NpyTypes::PyArray_Type),
+                self.dtype.bind(py).clone().into_dtype_ptr(),
+                self.shape.len() as c_int,
+                self.shape.as_ptr().cast_mut(),
+                self.strides.as_ptr().cast_mut(),
+                address as *mut _,
+                flags,
+                ptr::null_mut(),
+            );
+            Bound::from_owned_ptr_or_err(py, array)
+        }
+    }
+}
+
+/// The address of an array's first element.
+pub fn address(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    let array = value.cast_exact::<PyUntypedArray>()?;
+    // SAFETY: it is a live array.
+    Ok(unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data } as usize)
+}
+
+/// The bytes of a Python float or of a NumPy scalar.
+///
+/// # Safety
+///
+/// The value must be one of those, with a dtype of the IR.
+pub unsafe fn scalar_bytes(value: &Bound<'_, PyAny>) -> [f64; 2] {
+    let mut bytes = [0.0; 2];
+    match value.cast::<pyo3::types::PyFloat>() {
+        Ok(float) => bytes[0] = float.value(),
+        // SAFETY: no dtype of the IR is larger than the destination.
+        Err(_) => unsafe {
+            PY_ARRAY_API.PyArray_ScalarAsCtype(
+                value.py(),
+                value.as_ptr(),
+                bytes.as_mut_ptr().cast(),
+            )
+        },
+    }
+    bytes
+}

@@ -1,0 +1,102 @@
+//! The call path of a jitted function: find the program that fits, and run it.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyTuple};
+use pyo3::{PyTraverseError, PyVisit};
+
+use crate::program::{Program, Workspace};
+
+/// A subclass supplies `_miss(args, kwargs)`, which returns a program that fits the call.
+#[pyclass(frozen, subclass, module = "anabranch._native")]
+pub struct Dispatcher {
+    /// The most recently used comes first.
+    #[pyo3(get, name = "_programs")]
+    programs: Py<PyList>,
+    hits: AtomicU64,
+    /// One per concurrent call, shared by all programs. The lock is never held across Python code.
+    idle: Mutex<Vec<Workspace>>,
+}
+
+#[pymethods]
+impl Dispatcher {
+    #[new]
+    #[pyo3(signature = (*_args, **_kwargs))]
+    fn new(
+        py: Python<'_>,
+        _args: &Bound<'_, PyTuple>,
+        _kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> Self {
+        Self {
+            programs: PyList::empty(py).unbind(),
+            hits: AtomicU64::new(0),
+            idle: Mutex::default(),
+        }
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        slf: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let mut workspace = slf.get().idle().pop().unwrap_or_default();
+        let result = Self::select(slf, &mut workspace, args, kwargs)
+            .and_then(|it| it.get().run(slf.py(), &mut workspace));
+        workspace.clear();
+        slf.get().idle().push(workspace);
+        result
+    }
+
+    #[getter]
+    fn _hits(&self) -> u64 {
+        self.hits.load(Ordering::Relaxed)
+    }
+
+    /// Forgets the count of hits and frees the arenas.
+    fn _reset(&self) {
+        self.hits.store(0, Ordering::Relaxed);
+        let _freed_after_unlocking = std::mem::take(&mut *self.idle());
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        visit.call(&self.programs)
+    }
+}
+
+impl Dispatcher {
+    fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn select<'py>(
+        slf: &Bound<'py, Self>,
+        workspace: &mut Workspace,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, Program>> {
+        let programs = slf.get().programs.bind(slf.py());
+        for (position, program) in programs.iter().enumerate() {
+            let program = program.cast_into::<Program>()?;
+            if program.get().admit(workspace, args, kwargs)?.is_none() {
+                // Another thread may have changed the list while a test ran Python code.
+                if position > 0 && programs.get_item(position).is_ok_and(|found| found.is(&program))
+                {
+                    programs.del_item(position)?;
+                    programs.insert(0, &program)?;
+                }
+                slf.get().hits.fetch_add(1, Ordering::Relaxed);
+                return Ok(program);
+            }
+        }
+        loop {
+            // A fresh program misfits only if another thread has rebound one of its inputs since.
+            let program = slf.call_method1("_miss", (args, kwargs))?.cast_into::<Program>()?;
+            if program.get().admit(workspace, args, kwargs)?.is_none() {
+                return Ok(program);
+            }
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! What Python needs to know of a Plan, to give it code and to report on it.
+
+use std::sync::Arc;
+
+use anabranch_core::ir::{Node, Op, OpTable, Operand};
+use anabranch_core::kernel::Kernel;
+use anabranch_core::plan::{self, Home, Instruction};
+use pyo3::prelude::*;
+
+use crate::convert::{LiteralFields, literal_fields};
+
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Plan {
+    pub plan: plan::Plan,
+    pub ops: Arc<OpTable>,
+}
+
+/// `(kind, op, attribute, each input's literal, origin, reason)`, named as in `Graph.add_node`.
+type HostFields =
+    (&'static str, Option<String>, u64, Vec<Option<LiteralFields>>, u32, &'static str);
+
+impl Plan {
+    pub fn hosted(&self) -> impl Iterator<Item = (&Node, &'static str)> {
+        self.plan.instructions.iter().filter_map(|instruction| match instruction {
+            Instruction::Host { node, reason } => Some((node, *reason)),
+            _ => None,
+        })
+    }
+}
+
+#[pymethods]
+impl Plan {
+    #[getter]
+    fn launches(&self) -> usize {
+        self.plan.launches()
+    }
+
+    #[getter]
+    fn products(&self) -> usize {
+        self.plan.instructions.iter().filter(|it| matches!(it, Instruction::MatMul(_))).count()
+    }
+
+    #[getter]
+    fn partitions(&self) -> usize {
+        self.plan.partitions()
+    }
+
+    #[getter]
+    fn arena_bytes(&self) -> i64 {
+        self.plan.arena_bytes
+    }
+
+    #[getter]
+    fn lower_bound_bytes(&self) -> i64 {
+        self.plan.lower_bound_bytes
+    }
+
+    fn externals(&self) -> Vec<u32> {
+        self.plan.externals.iter().map(|buffer| buffer.0).collect()
+    }
+
+    fn kernels(&self) -> Vec<String> {
+        self.plan.kernels.as_slice().iter().map(Kernel::to_json).collect()
+    }
+
+    fn host_nodes(&self) -> Vec<HostFields> {
+        let describe = |(node, reason): (&Node, &'static str)| {
+            let counts =
+                node.input_views().any(|view| self.plan.homes[view.buffer] == Some(Home::Nowhere));
+            let (kind, attribute) = match node.op {
+                Op::Copy if counts => ("count", 0),
+                Op::Copy => ("copy", 0),
+                Op::Elementwise(_) => ("elementwise", 0),
+                Op::Reduce { axes, .. } => ("reduce", axes),
+                Op::Scan { axis, .. } => ("scan", axis as u64),
+                Op::Gather => ("gather", 0),
+                Op::Scatter { .. } => ("scatter", 0),
+                Op::MatMul => ("matmul", 0),
+                Op::Check => ("check", 0),
+                Op::Call => ("call", 0),
+                Op::Index(_) | Op::Control(_) => unreachable!("the executor runs these itself"),
+            };
+            let op = node.function().map(|(op, _)| self.ops[op].name.clone());
+            let literals = node.inputs.iter().map(|input| match input {
+                Operand::Literal(literal) => Some(literal_fields(literal)),
+                Operand::View(_) => None,
+            });
+            (kind, op, attribute, literals.collect(), node.origin.0, reason)
+        };
+        self.hosted().map(describe).collect()
+    }
+}
