@@ -1,0 +1,90 @@
+"""Renders a kernel's loop nest. The vector loop runs in tiers, from several vectors down to one
+lane, so no lane is ever masked and no byte outside an operand is touched.
+"""
+
+from anabranch.codegen.kernel import Kernel
+from anabranch.codegen.llvm.body import Body, Point
+from anabranch.codegen.llvm.builder import Builder
+from anabranch.codegen.llvm.totals import Totals
+from anabranch.codegen.llvm.values import ITEMSIZE, part_dtypes
+from anabranch.codegen.native import target
+
+_VECTORS_BY_COST = ((16, 4), (400, 2))
+"""Vectors per iteration of a long loop, for bodies up to each cost. Independent vectors hide the
+latency of accumulators and polynomials; in a larger body they only run out of registers."""
+_MOST_LANES = 64
+
+
+def render(description: str, symbol: str) -> str:
+    b = Builder(target().features)
+    nest = _Nest(b, Kernel.parse(description))
+    nest.render()
+    b.do("ret i64 0")
+    tables = ", ".join(
+        f"ptr noalias %{name}" for name in ("pointers", "extents", "words", "culprit")
+    )
+    return b.module(f"i64 @{symbol}({tables}) nounwind")
+
+
+def _tiers(kernel: Kernel) -> list[int]:
+    """The lane counts that the vector loop goes through."""
+    if kernel.vector is None:
+        return [1]
+    widest = max(ITEMSIZE[part_dtypes(dtype)[0]] for dtype in kernel.dtypes())
+    lanes = target().vector_bytes // widest
+    vectors = next((count for cost, count in _VECTORS_BY_COST if kernel.cost <= cost), 1)
+    strided = any(
+        kernel.strides[place.pointer][kernel.vector] not in (0, ITEMSIZE[place.dtype])
+        for place in kernel.places
+    )
+    if not kernel.long or vectors == 1 or strided:
+        return [lanes, 1]
+    return sorted({min(lanes * vectors, _MOST_LANES), lanes, 1}, reverse=True)
+
+
+class _Nest:
+    def __init__(self, b: Builder, kernel: Kernel) -> None:
+        self.b, self.kernel = b, kernel
+        self.body = Body(b, kernel)
+        self.tiers = _tiers(kernel)
+        self.extents = [self.body.entry("i64", "%extents", level) for level in range(kernel.depth)]
+
+    def render(self) -> None:
+        count = len(self.kernel.strides)
+        pointers = [self.body.entry("ptr", "%pointers", pointer) for pointer in range(count)]
+        self._level(0, Point(pointers, 1, [], {}), None)
+
+    def _level(self, level: int, point: Point, totals: Totals | None) -> None:
+        """Render the loops from `level` inwards."""
+        kernel = self.kernel
+        if level == kernel.first_accumulating and totals is None:
+            across_lanes = kernel.vector is not None and kernel.vector >= level
+            totals = Totals(self.body, self.tiers if across_lanes else [point.lanes])
+            self._level(level, point, totals)
+            totals.finish(point)
+        elif level == kernel.depth:
+            assert totals is not None
+            self.body.render(point, totals.accumulate)
+        elif level == kernel.vector:
+            start, invariants = "0", self.body.load_invariants(point, level)
+            for lanes in self.tiers:
+                stop = self.b.emit(f"and i64 {self.extents[level]}, {-lanes}")
+                with self.b.loop(start, stop, lanes) as counter:
+                    inner = self._advance(point, level, counter)
+                    self._level(
+                        level + 1, inner._replace(lanes=lanes, invariants=invariants), totals
+                    )
+                start = stop
+        else:
+            with self.b.loop("0", self.extents[level]) as counter:
+                self._level(level + 1, self._advance(point, level, counter), totals)
+
+    def _advance(self, point: Point, level: int, counter: str) -> Point:
+        pointers = []
+        for number, pointer in enumerate(point.pointers):
+            if (stride := self.body.strides[number][level]) != 0:
+                distance = self.b.emit(f"mul nsw i64 {counter}, {stride}")
+                pointer = self.b.emit(f"getelementptr i8, ptr {pointer}, i64 {distance}")
+            pointers.append(pointer)
+        carried = [*point.carried, counter] if self.kernel.carried[level] else point.carried
+        return point._replace(pointers=pointers, carried=carried)

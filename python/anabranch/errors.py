@@ -1,0 +1,35 @@
+"""The errors and the warning that anabranch raises on purpose."""
+
+from functools import cache
+from typing import Any
+
+
+class Error(Exception):
+    """The base of every error raised on purpose. Each is also the type that NumPy would raise."""
+
+
+class FallbackWarning(UserWarning):
+    """A jitted function could not be recorded, and runs as plain Python."""
+
+
+def error(kind: type[BaseException], message: str, location: str | None = None) -> Error:
+    """An exception that is both an `Error` and a `kind`."""
+    return _joined(kind)(f"{location}: {message}" if location else message)
+
+
+@cache
+def _joined(kind: type[BaseException]) -> type[Error]:
+    # Some of NumPy's errors want other arguments than a message, and format those.
+    def initialise(self: Error, message: str) -> None:
+        BaseException.__init__(self, message)
+
+    def reduce(self: Error) -> tuple[Any, ...]:
+        return error, (kind, str(self))
+
+    members = {
+        "__init__": initialise,
+        "__str__": BaseException.__str__,
+        "__reduce__": reduce,
+        "__module__": "anabranch",
+    }
+    return type(kind.__name__, (Error, kind), members)
