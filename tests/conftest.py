@@ -5,8 +5,6 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-import anabranch as ab
-
 pytest.register_assert_rewrite("agreement")
 
 # Examples compile kernels, so their time varies too much for deadlines and health checks.
@@ -18,8 +16,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 def pytest_configure(config):
     # Plain Python always agrees with NumPy, so a fallback would let any comparison pass.
-    if hasattr(ab, "FallbackWarning"):
-        config.addinivalue_line("filterwarnings", "error::anabranch.FallbackWarning")
+    config.addinivalue_line("filterwarnings", "error::anabranch.FallbackWarning")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -416,11 +416,10 @@ class TestCheck:
         assert_same_values(jit(program, check=True)(ones[:4], ones[2:]), [4.0, 4.0, 3.0, 3.0])
 
     def test_a_difference_raises(self):
-        def notices_tracing(x):
-            return x + (1 if type(x) is np.ndarray else 2)
-
-        with pytest.raises(ab.Error):
-            jit(notices_tracing, check=True)(np.zeros(2))
+        # NumPy loses the 1 to cancellation; a kernel sums in double precision and keeps it.
+        x = np.array([1e8, 1, -1e8], np.float32)
+        with pytest.raises(ab.Error, match=r"1\.0 instead of 0\.0"):
+            jit(lambda x: x.sum(), check=True)(x)
 
 
 class TestPlanCache:

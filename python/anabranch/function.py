@@ -1,0 +1,210 @@
+"""`jit`, and the function object that it returns."""
+
+import functools
+import operator
+import os
+import warnings
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from types import MethodType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
+
+from anabranch import _native
+from anabranch.errors import FallbackWarning, error
+from anabranch.report import Fallback, Report
+from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+
+_MOST_REFUSALS = 16
+"""After this many traces in a row have ended in plain Python, no more are tried."""
+_REMEMBERED_RETRACES = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class CacheInfo:
+    hits: int
+    misses: int
+    size: int
+    max_size: int
+    retraces: tuple[str, ...]
+    """Why each trace after the first was needed, for the latest hundred."""
+
+
+class JittedFunction(_native.Dispatcher, Generic[P, R]):
+    """A function with a cache of plans. A call that finds one never enters Python code here."""
+
+    __wrapped__: Callable[P, R]
+
+    def __init__(self, function: Callable[P, R], options: Options, cache_size: int) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._options, self._cache_size = options, cache_size
+        self._warned: set[str] = set()
+        self.cache_clear()
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R: ...
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "JittedFunction[Concatenate[Any, Q], R]", instance: object, owner: type
+    ) -> "JittedFunction[Q, R]": ...
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else _BoundFunction(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {self.__wrapped__!r}>"
+
+    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Report:
+        """The report on the plan for these arguments. Nothing is run."""
+        fitting = (it for it in list(self._programs) if it.misfit(args, kwargs) is None)
+        notes: Notes = (next(fitting, None) or self._miss(args, kwargs)).notes
+        return replace(notes.report, fallbacks=list(notes.report.fallbacks))
+
+    def cache_info(self) -> CacheInfo:
+        return CacheInfo(
+            hits=self._hits,
+            misses=self._misses,
+            size=len(self._programs),
+            max_size=self._cache_size,
+            retraces=tuple(self._retraces),
+        )
+
+    def cache_clear(self) -> None:
+        """Forget all plans and counts, and free the arenas."""
+        self._programs.clear()
+        self._reset()
+        self._misses = self._refusals = 0
+        self._retraces: deque[str] = deque(maxlen=_REMEMBERED_RETRACES)
+        self._int_values: dict[str, set[int]] = {}
+
+    def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> _native.Program:
+        """Compile a program for a call that fits none. Threads that miss together each do."""
+        function, reason = self.__wrapped__, self._reason(args, kwargs)
+        program = compile_call(function, args, kwargs, self._options, self._int_values)
+        refusal: Fallback | None = program.notes.refusal
+        if refusal is None and program.misfit(args, kwargs) is not None:
+            name, location = describe(function)
+            refusal = Fallback(
+                op=name, reason="its inputs change while it is traced", location=location
+            )
+        if refusal is not None:
+            self._object_to(refusal)
+            self._refusals += 1
+            if self._refusals >= _MOST_REFUSALS or program.misfit(args, kwargs) is not None:
+                program = plain_program(function, refusal)
+        else:
+            self._refusals = 0
+        self._misses += 1
+        if reason is not None:
+            self._retraces.append(reason)
+        self._programs.insert(0, program)
+        del self._programs[self._cache_size :]
+        return program
+
+    def _reason(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> str | None:
+        """What keeps the call from the program that it gets furthest in."""
+        misfits = [
+            (position, it)
+            for it in list(self._programs)
+            if (position := it.misfit(args, kwargs)) is not None
+        ]
+        if not misfits:
+            return None
+        position, program = max(misfits, key=lambda entry: (entry[0] < 0, entry[0]))
+        notes: Notes = program.notes
+        return notes.tests.explain(position, args, kwargs)
+
+    def _object_to(self, refusal: Fallback) -> None:
+        if self._options.strict:
+            raise error(
+                RuntimeError, f"{refusal.op} cannot be compiled: {refusal.reason}", refusal.location
+            )
+        if refusal.location not in self._warned:
+            message = f"{refusal.location}: {refusal.op} runs as plain Python: {refusal.reason}"
+            warnings.warn(message, FallbackWarning, stacklevel=3)
+            self._warned.add(refusal.location)
+
+
+class _BoundFunction(functools.partial[Any]):
+    """A jitted method of one instance. Unlike `MethodType`, it passes the instance to `explain`."""
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.func, name)
+        return MethodType(member, self.args[0]) if name in ("explain", "__wrapped__") else member
+
+
+@overload
+def jit(
+    fn: Callable[P, R],
+    *,
+    strict: bool = ...,
+    threads: int | None = ...,
+    streams: int | str = ...,
+    check: bool = ...,
+    engine: str = ...,
+    cache_size: int = ...,
+) -> JittedFunction[P, R]: ...
+@overload
+def jit(
+    fn: None = None,
+    *,
+    strict: bool = ...,
+    threads: int | None = ...,
+    streams: int | str = ...,
+    check: bool = ...,
+    engine: str = ...,
+    cache_size: int = ...,
+) -> Callable[[Callable[P, R]], JittedFunction[P, R]]: ...
+def jit(
+    fn: Callable[P, R] | None = None,
+    *,
+    strict: bool = False,
+    threads: int | None = None,
+    streams: int | str = "auto",
+    check: bool = False,
+    engine: str = "cpu",
+    cache_size: int = 64,
+) -> Any:
+    """Run a NumPy function as a fused, planned graph, with the same results and effects.
+
+    Args:
+        fn: The function. Without it, `jit` returns a decorator.
+        strict: Raise instead of running plain Python when the function cannot be recorded.
+        threads: The most threads to use. By default, as many as the process may use.
+        streams: The most streams that a plan may have, or "auto".
+        check: Also run the plain function on every call, and raise at a difference.
+        engine: "cpu", or "reference" to run the recorded ops one by one in NumPy.
+        cache_size: The most plans to keep.
+    """
+    if engine not in ("cpu", "reference"):
+        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
+    if streams != "auto":
+        _count("streams", streams)
+    options = Options(
+        strict, None if threads is None else _count("threads", threads), check, engine
+    )
+    cache_size = _count("cache_size", cache_size)
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        if not callable(function):
+            raise error(TypeError, f"jit needs a function, not {type(function).__name__}")
+        if os.environ.get("ANABRANCH_DISABLE", "") not in ("", "0"):
+            return function
+        return JittedFunction(function, options, cache_size)
+
+    return decorate if fn is None else decorate(fn)
+
+
+def _count(name: str, value: Any) -> int:
+    is_integer = hasattr(value, "__index__") and not isinstance(value, bool)
+    if not is_integer or not 1 <= value < 2**31:
+        kind = ValueError if is_integer or isinstance(value, str) else TypeError
+        raise error(kind, f"{name} must be a positive integer, not {value!r}")
+    return operator.index(value)

@@ -1,0 +1,5 @@
+"""The door for NumPy programs: runs a function on stand-ins and records a graph.
+
+`sandbox` controls what the function can reach, `values` holds the stand-ins, `arrays` and
+`functions` turn NumPy calls into nodes, and `compiler` makes a Program of the record.
+"""

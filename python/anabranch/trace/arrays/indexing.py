@@ -1,0 +1,187 @@
+"""Reading and writing through subscripts."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace import scalars
+from anabranch.trace.arrays import nodes, ufuncs
+from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare
+from anabranch.trace.arrays.subscripts import Subscript, parse
+from anabranch.trace.record import Operand, current
+from anabranch.trace.registry import NoKernelError, implements
+from anabranch.trace.values import Opaque, Scalar, Selection, Traced, TracedArray, map_leaves
+from anabranch.trace.views import DType, View, broadcast_shapes, iteration_order
+
+
+def _with_constant_masks(index: Any) -> Any:
+    """Replace masks that do not depend on the caller's values by what they hold."""
+
+    def resolve(item: Any) -> Any:
+        is_mask = isinstance(item, TracedArray) and item.dtype.kind == "b"
+        if is_mask and item.window.storage.pins == frozenset() and not item.window.terms:
+            return item.concrete("a mask")
+        return item
+
+    return map_leaves(resolve, index)
+
+
+@implements(operator.getitem, run_time_ints=True)
+def getitem(array: Any, index: Any) -> Traced:
+    source = as_array(array)
+    subscript = parse(source.window, _with_constant_masks(index))
+    window = subscript.window
+    if subscript.masks:
+        return Opaque(None, True, _selection(subscript))
+    if subscript.arrays:
+        return TracedArray(_gather(subscript))
+    if subscript.is_element:
+        return nodes.scalar(window)
+    if subscript.is_copy:
+        return TracedArray(nodes.copy(window, order=window.memory_order()))
+    return source.viewed(window)
+
+
+def leading_mask(subscript: Subscript) -> TracedArray:
+    if subscript.arrays or list(subscript.masks) != [0]:
+        raise NoKernelError
+    return subscript.masks[0]
+
+
+def _selection(subscript: Subscript) -> Selection:
+    mask, window = leading_mask(subscript).window, subscript.window
+    # Later writes must not show. The copies go away again if there are none.
+    values, kept = (
+        TracedArray(nodes.copy(view, order=view.memory_order())) for view in (window, mask)
+    )
+    return Selection(values, kept, nodes.meaning(mask))
+
+
+def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
+    """The window and the indices as a gather or scatter takes them, and the axes of the result
+    in the order in which NumPy lays them out.
+    """
+    window, at = subscript.window, subscript.position
+    try:
+        common = broadcast_shapes([index.shape for index in subscript.arrays.values()])
+    except ValueError as cause:
+        raise IndexError(f"shape mismatch: indexing arrays: {cause}") from None
+    rest = window.without_axes(list(subscript.arrays))
+    indexed = window.transposed(list(subscript.arrays))
+    shape = (*rest.shape[:at], *common, *rest.shape[at:])
+    strides = (*rest.strides[:at], *[0] * len(common), *rest.strides[at:])
+    if 0 in indexed.shape and 0 not in common:
+        raise IndexError("an index is out of bounds for an axis with size 0")
+    indices = [index.broadcast(common) for index in subscript.arrays.values()]
+    inner = iteration_order(indices, len(common)) if rest.size == 1 else range(len(common))
+    by_stride = sorted(range(rest.ndim), key=lambda axis: -abs(rest.strides[axis]))
+    order = [
+        *(at + axis for axis in inner),
+        *(axis + len(common) * (axis >= at) for axis in by_stride),
+    ]
+    others = [axis for axis in range(len(shape)) if not at <= axis < at + len(common)]
+    view = window.restrided(shape + indexed.shape, strides + indexed.strides)
+    return nodes.raw(view), [index.with_axes(others).broadcast(shape) for index in indices], order
+
+
+def _gather(subscript: Subscript) -> View:
+    source, indices, order = _indexed(subscript)
+    result = current().allocate(indices[0].shape, subscript.window.dtype, order)
+    origin = nodes.origin()._replace(axes=tuple(subscript.source_axes))
+    current().add("gather", [source, *indices], [nodes.raw(result)], origin=origin)
+    return result
+
+
+def _scatter(subscript: Subscript, value: Operand, op: str | None = None) -> None:
+    target, indices, _ = _indexed(subscript)
+    values = nodes.fitted(nodes.encode(value, subscript.window.dtype), indices[0].shape)
+    origin = nodes.origin()._replace(axes=tuple(subscript.source_axes))
+    current().add("scatter", [values, *indices], [target], op, origin=origin)
+
+
+def _assigned(value: Any, dtype: DType) -> Operand:
+    """A value as item assignment converts it."""
+    if isinstance(value, TracedArray):
+        if value.python_type() is not np.ndarray:
+            _check_scalar(value, dtype)
+            return operand(value, nodes.native(dtype))
+        return value.window
+    if scalars.are_early([value]):
+        same = isinstance(value, Scalar) and type(value.value) is float and dtype.kind in "fc"
+        return operand(
+            value if same else scalars.compute(_stored, [value, dtype]), nodes.native(dtype)
+        )
+    return as_array(value, dtype).window
+
+
+def _stored(value: Any, dtype: DType) -> Any:
+    cell = np.empty(1, dtype)
+    with np.errstate(all="ignore"):
+        cell[0] = value
+    return cell[0]
+
+
+def _check_scalar(value: TracedArray, dtype: DType) -> None:
+    """NumPy stores a scalar in a signed integer array by way of a Python int, which can raise."""
+    if dtype.kind != "i" or np.can_cast(value.dtype, dtype) or value.dtype.kind == "c":
+        return
+    limits = np.iinfo(dtype)
+    number = as_array(value, np.dtype(float)) if value.dtype.kind == "f" else as_array(value)
+    if value.dtype.kind == "f":
+        nodes.require((number == number).window, ValueError, "cannot convert float NaN to integer")
+        number = ufuncs.call(np.trunc, number)
+    fits = (number >= limits.min) & (number < limits.max + 1)  # type: ignore[operator]
+    nodes.require(fits.window, OverflowError, f"a value is out of bounds for {dtype}")
+
+
+def select_into(target: View, mask: View, value: Operand) -> None:
+    """Write `value` where the mask, which covers the leading axes, is true."""
+    dtype = nodes.native(target.dtype)
+    condition = mask.with_axes(range(mask.ndim, target.ndim))
+    choices = [condition, nodes.encode(value, target.dtype), nodes.raw(target)]
+    nodes.assign(
+        nodes.raw(target), nodes.elementwise("where", choices, dtype).broadcast(target.shape)
+    )
+
+
+@implements(operator.setitem, run_time_ints=True)
+def setitem(array: Any, index: Any, value: Any) -> None:
+    source = nodes.writable(array)
+    subscript = parse(source, index)
+    target = subscript.window
+    converted = _assigned(value, target.dtype)
+    if subscript.masks:
+        (at, mask), *others = subscript.masks.items()
+        # A value without a varying axis for the selected elements is the same for all of them.
+        trailing = target.shape[at + mask.ndim :]
+        if (
+            not others
+            and not subscript.arrays
+            and converted.ndim <= len(trailing)
+            and at == subscript.position
+        ):
+            select_into(target, mask.window.with_axes(range(at)), nodes.spread(converted, trailing))
+            return
+        subscript = parse(source, _with_constant_masks(index))
+        if subscript.masks:
+            raise NoKernelError
+    if subscript.arrays:
+        _scatter(subscript, converted)
+    elif subscript.is_element and converted.ndim:
+        raise NoKernelError
+    else:
+        nodes.assign(target, nodes.fitted(converted, target.shape))
+
+
+@implements(np.ufunc.at, run_time_ints=True)
+def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any, /) -> None:
+    subscript = parse(nodes.writable(a), _with_constant_masks(indices))
+    dtype, b = subscript.window.dtype, prepare(b)
+    if ufunc not in (np.add, np.subtract, np.multiply, np.maximum, np.minimum):
+        raise NoKernelError
+    # Here NumPy does not promote Python scalars weakly.
+    loop = ufuncs.resolve(ufunc, (dtype, dtype_of(b), None), None, "unsafe")
+    if subscript.masks or not subscript.arrays or set(loop) != {dtype}:
+        raise NoKernelError
+    _scatter(subscript, operand(b, dtype), ufunc.__name__)

@@ -1,0 +1,46 @@
+"""Matrix products."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays.operands import as_array, deliver
+from anabranch.trace.arrays.reductions import reduce_view
+from anabranch.trace.record import current
+from anabranch.trace.registry import implements
+from anabranch.trace.views import View, broadcast_shapes, iteration_order
+
+_LIBRARY_DTYPES = "fdFD"
+
+
+@implements(np.matmul)
+def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
+    a, b = as_array(x1).window, as_array(x2).window
+    if not a.shape or not b.shape:
+        raise ValueError("matmul: an operand does not have enough dimensions")
+    shapes, dtype = f"{a.shape} and {b.shape}", nodes.native(np.result_type(a.dtype, b.dtype))
+    vectors = [axis for axis, view in ((-2, a), (-1, b)) if view.ndim == 1]
+    a, b = a.with_axes([0] * (a.ndim == 1)), b.with_axes([1] * (b.ndim == 1))
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"matmul: mismatch in the core dimension of shapes {shapes}")
+    batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
+    # NumPy accumulates half precision in single.
+    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    a, b = (nodes.cast_view(view, working).broadcast(batch + view.shape[-2:]) for view in (a, b))
+    result = nodes.cast_view(_product(a, b), dtype)
+    return deliver(result.without_axes([axis % result.ndim for axis in vectors]), out, "same_kind")
+
+
+def _product(a: View, b: View) -> View:
+    (*batch, m, k), n, rank = a.shape, b.shape[-1], a.ndim
+    batches = [view.without_axes([rank - 2, rank - 1]) for view in (a, b)]
+    order = [*iteration_order(batches, rank - 2), rank - 2, rank - 1]
+    result = current().allocate((*batch, m, n), a.dtype, order)
+    if a.dtype.char in _LIBRARY_DTYPES and k > 1 and m * n > 1 and result.size:
+        current().add("matmul", [a, b], [result])
+        return result
+    # Inner products, outer products and integers do better as loops, which also fuse.
+    terms = nodes.elementwise("multiply", [a.with_axes([rank]), b.with_axes([rank - 2])], a.dtype)
+    nodes.assign(result, reduce_view(np.add, terms, (rank - 1,)).without_axes([rank - 1]))
+    return result

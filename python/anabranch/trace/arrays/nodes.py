@@ -1,0 +1,157 @@
+"""Emits nodes on views. Broadcasting and byte order are settled here; promotion is not."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.ops import DTYPE_NAMES
+from anabranch.trace.record import Operand, Origin, current
+from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import Kind, TracedArray
+from anabranch.trace.views import DType, Shape, View, broadcast_shapes, iteration_order
+
+BOOL, INT64 = np.dtype(np.bool), np.dtype(np.int64)
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def supported(dtype: object) -> DType:
+    result: DType = np.dtype(dtype)  # type: ignore[call-overload]
+    if native(result) not in DTYPE_NAMES:
+        raise NoKernelError
+    return result
+
+
+def raw(view: View) -> View:
+    """The same bytes, taken to be in native order."""
+    return view if view.dtype.isnative else view.as_dtype(native(view.dtype))
+
+
+def spread(operand: Operand, shape: Shape) -> Operand:
+    return operand.broadcast(shape) if isinstance(operand, View) else operand
+
+
+def fitted(value: Operand, shape: Shape) -> Operand:
+    """A value broadcast for assignment, which may also drop leading axes of extent 1."""
+    if isinstance(value, View) and set(value.shape[: max(value.ndim - len(shape), 0)]) == {1}:
+        value = value.without_axes(range(value.ndim - len(shape)))
+    return spread(value, shape)
+
+
+def elementwise(
+    op: str, operands: Sequence[Operand], dtype: DType, order: Sequence[int] | None = None
+) -> View:
+    """A new array. Its layout follows the operands' unless `order` is given."""
+    record = current()
+    shape = broadcast_shapes([operand.shape for operand in operands])
+    inputs = [spread(operand, shape) for operand in operands]
+    if order is None:
+        order = iteration_order([it for it in inputs if isinstance(it, View)], len(shape))
+    result = record.allocate(shape, dtype, order)
+    record.add("elementwise", inputs, [result], op)
+    if dtype.kind == "b":
+        key = (op, result[1:], *map(_identity, inputs))
+        result.storage.meaning = record.meanings.setdefault(key, len(record.meanings))
+    return result
+
+
+def meaning(view: View) -> int:
+    """A number that is equal for views that are known to hold the same."""
+    meanings = current().meanings
+    return meanings.setdefault(_identity(view), len(meanings))
+
+
+def _identity(operand: Operand) -> object:
+    if not isinstance(operand, View):
+        return operand.dtype, operand.tobytes()
+    storage = operand.storage
+    if storage.meaning is not None:
+        return storage.meaning, operand[1:]
+    # The caller's arrays may overlap, so a write to any is a write to all.
+    version = storage.writes if storage.slot is None else current().input_writes
+    return storage.buffer, version, operand[1:]
+
+
+def cast(operand: Operand, dtype: DType) -> Operand:
+    """The operand in a native dtype. It is the operand itself if nothing has to change."""
+    if isinstance(operand, View):
+        return cast_view(operand, dtype)
+    if operand.dtype == dtype:
+        return operand
+    source = operand.real if operand.dtype.kind == "c" and dtype.kind not in "cb" else operand
+    with np.errstate(all="ignore"):
+        return source.astype(dtype)
+
+
+def cast_view(view: View, dtype: DType) -> View:
+    if view.dtype == dtype:
+        return view
+    result = view.compact()
+    if not result.dtype.isnative:
+        result = elementwise("byteswap", [raw(result)], native(result.dtype))
+    if result.dtype != dtype:
+        result = elementwise("cast", [result], dtype)
+    return result.broadcast(view.shape)
+
+
+def encode(value: Operand, dtype: DType) -> Operand:
+    """The bytes that an array of this dtype holds for the value, taken as native."""
+    if isinstance(value, View) and value.dtype == dtype:
+        return raw(value)
+    value = cast(value, native(dtype))
+    return value if dtype.isnative else elementwise("byteswap", [value], native(dtype))
+
+
+def assign(target: View, value: Operand) -> None:
+    """Write a value, broadcast and cast without any check."""
+    if not isinstance(value, View) or value != target:
+        current().add("copy", [spread(encode(value, target.dtype), target.shape)], [raw(target)])
+
+
+def copy(value: Operand, dtype: DType | None = None, order: Sequence[int] | None = None) -> View:
+    result = current().allocate(value.shape, value.dtype if dtype is None else dtype, order)
+    assign(result, value)
+    return result
+
+
+def in_memory(operand: Operand) -> View:
+    return operand if isinstance(operand, View) else copy(operand)
+
+
+def scalar(view: View) -> TracedArray:
+    """The immutable NumPy scalar with the present value of a 0-d view."""
+    return TracedArray(copy(view, native(view.dtype)), Kind.NUMPY_SCALAR)
+
+
+def returned(view: View) -> TracedArray:
+    """A new array as NumPy returns it: without axes it is a scalar."""
+    return TracedArray(view, Kind.ARRAY if view.shape else Kind.NUMPY_SCALAR)
+
+
+def writable(target: object) -> View:
+    """The view of an array that is about to be written."""
+    record = current()
+    if not isinstance(target, TracedArray):
+        record.refuse(f"it writes to a {type(target).__name__} that is not traced")
+    if target.kind is not Kind.ARRAY:
+        raise error(TypeError, "a scalar cannot be written in place", record.location())
+    if not target.writeable:
+        raise ValueError("assignment destination is read-only")
+    if target.window.may_repeat_elements():
+        record.refuse("it writes to an array whose elements overlap")
+    return target.window
+
+
+def require(condition: View, kind: type[Exception], message: str) -> None:
+    """Fail in mid-run unless the condition holds everywhere."""
+    record = current()
+    record.add("check", [condition], [], origin=origin()._replace(failure=(kind, message)))
+
+
+def origin() -> Origin:
+    found = current().origin
+    assert found is not None
+    return found

@@ -1,0 +1,158 @@
+"""Turns what users pass to NumPy into operands, with NumPy 2's rules for Python scalars."""
+
+from typing import Any
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.trace import scalars
+from anabranch.trace.arrays import nodes
+from anabranch.trace.record import Array, Operand, current
+from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import Kind, Scalar, Traced, TracedArray, leaves, map_leaves
+from anabranch.trace.views import DType, Shape, View
+
+_WEAK_TYPES = (int, float, complex)
+
+
+def weak_type(value: object) -> type | None:
+    """int, float or complex for a Python scalar, which adapts to the other operands' dtype."""
+    kind = value.python_type() if isinstance(value, Traced) else type(value)
+    return kind if kind in _WEAK_TYPES else None
+
+
+def prepare(value: Any) -> Any:
+    """A scalar as it is, and anything else as a traced array."""
+    if isinstance(value, Traced) or scalars.is_number(value):
+        return value
+    return as_array(value)
+
+
+def dtype_of(value: Any) -> DType:
+    """The dtype that a prepared value has by itself."""
+    if isinstance(value, TracedArray | np.generic):
+        return value.dtype
+    number = value.value if isinstance(value, Scalar) else value
+    return nodes.supported(np.asarray(number).dtype)
+
+
+def result_type(*values: Any) -> DType:
+    """The common dtype of prepared values, in native byte order."""
+    samples = [weak() if (weak := weak_type(value)) else dtype_of(value) for value in values]
+    return nodes.native(np.result_type(*samples))
+
+
+def operand(value: Any, dtype: DType | None = None) -> Operand:
+    """A value in a native dtype. A Python int that does not fit raises, as in NumPy."""
+    value = prepare(value)
+    if dtype is None:
+        dtype = nodes.native(dtype_of(value))
+        if isinstance(value, Scalar) and dtype.kind in "iu":
+            # Larger ints become uint64 or objects.
+            scalars.compute(_dtype_kind, [value])
+    if isinstance(value, TracedArray):
+        if weak_type(value) and not _always_fits(value.dtype, dtype):
+            raise NoKernelError
+        return nodes.cast_view(value.window, dtype)
+    if not isinstance(value, Scalar):
+        return _literal(value, dtype)
+    if not isinstance(value.value, np.generic) and not (
+        type(value.value) is float and dtype.kind in "fc"
+    ):
+        value = scalars.compute(_literal, [value, dtype])
+        if not isinstance(value, Scalar):
+            return _literal(value, dtype)
+    number = np.asarray(value.value)[()]
+    return nodes.cast_view(current().add_scalar(number, value.slot, value.concrete), dtype)
+
+
+def view_of(value: Any, dtype: DType | None = None) -> View:
+    return nodes.in_memory(operand(value, dtype))
+
+
+def _dtype_kind(number: int) -> str:
+    return np.asarray(number).dtype.kind
+
+
+def _always_fits(source: DType, target: DType) -> bool:
+    return source == target or target.kind in "cb" or (target.kind == "f" and source.kind != "c")
+
+
+def _literal(number: Any, dtype: DType) -> np.generic:
+    if isinstance(number, np.generic):
+        return nodes.cast(number, dtype)  # type: ignore[return-value]
+    with np.errstate(all="ignore"):
+        return np.array(number, dtype)[()]  # type: ignore[return-value]
+
+
+def constant(array: Array) -> TracedArray:
+    """A new array with the values and the layout of one that was computed while tracing."""
+    if type(array) is not np.ndarray:
+        current().refuse(f"it uses a {type(array).__name__}")
+    nodes.supported(array.dtype)
+    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    source = current().add_constant(array.transpose(order)).transposed(np.argsort(order).tolist())
+    return TracedArray(nodes.copy(source, order=order), writeable=array.flags.writeable)
+
+
+def as_array(value: Any, dtype: DType | None = None) -> TracedArray:
+    """`np.asarray`. An array that already has the dtype is returned as it is."""
+    if isinstance(value, TracedArray) and value.kind is Kind.ARRAY:
+        if dtype is None or value.dtype == dtype:
+            return value
+        return TracedArray(nodes.copy(value.window, dtype, value.window.memory_order()))
+    if isinstance(value, TracedArray | Scalar):
+        return TracedArray(nodes.copy(operand(value, dtype and nodes.native(dtype)), dtype))
+    if not any(isinstance(leaf, Traced) for leaf in leaves(value)):
+        return constant(np.asarray(value, dtype))
+    return _assemble(map_leaves(prepare, value), dtype)
+
+
+def _assemble(nested: Any, dtype: DType | None) -> TracedArray:
+    """An array from nested sequences that hold traced values."""
+    if dtype is None:
+        dtype = nodes.native(np.result_type(*{dtype_of(leaf) for leaf in leaves(nested)}))
+        for leaf in leaves(nested):
+            if isinstance(leaf, Scalar) and type(leaf.value) is int:
+                scalars.compute(_dtype_kind, [leaf])
+    result = current().allocate(_nested_shape(nested), dtype)
+    pending = [(result, nested)]
+    while pending:
+        target, item = pending.pop()
+        if isinstance(item, tuple | list):
+            rows = (
+                target.without_axes([0]).as_dtype(dtype, at * target.strides[0])
+                for at in range(len(item))
+            )
+            pending += zip(rows, item, strict=True)
+        else:
+            nodes.assign(target, operand(item, nodes.native(dtype)))
+    return TracedArray(result)
+
+
+def _nested_shape(nested: Any) -> Shape:
+    if not isinstance(nested, tuple | list):
+        return nested.shape if isinstance(nested, TracedArray) else ()
+    shapes = {_nested_shape(item) for item in nested}
+    if len(shapes) > 1:
+        raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
+    return (len(nested), *next(iter(shapes), ()))
+
+
+def require_castable(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        message = f"Cannot cast array data from {source!r} to {target!r} according to the rule {casting!r}"
+        raise error(TypeError, message, current().location())
+
+
+def deliver(result: View, out: Any, casting: str = "unsafe") -> TracedArray:
+    """A function's new result, or its `out` argument once that holds the result."""
+    out = out[0] if isinstance(out, tuple) else out
+    if out is None:
+        return nodes.returned(result)
+    target = nodes.writable(out)
+    if target.shape != result.shape:
+        raise ValueError(f"out has shape {target.shape}, but the result has shape {result.shape}")
+    require_castable(result.dtype, target.dtype, casting)
+    nodes.assign(target, result)
+    return out  # type: ignore[no-any-return]

@@ -1,0 +1,117 @@
+"""Python's operators, and its conversions between numbers."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace import scalars, values
+from anabranch.trace.arrays import nodes, ufuncs
+from anabranch.trace.arrays.operands import as_array, operand, view_of
+from anabranch.trace.registry import NoKernelError, implements
+from anabranch.trace.values import Kind, Traced, TracedArray
+
+_UFUNC_NAMES = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide",
+    "floordiv": "floor_divide", "mod": "remainder", "pow": "power", "matmul": "matmul",
+    "lshift": "left_shift", "rshift": "right_shift", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor", "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal",
+    "gt": "greater", "ge": "greater_equal", "neg": "negative", "pos": "positive",
+    "abs": "absolute", "invert": "invert",
+}  # fmt: skip
+IN_PLACE: dict[object, Callable[..., Any]] = {
+    getattr(operator, f"__i{name}__"): getattr(operator, f"__{name}__")
+    for name in values.BINARY_OPERATORS
+}
+"""Each augmented assignment, and the operator that it applies."""
+UFUNCS: dict[object, np.ufunc] = {
+    getattr(operator, f"__{name}__"): getattr(np, ufunc) for name, ufunc in _UFUNC_NAMES.items()
+}
+UFUNCS.update({augmented: UFUNCS[plain] for augmented, plain in IN_PLACE.items()})
+
+_AS_FOR_PYTHON_FLOATS = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive, np.absolute),
+    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+}
+
+
+def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
+    ufunc, first = UFUNCS[function], args[0]
+    types = [it.python_type() if isinstance(it, Traced) else type(it) for it in args]
+    if not all(
+        issubclass(it, np.ndarray | np.generic | int | float | complex | list | tuple)
+        for it in types
+    ):
+        return NotImplemented
+    if not any(issubclass(it, np.ndarray | np.generic) for it in types):
+        return _on_python_numbers(ufunc, args, types)
+    if np.ndarray not in types and ufunc is np.multiply and {list, tuple} & {*types}:
+        return NotImplemented  # A NumPy scalar repeats a sequence.
+    is_array = isinstance(first, TracedArray) and first.kind is Kind.ARRAY
+    options = {"out": first} if is_array and function in IN_PLACE else {}
+    if ufunc is np.power and is_array and (shortcut := _power_shortcut(first, args[1])):
+        ufunc, args = shortcut, [first]
+    if ufunc is np.matmul:
+        return values.apply(ufunc, *args, **options)
+    return ufuncs.call(ufunc, *args, **options)
+
+
+def _power_shortcut(base: TracedArray, exponent: object) -> np.ufunc | None:
+    """The ufunc that `ndarray.__pow__` calls instead of `power`."""
+    if type(exponent) is int and exponent == 2:
+        return np.square
+    if base.dtype.kind in "fc" and type(exponent) in (int, float):
+        return {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get((type(exponent), exponent))  # type: ignore[arg-type]
+    return None
+
+
+def _on_python_numbers(ufunc: np.ufunc, args: Sequence[Any], types: list[type]) -> Any:
+    """Arithmetic on Python numbers that come from arrays, as `float(x.sum()) / n` does."""
+    if {list, tuple} & {*types}:
+        return NotImplemented
+    exact = all(
+        kind is float or (scalars.are_early([it]) and kind is int and abs(it) < 2**53)
+        for it, kind in zip(args, types, strict=True)
+    )
+    if not exact or ufunc not in _AS_FOR_PYTHON_FLOATS:
+        raise NoKernelError
+    if ufunc is np.divide and (isinstance(args[1], TracedArray) or args[1] == 0):
+        nonzero = nodes.cast_view(view_of(args[1], np.dtype(float)), nodes.BOOL)
+        nodes.require(nonzero, ZeroDivisionError, "float division by zero")
+    floats = [TracedArray(view_of(it, np.dtype(float))) for it in args]
+    return TracedArray(ufuncs.call(ufunc, *floats).window, Kind.PYTHON_SCALAR)
+
+
+def _python_number(value: Any, dtype: type) -> TracedArray:
+    if not isinstance(value, TracedArray) or value.shape or not np.can_cast(value.dtype, dtype):
+        raise NoKernelError
+    return TracedArray(nodes.copy(value.window, np.dtype(dtype)), Kind.PYTHON_SCALAR)
+
+
+for _type in (int, float, complex):
+    implements(_type)(lambda value, dtype=_type: _python_number(value, dtype))
+
+
+@implements("item")
+def item(array: Any) -> TracedArray:
+    array = as_array(array)
+    if array.size != 1:
+        raise ValueError("can only convert an array of size 1 to a Python scalar")
+    return _python_number(
+        TracedArray(array.window.restrided((), ())), values.PYTHON_TYPES[array.dtype.kind]
+    )
+
+
+def _numpy_number(dtype: type) -> Callable[[Any], TracedArray]:
+    def convert(value: Any) -> TracedArray:
+        if isinstance(value, Traced) and value.python_type() is not np.ndarray:
+            return nodes.returned(nodes.copy(operand(value, np.dtype(dtype))))
+        array = as_array(value, np.dtype(dtype))
+        return array if array.shape else nodes.scalar(array.window)
+
+    return convert
+
+
+for _type in {np.dtype(code).type for code in "?bhilqBHILQefdFD"}:
+    implements(_type)(_numpy_number(_type))

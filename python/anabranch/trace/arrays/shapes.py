@@ -1,0 +1,136 @@
+"""Views under another shape, axis order or dtype, and questions about layout."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays.creation import as_shape
+from anabranch.trace.arrays.operands import as_array
+from anabranch.trace.record import current
+from anabranch.trace.registry import NoKernelError, implements
+from anabranch.trace.values import Attribute, Kind, TracedArray
+
+
+def _like(original: Any, result: TracedArray) -> TracedArray:
+    """What a scalar's method returns is a scalar again, if it has no axes."""
+    if result.shape or not isinstance(original, TracedArray) or original.kind is Kind.ARRAY:
+        return result
+    return TracedArray(result.window, original.kind)
+
+
+@implements(np.reshape)
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> TracedArray:
+    array, wanted = as_array(a), as_shape(shape)
+    known = math.prod(extent for extent in wanted if extent >= 0)
+    unknown = sum(extent < 0 for extent in wanted)
+    shape = tuple(array.size // max(known, 1) if extent < 0 else extent for extent in wanted)
+    if unknown > 1 or math.prod(shape) != array.size or (unknown and not known):
+        raise ValueError(f"cannot reshape array of size {array.size} into shape {wanted}")
+    if order == "A":
+        order = "F" if array.window.is_contiguous("F") and not array.window.is_contiguous() else "C"
+    if order == "F":
+        return _like(a, transpose(reshape(transpose(array), shape[::-1], copy=copy)))
+    if order != "C":
+        raise NoKernelError
+    if not copy and (view := array.window.reshaped(shape)) is not None:
+        return _like(a, array.viewed(view))
+    if copy is False:
+        raise ValueError("Unable to avoid creating a copy while reshaping.")
+    return reshape(TracedArray(nodes.copy(array.window)), shape)
+
+
+@implements("reshape")
+def reshape_method(
+    a: Any, first: Any, *others: Any, order: str = "C", copy: bool | None = None
+) -> TracedArray:
+    return reshape(a, (first, *others) if others else first, order, copy=copy)
+
+
+@implements(np.ravel, "ravel")
+def ravel(a: Any, order: str = "C") -> TracedArray:
+    array = as_array(a)
+    if order == "K" and 0 in array.window.strides:
+        raise NoKernelError
+    ordered = array.window.transposed(array.window.memory_order(order))
+    return reshape(
+        array.viewed(ordered), -1 if array.size else 0, copy=not ordered.is_contiguous() or None
+    )
+
+
+@implements("flatten")
+def flatten(a: Any, order: str = "C") -> TracedArray:
+    return TracedArray(nodes.copy(ravel(a, order).window))
+
+
+@implements(np.transpose, Attribute("T"))
+def transpose(a: Any, axes: Any = None) -> TracedArray:
+    array = as_array(a)
+    axes = (
+        range(array.ndim)[::-1]
+        if axes is None
+        else normalize_axis_tuple(as_shape(axes), array.ndim)
+    )
+    if len(axes) != array.ndim:
+        raise ValueError("axes don't match array")
+    return _like(a, array.viewed(array.window.transposed(axes)))
+
+
+@implements("transpose")
+def transpose_method(a: Any, *axes: Any) -> TracedArray:
+    return transpose(a, axes[0] if len(axes) == 1 else axes or None)
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
+    if min(shape := as_shape(shape), default=0) < 0:
+        raise ValueError("all elements of broadcast shape must be non-negative")
+    return TracedArray(as_array(array).window.broadcast(shape), writeable=False)
+
+
+@implements(np.real, Attribute("real"))
+def real(val: Any) -> Any:
+    array = as_array(val)
+    if array.dtype.kind != "c":
+        return val if isinstance(val, TracedArray) else array
+    return _like(val, array.viewed(array.window.as_dtype(np.empty(0, array.dtype).real.dtype)))
+
+
+@implements(np.imag, Attribute("imag"))
+def imag(val: Any) -> TracedArray:
+    array = as_array(val)
+    if array.dtype.kind != "c":
+        zeros = current().allocate(array.shape, array.dtype, array.window.memory_order("A"))
+        nodes.assign(zeros, np.False_)
+        return _like(val, TracedArray(zeros, writeable=False))
+    part = np.empty(0, array.dtype).imag.dtype
+    return _like(val, array.viewed(array.window.as_dtype(part, part.itemsize)))
+
+
+for _name in ("real", "imag"):
+    # Assigning to the attribute writes the elements.
+    def _write(array: TracedArray, value: Any, name: str = _name) -> None:
+        getattr(array, name)[...] = value
+
+    setattr(
+        TracedArray,
+        _name,
+        property(lambda array, name=_name: current().apply(Attribute(name), (array,), {}), _write),
+    )  # type: ignore[misc]
+
+
+@implements(Attribute("strides"))
+def strides(array: TracedArray) -> tuple[int, ...]:
+    return array.window.strides
+
+
+@implements(Attribute("itemsize"))
+def itemsize(array: TracedArray) -> int:
+    return array.dtype.itemsize
+
+
+@implements(Attribute("nbytes"))
+def nbytes(array: TracedArray) -> int:
+    return array.size * array.dtype.itemsize

@@ -1,0 +1,214 @@
+"""What is known about the NumPy functions that have no kernel.
+
+A function that is listed nowhere is assumed to return shapes that depend on data. That is slower
+to work with, and never wrong.
+"""
+
+import inspect
+import operator
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace.arrays import operators
+from anabranch.trace.values import Attribute, Kind, Method, Opaque, Traced, TracedArray, leaves
+
+
+def _functions(module: object, names: str) -> set[object]:
+    return {getattr(module, name) for name in names.split() if hasattr(module, name)}
+
+
+def _methods(names: str) -> set[object]:
+    return set(map(Method, names.split()))
+
+
+@cache
+def _fixed_by_shapes() -> set[object]:
+    """Functions whose result's shapes and dtypes follow from those of all their arrays."""
+    return (
+        _functions(
+            np,
+            """allclose angle append argmax argmin argsort argpartition around array_equal
+            array_equiv atleast_1d atleast_2d atleast_3d average block broadcast_arrays choose clip
+            column_stack concatenate convolve copyto corrcoef correlate count_nonzero cov cross
+            cumprod cumsum cumulative_prod cumulative_sum diff digitize dot dstack ediff1d einsum fix
+            geomspace gradient hstack i0 inner interp isclose iscomplex isin isneginf isposinf isreal
+            kron lexsort linspace logspace max amax mean median meshgrid min amin nan_to_num
+            nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
+            nanprod nanquantile nanstd nansum nanvar outer partition percentile polyfit polyval prod
+            ptp quantile ravel_multi_index round searchsorted select sinc sort sort_complex stack
+            std sum any all take take_along_axis tensordot trapezoid unravel_index unwrap var vdot
+            vstack""",
+        )
+        | _functions(
+            np.linalg,
+            """cholesky cond cross det eigh eigvalsh inv matmul matrix_norm matrix_rank multi_dot
+            norm outer pinv qr slogdet solve svd svdvals tensordot tensorinv tensorsolve vecdot
+            vector_norm""",
+        )
+        | _methods(
+            """all any argmax argmin argpartition argsort choose clip conj conjugate cumprod cumsum
+            dot max mean min prod round searchsorted std sum take var"""
+        )
+        | {divmod}
+    )
+
+
+@cache
+def _fixed_by_first() -> set[object]:
+    """The same, provided that only the first argument is traced: the others give sizes."""
+    return (
+        _functions(
+            np,
+            """array_split broadcast_to delete diag diagflat diagonal dsplit expand_dims flip fliplr
+            flipud histogram histogram_bin_edges hsplit insert matrix_transpose moveaxis packbits pad
+            ravel repeat reshape resize roll rollaxis rot90 split squeeze swapaxes tile trace tril
+            triu unpackbits unstack vander vsplit""",
+        )
+        | _functions(
+            np.fft,
+            """fft fft2 fftn fftshift hfft ifft ifft2 ifftn ifftshift ihfft irfft irfft2 irfftn rfft
+            rfft2 rfftn""",
+        )
+        | _functions(np.linalg, "diagonal matrix_power matrix_transpose trace")
+        | _functions(np.lib.stride_tricks, "sliding_window_view")
+        | _methods("diagonal flatten ravel repeat reshape squeeze swapaxes trace view")
+        | {Attribute("mT"), operator.getitem, float, complex}
+    )
+
+
+_WRITES_FIRST = (
+    _functions(np, "copyto fill_diagonal place put put_along_axis putmask")
+    | _methods("fill partition put sort")
+    | {operator.setitem}
+)
+_COPIES = _functions(
+    np,
+    """append bincount column_stack compress concatenate convolve delete dot extract hstack insert
+    interp intersect1d isin outer repeat searchsorted setdiff1d stack take union1d vstack where""",
+) | _methods("dot repeat searchsorted take")
+_SIZE_PARAMETERS = {"axis", "axes", "n", "num", "deg", "bins", "shape", "dims", "keepdims"}
+_DECLINED = _methods("byteswap dump dumps resize setfield setflags tofile") | {
+    Attribute(name) for name in ("base", "ctypes", "data", "flags", "flat")
+}
+
+
+def _ufunc_of(function: Any) -> np.ufunc | None:
+    candidates = (function, operators.UFUNCS.get(function), getattr(function, "__self__", None))
+    return next((it for it in candidates if isinstance(it, np.ufunc)), None)
+
+
+def only_writes(function: Any) -> bool:
+    """Whether it updates its first argument and returns None."""
+    return function in _WRITES_FIRST or (
+        _ufunc_of(function) is not None and function.__name__ == "at"
+    )
+
+
+def is_declined(function: Any) -> bool:
+    """Whether it exposes or changes more of an array than its elements."""
+    return function in _DECLINED
+
+
+def _named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    try:
+        known = getattr(np, function.name) if isinstance(function, Method) else function
+        return dict(zip(inspect.signature(known).parameters, args, strict=False)) | kwargs
+    except (AttributeError, TypeError, ValueError):
+        return kwargs
+
+
+def written_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+    if function in operators.IN_PLACE:
+        first = args[0]
+        return [first] if isinstance(first, TracedArray) and first.kind is Kind.ARRAY else []
+    named = kwargs if _ufunc_of(function) else _named(function, args, kwargs)
+    if only_writes(function) or (function is np.nan_to_num and not named.get("copy", True)):
+        return [args[0] if args else next(iter(kwargs.values()))]
+    return [leaf for leaf in leaves(named.get("out")) if leaf is not None]
+
+
+def has_fixed_shape(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    if function in operators.UFUNCS:
+        # Between Python numbers, even the type of the result can depend on the values.
+        types = [it.python_type() if isinstance(it, Traced) else type(it) for it in args]
+        return any(issubclass(it, np.ndarray | np.generic) for it in types)
+    if getattr(function, "__module__", None) == "math":
+        return function.__name__ not in _INTEGER_MATHS
+    if isinstance(function, np.ufunc):
+        return True
+    # An integer scalar from an array could be an axis or a count.
+    named = _named(function, args, kwargs)
+    sizes = [leaf for name in _SIZE_PARAMETERS & named.keys() for leaf in leaves(named[name])]
+    others = [leaf for leaf in leaves((args[1:], kwargs)) if isinstance(leaf, TracedArray)]
+    if any(
+        isinstance(it, TracedArray) and it.dtype.kind in "biu" and not it.shape
+        for it in [*others, *sizes]
+    ):
+        return False
+    if _ufunc_of(function) is not None or function in _fixed_by_shapes():
+        return not any(isinstance(it, TracedArray) and it.dtype.kind in "biu" for it in sizes)
+    gives_sizes = any(it.dtype.kind in "biu" for it in others)
+    return function in _fixed_by_first() and not gives_sizes
+
+
+_INTEGER_MATHS = {
+    "ceil",
+    "comb",
+    "factorial",
+    "floor",
+    "gcd",
+    "isqrt",
+    "lcm",
+    "perm",
+    "prod",
+    "trunc",
+}
+
+
+def returns_no_view(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether the result is sure not to alias a traced array, without trying the call."""
+    if function is operator.getitem and isinstance(args[0], TracedArray):
+        index = args[1]
+        items = index if isinstance(index, tuple) else (index,)
+        by_array = any(_has_axes(item) for item in items)
+        return by_array or (
+            len(items) == args[0].ndim and all(isinstance(it, Traced | int) for it in items)
+        )
+    return (
+        function is operator.getitem
+        or only_writes(function)
+        or function in _COPIES
+        or _ufunc_of(function) is not None
+    )
+
+
+def _has_axes(value: object) -> bool:
+    return (
+        value.has_axes
+        if isinstance(value, Opaque)
+        else isinstance(value, TracedArray) and value.ndim > 0
+    )
+
+
+def keeps_axes(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether the result is sure to be an array with at least one axis."""
+    if function is operator.getitem:
+        items = args[1] if isinstance(args[1], tuple) else (args[1],)
+        return _has_axes(args[0]) and any(isinstance(it, slice) or _has_axes(it) for it in items)
+    ufunc = operators.UFUNCS.get(function, function)
+    is_map = isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1
+    return (is_map or function in _methods("astype copy")) and any(map(_has_axes, args))
+
+
+def view_is_writeable(name: str) -> bool:
+    return name not in ("broadcast_to", "diag", "diagonal", "sliding_window_view")
+
+
+def blames_arguments(cause: Exception, real: bool) -> bool:
+    """Whether a trial's error is the user's, rather than due to dummy or read-only arrays."""
+    if "read-only" in str(cause) or "writeable" in str(cause) or isinstance(cause, TypeError):
+        return False
+    words = ("shape", "dimension", "axis", "square", "same length")
+    return real or (isinstance(cause, ValueError) and any(word in str(cause) for word in words))

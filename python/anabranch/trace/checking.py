@@ -1,0 +1,127 @@
+"""`check=True`: run the plain function as well, and compare.
+
+The Plan runs first. What it did is copied aside and undone, and then the plain function runs on
+the caller's own objects. So its effects happen once, even on globals and attributes.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.trace.record import Array, Record
+from anabranch.trace.results import Results
+from anabranch.trace.sandbox.lifting import Assignment
+from anabranch.trace.script import ARGS, KWARGS, Slot
+from anabranch.trace.values import map_leaves
+
+_TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
+"""By the size of a real component, relative to the largest finite magnitude in the array."""
+
+
+def call_plainly(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any] | None
+) -> Any:
+    return function(*args, **(kwargs or {}))
+
+
+def add_check(
+    function: Callable[..., Any],
+    record: Record,
+    results: Results,
+    result: Slot,
+    assignments: Sequence[tuple[Assignment, Slot]],
+) -> Slot:
+    before, after, frame = results.before, results.after, record.frame
+    slots = [record.externals[storage.buffer][0] for storage, _ in record.inputs]
+    arrays = before.make("tuple", *slots)
+    originals = before.call(_snapshot, arrays)
+    targets = after.make("tuple", *(it.target for it, _ in assignments))
+    outcome = after.make(
+        "tuple", result, arrays, after.make("tuple", *(value for _, value in assignments))
+    )
+    names = [
+        "the result",
+        *(frame.names[slot] for slot in slots),
+        *(f"the assigned {it.key}" for it, _ in assignments),
+    ]
+    readers = [(it.read, it.key) for it, _ in assignments]
+    compare = partial(_compare, function, record.location(), names, readers)
+    return after.call(compare, ARGS, KWARGS, originals, targets, outcome)
+
+
+def _snapshot(tree: Any) -> Any:
+    def freeze(leaf: Any) -> Any:
+        if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
+            return {it.name: _snapshot(getattr(leaf, it.name)) for it in dataclasses.fields(leaf)}
+        return copy.copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+    return map_leaves(freeze, tree)
+
+
+def _compare(
+    function: Callable[..., Any],
+    location: str,
+    names: list[str],
+    readers: list[tuple[Callable[[Any, Any], Any], object]],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None,
+    originals: tuple[Array, ...],
+    targets: tuple[Any, ...],
+    outcome: tuple[Any, tuple[Array, ...], tuple[Any, ...]],
+) -> Any:
+    result, arrays, assigned = outcome
+    ours = _snapshot([result, *arrays, *assigned])
+    for array, original in zip(arrays, originals, strict=True):
+        if array.flags.writeable:
+            array[...] = original
+    expected = call_plainly(function, args, kwargs)
+    read_back = (read(target, key) for (read, key), target in zip(readers, targets, strict=True))
+    for name, actual, wanted in zip(
+        names, ours, _snapshot([expected, *arrays, *read_back]), strict=True
+    ):
+        if (difference := _difference(actual, wanted)) is not None:
+            raise error(
+                AssertionError,
+                f"{name} differs from that of the plain function: {difference}",
+                location,
+            )
+    return expected
+
+
+def _difference(ours: Any, theirs: Any) -> str | None:
+    if type(ours) is not type(theirs):
+        return f"{type(ours).__name__} instead of {type(theirs).__name__}"
+    if isinstance(ours, dict):
+        return _difference(list(ours.items()), list(theirs.items()))
+    if isinstance(ours, tuple | list):
+        if len(ours) != len(theirs):
+            return f"{len(ours)} items instead of {len(theirs)}"
+        return next(filter(None, map(_difference, ours, theirs)), None)
+    if isinstance(ours, np.ndarray | np.generic | float | complex):
+        return _array_difference(np.asarray(ours), np.asarray(theirs))
+    return (
+        f"{ours!r} instead of {theirs!r}"
+        if isinstance(ours, int | str) and ours != theirs
+        else None
+    )
+
+
+@np.errstate(all="ignore")
+def _array_difference(ours: Array, theirs: Array) -> str | None:
+    if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
+        return f"{ours.dtype}{list(ours.shape)} instead of {theirs.dtype}{list(theirs.shape)}"
+    same = np.asarray(ours == theirs)
+    if ours.dtype.kind in "fc":
+        allowed = _TOLERANCES[ours.real.itemsize] * np.abs(theirs[np.isfinite(theirs)]).max(
+            initial=0
+        )
+        same = same | (np.isnan(ours) & np.isnan(theirs)) | (np.abs(ours - theirs) <= allowed)
+    if same.all():
+        return None
+    index = tuple(map(int, np.unravel_index(np.argmin(same), same.shape)))
+    return f"{ours[index]} instead of {theirs[index]} at {index}, and {np.size(same) - np.sum(same) - 1} more"

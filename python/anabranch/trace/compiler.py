@@ -1,0 +1,219 @@
+"""Traces one call of a function, and makes a Program of the record."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from anabranch import _native
+from anabranch.engines import cpu, reference
+from anabranch.errors import Error, error
+from anabranch.report import Fallback, Report
+from anabranch.trace import checking, dispatch
+from anabranch.trace.frames import SANDBOX_MARK
+from anabranch.trace.overlaps import Span, merge_overlapping_inputs
+from anabranch.trace.record import Array, Origin, Record, Unrecordable, active
+from anabranch.trace.results import Results
+from anabranch.trace.retraces import Tests
+from anabranch.trace.sandbox import Sandbox
+from anabranch.trace.script import ARGS, KWARGS, Script, Slot
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool
+    threads: int | None
+    check: bool
+    engine: str
+
+
+@dataclass(frozen=True)
+class Notes:
+    """What is kept with a Program."""
+
+    report: Report
+    tests: Tests
+    refusal: Fallback | None
+    """Why the program just calls the plain function, if it does."""
+
+
+def compile_call(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None,
+    options: Options,
+    int_values: dict[str, set[int]],
+) -> _native.Program:
+    name, location = describe(function)
+    record = Record(dispatch.apply, location)
+    token = active.set(record)
+    try:
+        sandbox = Sandbox(record, int_values)
+        results = Results(record, sandbox)
+        result = _trace(function, args, kwargs, sandbox, results, options)
+    except Unrecordable as refusal:
+        return plain_program(
+            function, Fallback(op=name, reason=refusal.reason, location=refusal.location), record
+        )
+    finally:
+        active.reset(token)
+
+    spans = merge_overlapping_inputs(record)
+    plan = record.graph.plan(options.engine == "reference", reference.evaluate)
+    engine, fallbacks = _bind(plan, record, options.threads)
+    report = Report(
+        name=name,
+        kernels=plan.launches,
+        partitions=plan.partitions,
+        streams=1,
+        events=0,
+        arena_bytes=plan.arena_bytes,
+        lower_bound_bytes=plan.lower_bound_bytes,
+        fallbacks=fallbacks,
+    )
+    return _program(record, results.before, engine, results.after, result, spans, report, None)
+
+
+def describe(function: Callable[..., Any]) -> tuple[str, str]:
+    """The name of a callable, and where it is defined."""
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    return name, name if code is None else f"{code.co_filename}:{code.co_firstlineno}"
+
+
+def plain_program(
+    function: Callable[..., Any], refusal: Fallback, record: Record | None = None
+) -> _native.Program:
+    """Calls the function itself, for those calls that would get as far as `record` did."""
+    record = record or Record(dispatch.apply, refusal.location)
+    after = Script(record.frame)
+    result = after.call(checking.call_plainly, record.frame.constant(function), ARGS, KWARGS)
+    counts = dict.fromkeys(
+        ("kernels", "partitions", "streams", "events", "arena_bytes", "lower_bound_bytes"), 0
+    )
+    report = Report(name=refusal.op, fallbacks=[refusal], **counts)
+    return _program(record, Script(record.frame), None, after, result, [], report, refusal)
+
+
+def _program(
+    record: Record,
+    before: Script,
+    engine: _native.Engine | None,
+    after: Script,
+    result: Slot,
+    spans: list[Span],
+    report: Report,
+    refusal: Fallback | None,
+) -> _native.Program:
+    frame, scripts = record.frame, [record.tests.steps, before.steps, after.steps]
+    notes = Notes(report, Tests(frame, record.tests.steps), refusal)
+    return _native.Program(frame.constants, frame.size, scripts, spans, engine, result, notes)
+
+
+def _trace(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None,
+    sandbox: Sandbox,
+    results: Results,
+    options: Options,
+) -> Slot:
+    record = sandbox.record
+    try:
+        names = _parameter_names(function)
+        positional = sandbox.lift_items(
+            args, ARGS, lambda at: names[at] if at < len(names) else f"argument {at}"
+        )
+        if not kwargs:
+            record.tests.expect("is", KWARGS, None)
+        keywords = sandbox.lift_items(kwargs, KWARGS, str) if kwargs else {}
+        returned = sandbox.lift_constant(function, describe(function)[0])(
+            *positional.values(), **keywords
+        )
+        result = results.export(returned)
+        assignments = [(it, results.export(it.value)) for it in sandbox.assignments()]
+    except Exception as cause:
+        if record.refusal is None:
+            _raise_or_refuse(cause, record, options.strict)
+    if record.refusal is not None:
+        raise record.refusal
+    if options.check:
+        return checking.add_check(function, record, results, result, assignments)
+    for assignment, value in assignments:
+        results.after.call(
+            assignment.write, assignment.target, record.frame.constant(assignment.key), value
+        )
+    return result
+
+
+def _raise_or_refuse(cause: Exception, record: Record, strict: bool) -> None:
+    """Let the user's own errors through. Any other may be due to a stand-in, so plain Python
+    gets to decide whether it is one.
+    """
+    location, is_users = record.location(), False
+    traceback = cause.__traceback__
+    while traceback is not None:
+        frame = traceback.tb_frame
+        if is_users := SANDBOX_MARK in frame.f_globals:
+            location = f"{frame.f_code.co_filename}:{traceback.tb_lineno}"
+        traceback = traceback.tb_next
+    if isinstance(cause, Error) or (
+        is_users and not isinstance(cause, TypeError | AttributeError | NameError)
+    ):
+        raise cause
+    if strict:
+        raise error(type(cause), str(cause), location) from cause
+    raise Unrecordable(f"tracing raised {type(cause).__name__}: {cause}", location)
+
+
+def _parameter_names(function: Callable[..., Any]) -> Sequence[str]:
+    code = getattr(function, "__code__", None)
+    return () if code is None else code.co_varnames[inspect.ismethod(function) : code.co_argcount]
+
+
+def _bind(
+    plan: _native.Plan, record: Record, threads: int | None
+) -> tuple[_native.Engine, list[Fallback]]:
+    frame, hosts, fallbacks = record.frame, [], []
+    unused = frame.new_slot()
+    for kind, op, attribute, literals, number, reason in plan.host_nodes():
+        origin = record.origins[number]
+        fallbacks.append(Fallback(op=origin.name, reason=reason, location=origin.location))
+        if kind == "call":
+            call = record.calls[number]
+            function, objects, target = call.function, call.objects, call.target
+        else:
+            arrays = [None if fields is None else reference.literal(*fields) for fields in literals]
+            function, objects, target = partial(_run_node, kind, op, attribute, arrays), [], unused
+        hosts.append(([frame.constant(partial(_blamed_on, origin, function)), *objects], target))
+    externals = [record.externals[buffer] for buffer in plan.externals()]
+    fail = frame.constant(partial(_failure, record.origins))
+    return _native.Engine(
+        plan, cpu.kernel_addresses(plan), threads, externals, hosts, fail
+    ), fallbacks
+
+
+def _run_node(
+    kind: str, op: str | None, attribute: int, literals: list[Array | None], *arrays: Array
+) -> None:
+    remaining = iter(arrays)
+    inputs = [] if kind == "count" else [next(remaining) if it is None else it for it in literals]
+    reference.run(kind, op, attribute, inputs, list(remaining))
+
+
+def _blamed_on(origin: Origin, function: Callable[..., object], *operands: object) -> object:
+    try:
+        return function(*operands)
+    except reference.FailedCheckError as failure:
+        raise origin.error(failure.bound, failure.culprit) from None
+    except Error:
+        raise
+    except Exception as cause:
+        raise error(type(cause), f"{origin.name}: {cause}", origin.location) from cause
+
+
+def _failure(
+    origins: list[Origin], number: int, bound: tuple[int, int] | None, culprit: int
+) -> Error:
+    return origins[number].error(bound, culprit)

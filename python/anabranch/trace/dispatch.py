@@ -1,0 +1,84 @@
+"""Routes each operation on a stand-in to the code that records it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anabranch.errors import Error, error
+from anabranch.trace import fallback, functions, scalars, selections  # noqa: F401
+from anabranch.trace.arrays import operators, ufuncs
+from anabranch.trace.record import Origin, current
+from anabranch.trace.registry import IMPLEMENTATIONS, NoKernelError
+from anabranch.trace.values import Attribute, Method, Opaque, Scalar, leaves, map_leaves
+
+_NUMPY_ERRORS = (ValueError, IndexError, ArithmeticError)
+_SCALAR_METHODS = {"item", "conjugate", "is_integer", "bit_length", "as_integer_ratio", "astype"}
+
+
+def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    record = current()
+    if record.origin is not None:
+        return _route(function, args, kwargs)
+    # This is the user's own operation. The nodes and errors of all that it expands into are its.
+    record.origin = origin = Origin(record.location(), _name(function))
+    try:
+        return _route(function, args, kwargs)
+    except Exception as cause:
+        if isinstance(cause, Error) or not (
+            isinstance(cause, _NUMPY_ERRORS) or _is_ufunc_error(cause)
+        ):
+            raise
+        raise error(type(cause), str(cause), origin.location) from None
+    finally:
+        record.origin = None
+
+
+def _route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if args and not kwargs and _works_on_scalars(function) and scalars.are_early(args):
+        return scalars.compute(function, args)
+    types = {type(leaf) for leaf in leaves((*args, *kwargs.values()))}
+    try:
+        if Opaque in types:
+            return selections.apply(function, args, kwargs)
+        if function in operators.UFUNCS:
+            return operators.apply(function, args)
+        if isinstance(function, np.ufunc) and function.signature is None:
+            return ufuncs.call(function, *args, **kwargs)
+        if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
+            function_key, receiver = getattr(np.ufunc, function.__name__), (ufunc,)
+        else:
+            function_key, receiver = function, ()
+        if (found := IMPLEMENTATIONS.get(function_key)) is not None:
+            if Scalar in types and not found.run_time_ints:
+                args, kwargs = map_leaves(fallback.fix_int, (args, kwargs))
+            return found.function(*receiver, *args, **kwargs)
+    except NoKernelError:
+        pass
+    except TypeError as cause:
+        # An argument that the implementation lacks. If NumPy lacks it too, NumPy will say so.
+        if isinstance(cause, Error) or _is_ufunc_error(cause):
+            raise
+    return fallback.call(function, args, kwargs)
+
+
+def _works_on_scalars(function: object) -> bool:
+    if isinstance(function, Method):
+        return function.name in _SCALAR_METHODS
+    return (
+        function in operators.UFUNCS
+        or isinstance(function, np.ufunc | type | Attribute)
+        or getattr(function, "__module__", None) in ("math", "cmath", "builtins")
+    )
+
+
+def _is_ufunc_error(cause: Exception) -> bool:
+    return isinstance(cause, TypeError) and type(cause).__module__.startswith("numpy")
+
+
+def _name(function: Any) -> str:
+    if isinstance(function, Method | Attribute):
+        return function.name
+    name = getattr(function, "__name__", type(function).__name__)
+    owner = getattr(function, "__self__", None)
+    return f"{owner.__name__}.{name}" if isinstance(owner, np.ufunc) else name

@@ -1,0 +1,303 @@
+"""Records a NumPy call that has no kernel as one opaque node.
+
+The call is first tried on dummy arrays with the real layouts. That shows the structure and dtypes
+of its result, and whether the result is merely a view. The shapes are believed only for functions
+known to take them from their arguments' shapes; any other result stays an `Opaque`.
+"""
+
+import operator
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.ops import DTYPE_NAMES
+from anabranch.trace import catalogue, scalars
+from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays.operands import constant
+from anabranch.trace.record import Array, Call, current
+from anabranch.trace.script import Slot
+from anabranch.trace.values import Kind, Opaque, Scalar, Traced, TracedArray, leaves, map_leaves
+from anabranch.trace.views import DType, View, byte_span
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+_PLAIN_DATA = (
+    str,
+    bytes,
+    int,
+    float,
+    complex,
+    range,
+    type,
+    np.generic,
+    np.dtype,
+    np.ndarray,
+    np.ufunc,
+)
+
+
+def fix_int(value: Any) -> Any:
+    is_int = isinstance(value, Scalar) and isinstance(value.value, int | np.integer)
+    return value.concrete() if is_int else value
+
+
+def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    record, name = current(), nodes.origin().name
+    if catalogue.is_declined(function):
+        record.refuse(f"it uses an array's {name}")
+    arguments: Arguments = map_leaves(fix_int, (args, kwargs))
+    for leaf in leaves(arguments):
+        if not (leaf is None or leaf is Ellipsis or isinstance(leaf, (Traced, *_PLAIN_DATA))):
+            record.refuse(f"{name} is given an object that cannot be recorded")
+    written = catalogue.written_arguments(function, *arguments)
+    for target in written:
+        if not isinstance(target, Opaque):
+            nodes.writable(target)
+    traced = [leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)]
+    arrays = [leaf for leaf in traced if isinstance(leaf, TracedArray)]
+
+    if any(isinstance(leaf, Opaque) for leaf in traced) or catalogue.only_writes(function):
+        return _unprobed(function, arguments, written, arrays)
+    fixed_shape = catalogue.has_fixed_shape(function, *arguments)
+    # With nothing of the caller's among its arrays, the call is a constant. Its floats stay
+    # run-time values unless they may decide a shape.
+    pins = [None if it.window.terms else it.window.storage.pins for it in arrays]
+    varies = any(pins) or len(traced) > len(arrays)
+    is_constant = None not in pins and not written and not (varies and fixed_shape)
+    probe = _Probe(function, arguments, written, is_constant)
+    if is_constant or fixed_shape:
+        return _fixed(function, arguments, written, probe, is_constant)
+    if any(probe.view_of(leaf) is not None for leaf in leaves(probe.result)):
+        record.refuse(f"{name} returns a view that depends on the values in an array")
+    return _split(Opaque(_emit(function, arguments, written, None), False), probe.result)
+
+
+def _unprobed(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    written: list[Any],
+    arrays: list[TracedArray],
+) -> Any:
+    may_alias = any(it.kind is Kind.ARRAY for it in arrays) and not catalogue.returns_no_view(
+        function, *arguments
+    )
+    if may_alias or (len(written) > 1):
+        current().refuse(
+            f"{nodes.origin().name} mixes arrays with values whose shape depends on data"
+        )
+    returns_target = written and not catalogue.only_writes(function)
+    slot = _emit(function, arguments, written, [] if written else None)
+    if written:
+        return written[0] if returns_target else None
+    return Opaque(slot, catalogue.keeps_axes(function, *arguments))
+
+
+def _split(whole: Opaque, example: Any) -> Any:
+    """Give a run-time result the tuple structure of its example, so that it can be unpacked."""
+    if not isinstance(example, tuple):
+        whole.has_axes = isinstance(example, np.ndarray) and example.ndim > 0
+        return whole
+    items = (
+        Opaque(_emit(operator.getitem, ((whole, at), {}), [], None), False)
+        for at in range(len(example))
+    )
+    return getattr(type(example), "_make", tuple)(map(_split, items, example))
+
+
+class _Probe:
+    """One trial of the call, on real values if it is a constant and otherwise on dummies."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Arguments, written: list[Any], real: bool
+    ) -> None:
+        self._samples: dict[int, tuple[TracedArray, Array]] = {}
+
+        def sample(leaf: Any) -> Any:
+            if isinstance(leaf, TracedArray):
+                array = (
+                    current().contents(leaf.window, "a constant") if real else _dummy(leaf.window)
+                )
+                array.flags.writeable = any(leaf is target for target in written)
+                return leaf.presented(self._samples.setdefault(id(leaf), (leaf, array))[1])
+            if isinstance(leaf, Scalar):
+                return leaf.concrete() if real else leaf.value
+            return leaf
+
+        args, kwargs = map_leaves(sample, arguments)
+        try:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                self.result = function(*args, **kwargs)
+        except Exception as cause:
+            if catalogue.blames_arguments(cause, real):
+                raise
+            current().refuse(f"{nodes.origin().name} could not be tried out ({cause})")
+
+    def view_of(self, result: Any) -> TracedArray | None:
+        """The traced array that a result is, if it is a view of an argument."""
+        if not isinstance(result, np.ndarray):
+            return None
+        for argument, array in self._samples.values():
+            if result is array:
+                return argument
+            if np.may_share_memory(result, array):
+                shift = result.ctypes.data - array.ctypes.data
+                window = argument.window.as_dtype(_supported(result.dtype), shift).restrided(
+                    result.shape, result.strides
+                )
+                return TracedArray(
+                    window,
+                    writeable=argument.writeable
+                    and catalogue.view_is_writeable(nodes.origin().name),
+                )
+        return None
+
+
+def _dummy(view: View) -> Array:
+    """Harmless values: zeros as indices, ones as data, and matrices that can be inverted."""
+    start, size = byte_span(view.shape, view.strides, view.dtype.itemsize)
+    if size == 0:
+        return np.empty(view.shape, view.dtype)
+    array: Array = np.ndarray(view.shape, view.dtype, np.zeros(size, np.uint8), start, view.strides)
+    if view.dtype.kind not in "iu":
+        array[...] = 1
+    if view.ndim > 1 and view.shape[-1] == view.shape[-2] and view.dtype.kind in "fc":
+        np.einsum("...ii->...i", array)[...] = 2
+    return array
+
+
+def _supported(dtype: DType) -> DType:
+    if nodes.native(dtype) not in DTYPE_NAMES:
+        current().refuse(f"it makes an array of dtype {dtype}")
+    return dtype
+
+
+def _fixed(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    written: list[Any],
+    probe: _Probe,
+    is_constant: bool,
+) -> Any:
+    outputs: list[View | None] = []
+    fresh: list[Array] = []
+
+    def stand_in(example: Any) -> Any:
+        outputs.append(None)
+        if (view := probe.view_of(example)) is not None:
+            return view
+        if isinstance(example, np.ndarray):
+            _supported(example.dtype)
+            if type(example) is not np.ndarray or any(
+                np.may_share_memory(example, it) for it in fresh
+            ):
+                current().refuse(f"the result of {nodes.origin().name} cannot be recorded")
+            fresh.append(example)
+        if is_constant or example is None:
+            return constant(example) if isinstance(example, np.ndarray) else example
+        if not (isinstance(example, np.ndarray) or scalars.is_number(example)):
+            current().refuse(f"{nodes.origin().name} returns a {type(example).__name__}")
+        array = np.asarray(example)
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        outputs[-1] = window = current().allocate(array.shape, array.dtype, order)
+        if isinstance(example, np.ndarray):
+            return TracedArray(window)
+        return TracedArray(
+            window, Kind.NUMPY_SCALAR if isinstance(example, np.generic) else Kind.PYTHON_SCALAR
+        )
+
+    result = map_leaves(stand_in, probe.result)
+    if written or any(view is not None for view in outputs):
+        _emit(function, arguments, written, outputs)
+    return result
+
+
+@dataclass(frozen=True)
+class _Hole:
+    """The place in a call's arguments of an operand that the executor passes."""
+
+    position: int
+    array: TracedArray | None = None
+
+
+def _emit(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    written: list[Any],
+    outputs: list[View | None] | None,
+) -> Slot:
+    """Add the node. With `outputs`, the result's leaves are copied into them; else it is kept."""
+    record = current()
+    unique = {id(leaf): leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)}.values()
+    objects = [leaf for leaf in unique if not isinstance(leaf, TracedArray)]
+    arrays = [leaf for leaf in unique if isinstance(leaf, TracedArray)]
+    targets = [leaf for leaf in arrays if any(leaf is target for target in written)]
+    sources = [leaf for leaf in arrays if not any(leaf is target for target in written)]
+    slots = [run_time_slot(leaf) for leaf in objects]
+    positions = {id(leaf): at for at, leaf in enumerate([*objects, *sources, *targets])}
+
+    def hole(leaf: Any) -> Any:
+        if isinstance(leaf, Traced):
+            return _Hole(positions[id(leaf)], leaf if isinstance(leaf, TracedArray) else None)
+        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+
+    invocation = _Invocation(
+        function, map_leaves(hole, arguments), outputs, nodes.origin().location
+    )
+    views = [*(it.window for it in targets), *(view for view in outputs or [] if view is not None)]
+    number = record.add("call", [nodes.raw(it.window) for it in sources], [*map(nodes.raw, views)])
+    record.calls[number] = Call(invocation, slots, record.frame.new_slot())
+    return record.calls[number].target
+
+
+def run_time_slot(value: Traced) -> Slot:
+    """The slot that holds a scalar or an opaque value. A selection is carried out to get one."""
+    assert isinstance(value, Scalar | Opaque)
+    if isinstance(value, Opaque) and value.selection is not None:
+        value.slot = _emit(operator.getitem, (value.selection[:2], {}), [], None)
+        value.selection = None
+    assert value.slot is not None
+    return value.slot
+
+
+@dataclass(frozen=True)
+class _Invocation:
+    function: Callable[..., Any]
+    template: Arguments
+    outputs: list[View | None] | None
+    location: str
+
+    @np.errstate(all="ignore")
+    def __call__(self, *operands: Any) -> Any:
+        lent: list[Array] = []
+
+        def fill(leaf: Any) -> Any:
+            if not isinstance(leaf, _Hole):
+                return leaf
+            if leaf.array is None:
+                return operands[leaf.position]
+            lent.append(operands[leaf.position].view(leaf.array.dtype))
+            return leaf.array.presented(lent[-1])
+
+        args, kwargs = map_leaves(fill, self.template)
+        result = self.function(*args, **kwargs)
+        if self.outputs is None:
+            # The Plan reuses the bytes that it lent, so nothing may go on pointing at them.
+            kept = [leaf for leaf in leaves(result) if isinstance(leaf, np.ndarray)]
+            if any(np.may_share_memory(array, other) for array in kept for other in lent):
+                raise error(RuntimeError, "the call returned a view of its argument", self.location)
+            return result
+        pairs = [
+            (view, leaf)
+            for view, leaf in zip(self.outputs, leaves(result), strict=False)
+            if view is not None
+        ]
+        for (view, leaf), array in zip(pairs, operands[len(operands) - len(pairs) :], strict=True):
+            if (leaf := np.asarray(leaf)).shape != view.shape or leaf.dtype != view.dtype:
+                raise error(
+                    RuntimeError, "the shape or dtype of the result depends on data", self.location
+                )
+            array.view(view.dtype)[...] = leaf
+        return None

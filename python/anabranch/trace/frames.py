@@ -1,0 +1,76 @@
+"""What the tracer reads off the stack and the bytecode of the functions that it runs."""
+
+import dis
+import sys
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FrameType
+from typing import Any
+
+SANDBOX_MARK = "__anabranch_sandbox__"
+"""A key in the globals of every function that is being traced."""
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The frames of the functions being traced, from the innermost out."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if SANDBOX_MARK in frame.f_globals:
+            yield frame
+        frame = frame.f_back
+
+
+def under_handler() -> bool:
+    """Whether an exception raised now would reach an `except` or a `finally` of the user's."""
+    return any(frame.f_lasti in span for frame in user_frames() for span in _guarded(frame.f_code))
+
+
+def is_callee(frame: FrameType) -> bool:
+    """Whether the value that the frame is loading starts a call expression."""
+    return frame.f_lasti in _callee_offsets(frame.f_code)
+
+
+@lru_cache(maxsize=256)
+def matches_classes(code: CodeType) -> bool:
+    """Whether the code has a `case SomeClass():`, which would see the stand-ins' own types."""
+    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return dis.opmap["MATCH_CLASS"] in code.co_code[::2] or any(map(matches_classes, nested))
+
+
+@lru_cache(maxsize=256)
+def _callee_offsets(code: CodeType) -> frozenset[int]:
+    starts = [(line, column) for line, _, column, _ in code.co_positions()]
+    opcodes = zip(code.co_code[::2], starts, strict=True)
+    calls = {start for opcode, start in opcodes if dis.opname[opcode] in ("CALL", "CALL_KW")}
+    return frozenset(
+        2 * at for at, start in enumerate(starts) if start in calls and None not in start
+    )
+
+
+@lru_cache(maxsize=256)
+def _guarded(code: CodeType) -> list[range]:
+    """The offsets whose exceptions reach an `except` or a `finally`."""
+    if not code.co_exceptiontable:
+        return []
+    bytecode = dis.Bytecode(code)
+    handlers = {
+        first.offset
+        for first, second in pairwise(bytecode)
+        if first.opname == "PUSH_EXC_INFO" and second.opname != "WITH_EXCEPT_START"
+    }
+    entries = bytecode.exception_entries  # type: ignore[attr-defined]
+    spans = [range(entry.start, entry.end) for entry in entries if entry.target in handlers]
+    # A `with` or a comprehension inside the `try` has entries of its own, which re-raise into it.
+    while nested := [
+        it
+        for it in entries
+        if it.target not in handlers and _leads_to(it.target, entries, handlers)
+    ]:
+        handlers.update(entry.target for entry in nested)
+        spans += [range(entry.start, entry.end) for entry in nested]
+    return spans
+
+
+def _leads_to(offset: int, entries: Sequence[Any], handlers: set[int]) -> bool:
+    return any(entry.start <= offset < entry.end and entry.target in handlers for entry in entries)

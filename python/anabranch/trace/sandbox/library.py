@@ -1,0 +1,279 @@
+"""What the sandbox trusts: NumPy, and the pure parts of the standard library.
+
+Their modules are taken to be constant, so reading `np.zeros` costs no test at each call.
+"""
+
+import builtins
+import copy
+import dataclasses
+import enum
+import functools
+import sys
+import sysconfig
+from collections.abc import Callable
+from types import FrameType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace import scalars
+from anabranch.trace.frames import SANDBOX_MARK, is_callee
+from anabranch.trace.record import current
+from anabranch.trace.sandbox import introspection
+from anabranch.trace.values import Traced, apply, leaves
+
+UNKNOWN: Any = object()
+
+_TRUSTED_PACKAGES = ("numpy", "math", "cmath", "operator", "itertools", "typing")
+_NUMPY_MODULES = (
+    "numpy",
+    "numpy.linalg",
+    "numpy.fft",
+    "numpy.lib.stride_tricks",
+    "numpy.lib.scimath",
+)
+_IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat format_float_positional
+    format_float_scientific from_dlpack frombuffer fromfile frompyfunc fromregex genfromtxt
+    get_include get_printoptions getbufsize geterr geterrcall info load loadtxt may_share_memory
+    nested_iters printoptions save savetxt savez savez_compressed set_printoptions setbufsize seterr
+    seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
+_PURE_BUILTINS = """abs all any ascii bin bool chr complex dict divmod enumerate filter float format
+    frozenset getattr hex int iter len list map max min next object oct ord pow range repr reversed
+    round set setattr slice sorted str bytes tuple type zip NotImplemented""".split()  # noqa: SIM905
+_AS_THEY_ARE = {
+    id(value)
+    for value in (
+        *(getattr(builtins, name) for name in _PURE_BUILTINS),
+        *(np.dtype, np.ndarray, np.finfo, np.iinfo, np.ndindex, np.s_, np.index_exp, np.ufunc),
+        *(functools.partial, functools.reduce),
+    )
+}
+_NUMBER_TYPES = {int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")}
+_GRIDS = {id(grid) for grid in (np.r_, np.c_, np.mgrid, np.ogrid)}
+_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
+
+
+def is_plain_value(value: object) -> bool:
+    """Whether it is immutable, compares by value, and has no methods of the user's."""
+    if type(value) in (tuple, frozenset):
+        return all(map(is_plain_value, value))  # type: ignore[call-overload]
+    simple = type(value) in (type(None), bool, int, str, bytes, range, np.bool)
+    return (
+        simple
+        or isinstance(value, np.dtype)
+        or (isinstance(value, enum.Enum) and _adds_no_code(type(value)))
+    )
+
+
+def compares_by_value(value: object) -> bool:
+    return isinstance(value, slice | frozenset)
+
+
+def is_plain_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields") and _adds_no_code(kind)
+
+
+def _adds_no_code(kind: type) -> bool:
+    """Methods of an object that is passed in as it is would run outside the sandbox."""
+    members = (member for base in kind.__mro__ for member in vars(base).values())
+    functions = (getattr(it, "fget", None) or getattr(it, "__func__", it) for it in members)
+    return not any(isinstance(it, FunctionType) and is_user_code(it) for it in functions)
+
+
+def is_user_code(function: FunctionType) -> bool:
+    package = str(function.__globals__.get("__name__")).partition(".")[0]
+    file = function.__globals__.get("__file__") or ""
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    return not (
+        is_standard
+        or package in ("numpy", "scipy", "anabranch")
+        or package.startswith("namedtuple_")
+    )
+
+
+def stand_in(value: Any) -> Any:
+    """What a trusted value is inside the sandbox, or UNKNOWN."""
+    if isinstance(value, ModuleType):
+        is_trusted = (
+            value.__name__.partition(".")[0] in _TRUSTED_PACKAGES and value.__spec__ is not None
+        )
+        return _module(value) if is_trusted else UNKNOWN
+    if isinstance(value, np.ndarray) or type(value) in (tuple, list, dict):
+        return UNKNOWN
+    if id(value) in _AS_THEY_ARE or (
+        isinstance(value, enum.Enum | frozenset) and is_plain_value(value)
+    ):
+        return value
+    if id(value) in _REPLACEMENTS:
+        return _REPLACEMENTS[id(value)]
+    if id(value) in _GRIDS:
+        return _Grid(value)
+    if isinstance(value, slice):
+        return value if is_plain_value((value.start, value.stop, value.step)) else UNKNOWN
+    if isinstance(value, np.ufunc):
+        # One that has only object loops, as from `frompyfunc`, calls back into Python.
+        return value if any("O" not in loop for loop in value.types) else UNKNOWN
+    module = type(value).__module__ if not callable(value) else _module_name(value)
+    if module in ("typing", "itertools", "_operator", "operator") and (
+        isinstance(value, type) or module == "typing" or _is_exported(value)
+    ):
+        return value
+    if isinstance(value, type):
+        is_inert = issubclass(value, enum.Enum) and _adds_no_code(value)
+        return (
+            value
+            if is_inert
+            or issubclass(value, BaseException | np.generic)
+            or is_plain_named_tuple(value)
+            else UNKNOWN
+        )
+    is_numpy = module in _NUMPY_MODULES and getattr(value, "__name__", "") not in _IMPURE_NUMPY
+    return (
+        _recorded(value)
+        if (is_numpy or module in ("math", "cmath")) and _is_exported(value)
+        else UNKNOWN
+    )
+
+
+def _module_name(value: object) -> object:
+    # Only for functions and classes, since asking any other object could run the user's code.
+    is_routine = isinstance(value, type | FunctionType) or type(value).__module__ in (
+        "builtins",
+        "numpy",
+        "typing",
+    )
+    return getattr(value, "__module__", None) if is_routine else None
+
+
+def _is_exported(function: Any) -> bool:
+    home = sys.modules.get(getattr(function, "__module__", ""))
+    return getattr(home, getattr(function, "__name__", ""), None) is function
+
+
+@functools.cache
+def _recorded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function, with its calls recorded even when no argument is traced, as for `np.zeros`."""
+    is_numpy = function.__module__ in _NUMPY_MODULES
+
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        if (is_numpy and not isinstance(function, type)) or any(
+            isinstance(it, Traced) for it in leaves(args)
+        ):
+            return current().apply(function, args, kwargs)
+        return function(*args, **kwargs)
+
+    recorded.__name__ = function.__name__
+    return recorded
+
+
+def in_position(value: Any, frame: FrameType) -> Any:
+    """A type that is being called is swapped for a function that knows the stand-ins.
+
+    Anywhere else it stays itself, so that `dtype=float` and `kind is np.float32` keep working.
+    """
+    if (
+        type(value) is type
+        and (value in _NUMBER_TYPES or value is type)
+        and SANDBOX_MARK in frame.f_globals
+        and is_callee(frame)
+    ):
+        return _Constructor(value)
+    return value
+
+
+@dataclasses.dataclass(frozen=True)
+class _Constructor:
+    kind: type
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return (introspection.type_ if self.kind is type else _recorded(self.kind))(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.kind, name)
+
+
+@functools.cache
+def _module(module: ModuleType) -> object:
+    class Module:
+        __slots__ = ()
+
+        def __getattribute__(self, name: str) -> Any:
+            if name == "__class__":
+                return ModuleType
+            if name not in members:
+                members[name] = _member(module, name)
+            return in_position(members[name], sys._getframe(1))
+
+    members: dict[str, Any] = {}
+    introspection.ORIGINALS[id(instance := Module())] = module
+    return instance
+
+
+def _member(module: ModuleType, name: str) -> Any:
+    value = getattr(module, name)
+    if scalars.is_number(value) or is_plain_value(value):
+        return value
+    trusted = stand_in(value)
+    return _Untrusted(f"{module.__name__}.{name}") if trusted is UNKNOWN else trusted
+
+
+class _Untrusted:
+    """A member of a trusted module that may have state or effects, such as `np.random.rand`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        current().refuse(f"it uses {self._name}, which cannot be recorded")
+
+    __getattr__ = __getitem__ = __bool__ = __eq__ = __instancecheck__ = __call__
+    __hash__ = None  # type: ignore[assignment]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Grid:
+    grid: Any
+
+    def __getitem__(self, index: Any) -> Any:
+        return apply(self.grid.__getitem__, index)
+
+
+def _errstate(**settings: Any) -> Any:
+    if set(settings.values()) - {"ignore", "warn"}:
+        current().refuse("it acts on floating-point errors, which kernels do not report")
+    return np.errstate(**settings)
+
+
+def _sum(items: Any, /, start: Any = 0) -> Any:
+    items = list(items)
+    # Python may compensate a sum of floats, so it has to be Python that adds them.
+    if scalars.are_early([start, *items]):
+        return scalars.compute(_sum_of, [start, *items])
+    return sum(items, start)
+
+
+def _sum_of(start: Any, *items: Any) -> Any:
+    return sum(items, start)
+
+
+def _copy(value: Any) -> Any:
+    if not isinstance(value, Traced):
+        current().refuse("it copies an object that is not an array")
+    return apply(np.copy, value) if value.python_type() is np.ndarray else value
+
+
+_REPLACEMENTS: dict[int, Callable[..., Any]] = {
+    id(original): replacement
+    for original, replacement in (
+        (isinstance, introspection.isinstance_),
+        (issubclass, introspection.issubclass_),
+        (hasattr, introspection.hasattr_),
+        (callable, introspection.callable_),
+        (super, introspection.Super),
+        (dataclasses.replace, introspection.replace),
+        (sum, _sum),
+        (copy.copy, _copy),
+        (copy.deepcopy, _copy),
+        (np.errstate, _errstate),
+    )
+}

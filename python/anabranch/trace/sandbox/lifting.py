@@ -1,0 +1,279 @@
+"""Gives each value from outside its stand-in, and the tests under which that is right."""
+
+import functools
+import operator
+from collections.abc import Callable, Iterator
+from types import CellType, FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anabranch import _native
+from anabranch.ops import DTYPE_NAMES
+from anabranch.trace import scalars
+from anabranch.trace.arrays.nodes import native
+from anabranch.trace.frames import matches_classes
+from anabranch.trace.record import Record
+from anabranch.trace.sandbox import library
+from anabranch.trace.sandbox.namespace import Namespace
+from anabranch.trace.sandbox.objects import Outside, Proxy, outside_of
+from anabranch.trace.script import Slot
+from anabranch.trace.values import Scalar, TracedArray
+
+_MOST_ITEMS = 10_000
+"""Every item of a container is tested on every call."""
+_FIXED_INT_VALUES = 2
+"""An int specialises the plan until it has had more values than this."""
+_VALUE_TYPES = (bool, int, str, bytes, range, np.bool, np.dtype)
+
+
+class Assignment(NamedTuple):
+    """`write(target, key, value)`, which `read(target, key)` reads back."""
+
+    write: Callable[[Any, Any, Any], None]
+    read: Callable[[Any, Any], Any]
+    target: Slot
+    key: object
+    value: object
+
+
+class _Lifted(NamedTuple):
+    original: Any
+    slot: Slot
+    stand_in: Any
+
+
+class Sandbox:
+    def __init__(self, record: Record, int_values: dict[str, set[int]]) -> None:
+        """`int_values` holds the values that each int has had in earlier traces."""
+        self.record, self.tests = record, record.tests
+        self._int_values = int_values
+        self._lifted: dict[int, _Lifted] = {}
+        self._slots: dict[int, Slot] = {}
+        self._contents: dict[int, dict[Any, Any]] = {}
+        self._namespaces: dict[int, Namespace] = {}
+
+    def lift(self, value: Any, slot: Slot) -> Any:
+        kind, tests = type(value), self.tests
+        if value is None or value is Ellipsis:
+            tests.expect("is", slot, value)
+            return value
+        if (
+            isinstance(value, _VALUE_TYPES)
+            and library.is_plain_value(value)
+            and not self._keeps_changing(value, slot)
+        ):
+            tests.expect("equals", slot, value)
+            return value
+        if scalars.is_number(value):
+            tests.expect("has_type", slot, kind)
+            return Scalar(slot, value)
+        if (known := self._lifted.get(id(value))) is not None and kind is not tuple:
+            if known.slot != slot:
+                tests.test("is", slot, known.slot)
+            return known.stand_in
+        if (trusted := library.stand_in(value)) is not library.UNKNOWN:
+            tests.expect("equals" if library.compares_by_value(value) else "is", slot, value)
+            return trusted
+        if kind is np.ndarray and native(value.dtype) in DTYPE_NAMES:
+            array = TracedArray(self.record.add_input(value, slot), writeable=value.flags.writeable)
+            array.argument = slot
+            return self._remember(value, slot, array)
+        if isinstance(value, type | ModuleType):
+            tests.expect("is", slot, value)
+            slot = self.record.frame.constant(value)
+            self.record.frame.names[slot] = value.__name__
+        tests.expect("has_type", slot, kind)
+        if (kind in (tuple, list, dict) or library.is_plain_named_tuple(kind)) and len(
+            value
+        ) <= _MOST_ITEMS:
+            return self._container(value, slot)
+        return self._remember(value, slot, Proxy(Outside(self, value, slot)))
+
+    def lift_constant(self, value: Any, name: str) -> Any:
+        slot = self.record.frame.constant(value)
+        self.record.frame.names[slot] = name
+        return self.lift(value, slot)
+
+    def lift_attribute(
+        self, owner: Any, slot: Slot, attribute: str, name: str | None = None
+    ) -> Any:
+        name = name or f"{self.name(slot)}.{attribute}"
+        return self.lift(getattr(owner, attribute), self.tests.attribute(slot, attribute, name))
+
+    def name(self, slot: Slot) -> str:
+        return self.record.frame.names[slot]
+
+    def slot_of(self, stand_in: object) -> Slot | None:
+        """The slot of the object from outside that something stands for."""
+        return self._slots.get(id(stand_in))
+
+    def _remember(self, value: Any, slot: Slot, stand_in: Any) -> Any:
+        key = id(value) if type(value) is not tuple else id(stand_in)
+        self._lifted[key] = _Lifted(value, slot, stand_in)
+        self._slots[id(stand_in)] = slot
+        return stand_in
+
+    def _keeps_changing(self, value: object, slot: Slot) -> bool:
+        if type(value) is not int or slot < 0:
+            return False
+        seen = self._int_values.setdefault(self.name(slot), set())
+        if len(seen) <= _FIXED_INT_VALUES:
+            seen.add(value)
+        return len(seen) > _FIXED_INT_VALUES
+
+    def lift_items(self, container: Any, slot: Slot, name: Callable[[Any], str]) -> dict[Any, Any]:
+        if isinstance(container, dict):
+            keys: Any = tuple(container)
+            if not all(map(library.is_plain_value, keys)):
+                self.record.refuse(f"{self.name(slot)} has keys that are not plain values")
+            self.tests.expect(
+                "equals",
+                self.tests.pure_call(tuple, slot, name=f"the keys of {self.name(slot)}"),
+                keys,
+            )
+        else:
+            keys = range(len(container))
+            self.tests.test("has_length", slot, detail=len(container))
+        return {
+            key: self.lift(container[key], self.tests.item(slot, key, name(key))) for key in keys
+        }
+
+    def _container(self, value: Any, slot: Slot) -> Any:
+        def name(key: object) -> str:
+            return f"{self.name(slot)}[{key!r}]"
+
+        if isinstance(value, tuple):
+            items = self.lift_items(value, slot, name).values()
+            return (
+                self._remember(value, slot, tuple.__new__(type(value), items)) if value else value
+            )
+        # Remembered while still empty, since it may contain itself.
+        stand_in = self._remember(value, slot, type(value)())
+        items = self._contents[id(value)] = self.lift_items(value, slot, name)
+        stand_in.update(items) if isinstance(value, dict) else stand_in.extend(items.values())
+        return stand_in
+
+    def namespace(self, real: dict[str, Any]) -> Namespace:
+        if id(real) not in self._namespaces:
+            self._namespaces[id(real)] = Namespace(self, real)
+        return self._namespaces[id(real)]
+
+    def callable_for(self, value: Any, slot: Slot) -> Callable[..., Any] | None:
+        """What to run inside for a function from outside, or None if it is none."""
+        if isinstance(value, _native.Dispatcher):
+            return self.lift_attribute(value, slot, "__wrapped__", self.name(slot))  # type: ignore[no-any-return]
+        if isinstance(value, MethodType):
+            function = self.lift_attribute(value, slot, "__func__", self.name(slot))
+            return functools.partial(function, self.lift_attribute(value, slot, "__self__", "self"))
+        if (
+            isinstance(value, functools.partial)
+            and type(value).__call__ is functools.partial.__call__
+        ):
+            function, args, keywords = (
+                self.lift_attribute(value, slot, it) for it in ("func", "args", "keywords")
+            )
+            return functools.partial(function, *args, **keywords)
+        if isinstance(value, FunctionType) and library.is_user_code(value):
+            return self._enclose(value, slot)
+        return None
+
+    def _enclose(self, function: FunctionType, slot: Slot) -> FunctionType:
+        """The same code, with its globals, closure and defaults lifted."""
+        code, tests, name = function.__code__, self.tests, self.name(slot)
+        if matches_classes(code):
+            self.record.refuse(f"{name} has a match statement on classes")
+        # Tested by code rather than by identity, so that a fresh lambda or closure still fits.
+        tests.expect("is", tests.attribute(slot, "__code__", name), code)
+        if slot >= 0:
+            tests.expect("is", tests.attribute(slot, "__globals__", name), function.__globals__)
+        cells = []
+        for at, (variable, cell) in enumerate(
+            zip(code.co_freevars, function.__closure__ or (), strict=True)
+        ):
+            place = (
+                self.record.frame.constant(cell)
+                if slot < 0
+                else tests.item(tests.attribute(slot, "__closure__", name), at, variable)
+            )
+            cells.append(self._cell(cell, place, variable))
+        enclosed = FunctionType(
+            code, self.namespace(function.__globals__), function.__name__, None, tuple(cells)
+        )
+        for defaults in ("__defaults__", "__kwdefaults__"):
+            if getattr(function, defaults) is not None:
+                setattr(enclosed, defaults, self.lift_attribute(function, slot, defaults))
+        return enclosed
+
+    def _cell(self, cell: CellType, slot: Slot, variable: str) -> Any:
+        if (known := self._lifted.get(id(cell))) is not None:
+            if known.slot != slot:
+                self.tests.test("is", slot, known.slot)
+            return known.stand_in
+        self.record.frame.names[slot] = variable
+        stand_in = self._remember(cell, slot, CellType())
+        self._contents[id(cell)] = {}
+        if _cell_items(cell):
+            stand_in.cell_contents = self.lift_attribute(cell, slot, "cell_contents", variable)
+            self._contents[id(cell)] = _cell_items(stand_in)
+        return stand_in
+
+    def assignments(self) -> Iterator[Assignment]:
+        """What the function assigned to globals, closure variables, attributes and items."""
+        for namespace in self._namespaces.values():
+            for name, value in namespace.assigned().items():
+                yield Assignment(operator.setitem, operator.getitem, namespace.slot, name, value)
+        for lifted in list(self._lifted.values()):
+            changes = list(self._changes(lifted))
+            if changes:
+                self._require_distinct(lifted)
+            yield from changes
+
+    def _changes(self, lifted: _Lifted) -> Iterator[Assignment]:
+        original, slot, stand_in = lifted
+        if type(stand_in) is Proxy:
+            for name, value in outside_of(stand_in).assigned.items():
+                yield Assignment(_set_attribute, getattr, slot, name, value)
+        elif (before := self._contents.get(id(original))) is not None:
+            is_cell = isinstance(stand_in, CellType)
+            after = (
+                _cell_items(stand_in)
+                if is_cell
+                else stand_in
+                if isinstance(stand_in, dict)
+                else dict(enumerate(stand_in))
+            )
+            grew = isinstance(stand_in, list) and len(after) > len(before)
+            if (
+                grew
+                or list(after)[: len(before)] != list(before)
+                or not all(map(library.is_plain_value, after))
+            ):
+                self.record.refuse(f"it adds to or removes from {self.name(slot)}")
+            access: Any = (setattr, getattr) if is_cell else (operator.setitem, operator.getitem)
+            for key, value in after.items():
+                if key not in before or value is not before[key]:
+                    yield Assignment(access[0], access[1], slot, key, value)
+
+    def _require_distinct(self, written: _Lifted) -> None:
+        """An object that was assigned to must not turn up under a second name in a later call."""
+        for other in self._lifted.values():
+            if (
+                other is not written
+                and type(other.original) is type(written.original)
+                and max(other.slot, written.slot) >= 0
+            ):
+                self.tests.test("is_not", written.slot, other.slot)
+
+
+def _cell_items(cell: CellType) -> dict[str, Any]:
+    try:
+        return {"cell_contents": cell.cell_contents}
+    except ValueError:
+        return {}
+
+
+def _set_attribute(target: object, name: str, value: object) -> None:
+    # A `__setattr__` written in Python has already run, inside the sandbox.
+    custom = isinstance(type(target).__setattr__, FunctionType)
+    (object.__setattr__ if custom else setattr)(target, name, value)

@@ -1,0 +1,301 @@
+"""The stand-ins that a traced function computes with. Whatever is done to one is handed to
+`Record.apply`, as a function and its arguments.
+"""
+
+import math
+import operator
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anabranch.trace.record import Array, current
+from anabranch.trace.script import Slot
+from anabranch.trace.views import DType, Shape, View
+
+BINARY_OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+"""By a dtype's kind."""
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method call as a function of its receiver and arguments."""
+
+    name: str
+
+    def __call__(self, receiver: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(receiver, self.name)(*args, **kwargs)
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+
+    def __call__(self, receiver: Any) -> Any:
+        return getattr(receiver, self.name)
+
+
+def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    return current().apply(function, args, kwargs)
+
+
+class Traced:
+    __slots__ = ()
+
+    def python_type(self) -> type:
+        """The type of the value that this stands for."""
+        raise NotImplementedError
+
+    def concrete(self, purpose: str) -> Any:
+        """The value itself. From here on the record holds for that value only."""
+        raise NotImplementedError
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return current().apply(
+            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+        )
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return current().apply(function, args, kwargs)
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        # A snapshot. It is read-only because writes to it would not reach the original.
+        array = np.array(self.concrete("a conversion outside NumPy's dispatch"), dtype)
+        array.flags.writeable = bool(copy)
+        return array
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__copy__", "__deepcopy__"):
+            raise AttributeError(name)
+        return self._member(name, getattr(self.python_type(), name))
+
+    def _member(self, name: str, unbound: object) -> Any:
+        return (
+            partial(apply, Method(name), self)
+            if callable(unbound)
+            else apply(Attribute(name), self)
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.concrete("a condition"))
+
+    def __index__(self) -> int:
+        return operator.index(self.concrete("a size, a slice or a count"))
+
+    def __int__(self) -> int:
+        return int(self.concrete("a conversion to int"))
+
+    def __float__(self) -> float:
+        return float(self.concrete("a conversion to float"))
+
+    def __complex__(self) -> complex:
+        return complex(self.concrete("a conversion to complex"))
+
+    def __hash__(self) -> int:
+        return hash(self.concrete("a key"))
+
+    def __format__(self, specification: str) -> str:
+        return format(self.concrete("a string"), specification)
+
+    def __str__(self) -> str:
+        return str(self.concrete("a string"))
+
+    def __repr__(self) -> str:
+        try:
+            return repr(self.concrete("a string"))
+        except RuntimeError:  # A debugger is looking at it after the trace.
+            return object.__repr__(self)
+
+
+def _define_operators() -> None:
+    def define(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
+        def method(*args: Any) -> Any:
+            return current().apply(function, args[::-1] if reflected else args, {})
+
+        setattr(Traced, f"__{name}__", method)
+
+    for name in (*BINARY_OPERATORS, *COMPARISONS, "neg", "pos", "abs", "invert"):
+        define(name, getattr(operator, f"__{name}__"))
+    for name in BINARY_OPERATORS:
+        define(f"r{name}", getattr(operator, f"__{name}__"), reflected=True)
+        define(f"i{name}", getattr(operator, f"__i{name}__"))
+    define("rdivmod", divmod, reflected=True)
+    for function in (divmod, round, math.floor, math.ceil, math.trunc):
+        define(function.__name__, function)
+
+
+_define_operators()
+
+
+class Scalar(Traced):
+    """A Python or NumPy number that is known before the Plan runs, but may differ between calls.
+
+    Arithmetic on it is replayed on the real objects at each call, so it is exactly Python's.
+    """
+
+    __slots__ = ("slot", "value")
+
+    def __init__(self, slot: Slot, value: Any) -> None:
+        self.slot, self.value = slot, value
+
+    def python_type(self) -> type:
+        return type(self.value)
+
+    def concrete(self, purpose: str = "") -> Any:
+        tests, slot, value = current().tests, self.slot, self.value
+        if isinstance(value, float | complex | np.inexact):
+            # As bytes, 0.0 differs from -0.0 and NaN equals itself.
+            slot = tests.pure_call(_number_bytes, slot, name=tests.frame.names[slot])
+            value = _number_bytes(value)
+        tests.expect("equals", slot, value)
+        return self.value
+
+
+def _number_bytes(value: complex | np.inexact[Any]) -> bytes:
+    return struct.pack("dd", value.real, value.imag)
+
+
+class Kind(Enum):
+    ARRAY = "an ndarray"
+    NUMPY_SCALAR = "an immutable NumPy scalar"
+    PYTHON_SCALAR = "a Python number, which promotes weakly"
+
+
+class _Subscriptable(Traced):
+    __slots__ = ()
+
+    def __getitem__(self, index: Any) -> Any:
+        return current().apply(operator.getitem, (self, index), {})
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        current().apply(operator.setitem, (self, index, value), {})
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(apply(np.any, self == value))
+
+
+class TracedArray(_Subscriptable):
+    """An array, or a scalar computed from one."""
+
+    __slots__ = ("argument", "kind", "window", "writeable")
+
+    def __init__(self, window: View, kind: Kind = Kind.ARRAY, writeable: bool = True) -> None:
+        self.window, self.kind, self.writeable = window, kind, writeable
+        self.argument: Slot | None = None
+        """The slot of the caller's own object, if this is that."""
+
+    def python_type(self) -> type:
+        if self.kind is Kind.ARRAY:
+            return np.ndarray
+        dtype = self.window.dtype
+        return dtype.type if self.kind is Kind.NUMPY_SCALAR else PYTHON_TYPES[dtype.kind]
+
+    def concrete(self, purpose: str) -> Any:
+        return self.presented(current().contents(self.window, purpose))
+
+    def presented(self, array: Array) -> Any:
+        """The value that this stands for, given an array with its elements."""
+        if self.kind is Kind.ARRAY:
+            return array
+        return array[()] if self.kind is Kind.NUMPY_SCALAR else array.item()
+
+    def viewed(self, window: View) -> "TracedArray":
+        return TracedArray(window, Kind.ARRAY, self.writeable)
+
+    @property
+    def dtype(self) -> DType:
+        return self.window.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.window.shape)
+
+    @property
+    def size(self) -> int:
+        return self.window.size
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
+
+
+class Selection(NamedTuple):
+    """`values[mask]`, not yet carried out. Neither array is written again."""
+
+    values: TracedArray
+    mask: TracedArray
+    meaning: int
+
+
+class Opaque(_Subscriptable):
+    """An object that exists only at run time, such as an array whose shape depends on data."""
+
+    __slots__ = ("has_axes", "selection", "slot")
+
+    def __init__(
+        self, slot: Slot | None, has_axes: bool, selection: Selection | None = None
+    ) -> None:
+        self.slot, self.selection = slot, selection
+        """One of the two is set."""
+        self.has_axes = has_axes
+        """Whether it is known to be an array of at least one dimension."""
+
+    def python_type(self) -> type:
+        return np.ndarray if self.has_axes else self.concrete("a type")
+
+    def concrete(self, purpose: str) -> Any:
+        current().refuse(f"{purpose} depends on the values in an array")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        if not hasattr(np.ndarray, name):
+            self.concrete(f"the attribute {name}")
+        return self._member(name, getattr(np.ndarray, name))
+
+    def __len__(self) -> int:
+        return len(self.concrete("a length"))
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.concrete("a length"))
+
+
+def leaves(tree: Any) -> Iterator[Any]:
+    """What nested tuples, lists, dicts and slices hold."""
+    if isinstance(tree, tuple | list):
+        for item in tree:
+            if isinstance(item, Traced):
+                yield item
+            else:
+                yield from leaves(item)
+    elif isinstance(tree, dict):
+        yield from leaves(list(tree.values()))
+    elif isinstance(tree, slice):
+        yield from (tree.start, tree.stop, tree.step)
+    else:
+        yield tree
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, tuple | list):
+        items = [map_leaves(function, item) for item in tree]
+        return getattr(type(tree), "_make", type(tree))(items)
+    if isinstance(tree, dict):
+        return {key: map_leaves(function, item) for key, item in tree.items()}
+    if isinstance(tree, slice):
+        return slice(function(tree.start), function(tree.stop), function(tree.step))
+    return function(tree)

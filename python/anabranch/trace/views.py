@@ -1,0 +1,188 @@
+"""Views as the tracer holds them, and NumPy's rules for their strides."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from anabranch.trace.script import Layout, Slot
+
+Shape = tuple[int, ...]
+DType = np.dtype[Any]
+
+
+class Storage:
+    """A buffer of the graph."""
+
+    __slots__ = ("buffer", "data", "layout", "meaning", "pins", "size", "slot", "start", "writes")
+
+    def __init__(self, buffer: int, size: int, layout: Layout, start: int = 0) -> None:
+        self.buffer, self.size = buffer, size
+        self.layout, self.start = layout, start
+        """The array that owns the bytes, and the offset of its first element."""
+        self.slot: Slot | None = None
+        """Where that array is at run time, unless it is a temporary."""
+        self.writes = 0
+        self.meaning: int | None = None
+        """Equal for masks that hold the same because they were computed the same way."""
+        self.pins: frozenset[Slot] | None = frozenset()
+        """The scalars that decide the contents, or None if the caller's arrays do."""
+        self.data: np.ndarray[Any, Any] | None = None
+
+
+class View(NamedTuple):
+    """Offsets and strides are in bytes."""
+
+    storage: Storage
+    dtype: DType
+    offset: int
+    terms: tuple[tuple[int, int], ...]
+    """`(symbol, coefficient)` pairs that add to the offset."""
+    shape: Shape
+    strides: Shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
+        return View(self.storage, self.dtype, self.offset, self.terms, tuple(shape), tuple(strides))
+
+    def transposed(self, axes: Sequence[int]) -> "View":
+        return self.restrided([self.shape[a] for a in axes], [self.strides[a] for a in axes])
+
+    def without_axes(self, axes: Sequence[int]) -> "View":
+        return self.transposed([axis for axis in range(self.ndim) if axis not in axes])
+
+    def with_axes(self, axes: Sequence[int]) -> "View":
+        """Insert axes of extent 1, so that they end up at the given positions."""
+        shape, strides = list(self.shape), list(self.strides)
+        for axis in sorted(axes):
+            shape.insert(axis, 1)
+            strides.insert(axis, 0)
+        return self.restrided(shape, strides)
+
+    def broadcast(self, shape: Shape) -> "View":
+        if shape == self.shape:
+            return self
+        extra = len(shape) - self.ndim
+        if extra < 0 or any(
+            a not in (1, b) for a, b in zip(self.shape, shape[extra:], strict=True)
+        ):
+            raise ValueError(
+                f"could not broadcast an array from shape {self.shape} into shape {shape}"
+            )
+        kept = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
+        return self.restrided(shape, (0,) * extra + tuple(kept))
+
+    def compact(self) -> "View":
+        """The view with its broadcast axes cut to one element."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self.restrided([n if stride else min(n, 1) for n, stride in pairs], self.strides)
+
+    def as_dtype(self, dtype: DType, shift: int = 0) -> Self:
+        return self._replace(dtype=dtype, offset=self.offset + shift)
+
+    def is_contiguous(self, order: str = "C") -> bool:
+        run, step = self.dtype.itemsize, -1 if order == "C" else 1
+        for extent, stride in zip(self.shape[::step], self.strides[::step], strict=True):
+            if extent != 1 and stride != run:
+                return self.size == 0
+            run *= extent
+        return True
+
+    def may_repeat_elements(self) -> bool:
+        reach = self.dtype.itemsize
+        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+            if extent > 1 and stride < reach:
+                return self.size > 0
+            reach += stride * (extent - 1)
+        return False
+
+    def reshaped(self, shape: Shape) -> "View | None":
+        """The same elements in row-major order under another shape, if strides can express it."""
+        if self.is_contiguous():
+            return self.restrided(shape, dense_strides(shape, self.dtype.itemsize))
+        # Runs of axes that step evenly through memory, from the innermost out.
+        runs: list[list[int]] = []
+        for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
+            if runs and stride == runs[-1][0] * runs[-1][1]:
+                runs[-1][0] *= extent
+            elif extent != 1:
+                runs.append([extent, stride])
+        strides = []
+        for extent in reversed(shape):
+            if runs[0][0] == 1 and len(runs) > 1:
+                del runs[0]
+            left, stride = runs[0]
+            if left % extent:
+                return None
+            strides.append(stride)
+            runs[0] = [left // extent, stride * extent]
+        return self.restrided(shape, strides[::-1])
+
+    def memory_order(self, order: str = "K") -> list[int]:
+        """The axes, outermost first, of a copy made with this `order` argument."""
+        axes = list(range(self.ndim))
+        if order not in ("C", "F", "A", "K"):
+            raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+        if order == "C" or (order != "F" and self.is_contiguous()):
+            return axes
+        if order == "F" or self.is_contiguous("F"):
+            return axes[::-1]
+        return axes if order == "A" else sorted(axes, key=lambda axis: -abs(self.strides[axis]))
+
+
+def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:
+    strides = [0] * len(shape)
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = itemsize
+        itemsize *= shape[axis] or 1
+    return tuple(strides)
+
+
+def byte_span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
+    """The offset of the first element from the lowest byte, and the length of the span."""
+    if 0 in shape:
+        return 0, 0
+    travels = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return -sum(travel for travel in travels if travel < 0), sum(map(abs, travels)) + itemsize
+
+
+def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
+    distinct = {shape for shape in shapes if shape}
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        listed = " ".join(map(str, shapes))
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+
+
+def iteration_order(views: Sequence[View], ndim: int) -> list[int]:
+    """The axes, outermost first, of the result that NumPy allocates for these operands.
+
+    Layout is observable: it decides whether a later `reshape` or `ravel` aliases or copies. An
+    axis moves inside another only if every operand that has both agrees.
+    """
+    if ndim < 2:
+        return list(range(ndim))
+    strides = [[abs(s) * (n != 1) for n, s in zip(v.shape, v.strides, strict=True)] for v in views]
+    inside_out: list[int] = []
+    for axis in reversed(range(ndim)):
+        position = len(inside_out)
+        for earlier in reversed(range(position)):
+            other = inside_out[earlier]
+            votes = [it[axis] < it[other] for it in strides if it[axis] and it[other]]
+            if not all(votes):
+                break
+            if votes:
+                position = earlier
+        inside_out.insert(position, axis)
+    return inside_out[::-1]
