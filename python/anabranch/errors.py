@@ -12,13 +12,13 @@ class FallbackWarning(UserWarning):
     """A jitted function could not be recorded, and runs as plain Python."""
 
 
-def error(kind: type[BaseException], message: str, location: str | None = None) -> Error:
+def error(kind: type, message: str, location: str | None = None) -> Error:
     """An exception that is both an `Error` and a `kind`."""
     return _joined(kind)(f"{location}: {message}" if location else message)
 
 
 @cache
-def _joined(kind: type[BaseException]) -> type[Error]:
+def _joined(kind: type) -> type[Error]:
     # Some of NumPy's errors want other arguments than a message, and format those.
     def initialise(self: Error, message: str) -> None:
         BaseException.__init__(self, message)

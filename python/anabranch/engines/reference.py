@@ -60,7 +60,7 @@ def run(
         case "scatter":
             _scatter(function, inputs[0], _subscripts(out, inputs[1:]), out)
         case "matmul":
-            np.matmul(*inputs, out=out)
+            np.matmul(inputs[0], inputs[1], out=out)
         case _:
             raise AssertionError(f"no reference for {kind}")
 

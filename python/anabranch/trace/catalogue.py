@@ -32,9 +32,9 @@ def _fixed_by_shapes() -> set[object]:
             """allclose angle append argmax argmin argsort argpartition around array_equal
             array_equiv atleast_1d atleast_2d atleast_3d average block broadcast_arrays choose clip
             column_stack concatenate convolve copyto corrcoef correlate count_nonzero cov cross
-            cumprod cumsum cumulative_prod cumulative_sum diff digitize dot dstack ediff1d einsum fix
-            geomspace gradient hstack i0 inner interp isclose iscomplex isin isneginf isposinf isreal
-            kron lexsort linspace logspace max amax mean median meshgrid min amin nan_to_num
+            cumprod cumsum cumulative_prod cumulative_sum diff digitize dot dstack ediff1d einsum
+            fix geomspace gradient hstack i0 inner interp isclose iscomplex isin isneginf isposinf
+            isreal kron lexsort linspace logspace max amax mean median meshgrid min amin nan_to_num
             nanargmax nanargmin nancumprod nancumsum nanmax nanmean nanmedian nanmin nanpercentile
             nanprod nanquantile nanstd nansum nanvar outer partition percentile polyfit polyval prod
             ptp quantile ravel_multi_index round searchsorted select sinc sort sort_complex stack
@@ -61,10 +61,10 @@ def _fixed_by_first() -> set[object]:
     return (
         _functions(
             np,
-            """array_split broadcast_to delete diag diagflat diagonal dsplit expand_dims flip fliplr
-            flipud histogram histogram_bin_edges hsplit insert matrix_transpose moveaxis packbits pad
-            ravel repeat reshape resize roll rollaxis rot90 split squeeze swapaxes tile trace tril
-            triu unpackbits unstack vander vsplit""",
+            """array_split broadcast_to delete diag diagflat diagonal dsplit expand_dims flip
+            fliplr flipud histogram histogram_bin_edges hsplit insert matrix_transpose moveaxis
+            packbits pad ravel repeat reshape resize roll rollaxis rot90 split squeeze swapaxes tile
+            trace tril triu unpackbits unstack vander vsplit""",
         )
         | _functions(
             np.fft,

@@ -124,4 +124,5 @@ def _array_difference(ours: Array, theirs: Array) -> str | None:
     if same.all():
         return None
     index = tuple(map(int, np.unravel_index(np.argmin(same), same.shape)))
-    return f"{ours[index]} instead of {theirs[index]} at {index}, and {np.size(same) - np.sum(same) - 1} more"
+    others = np.size(same) - np.sum(same) - 1
+    return f"{ours[index]} instead of {theirs[index]} at {index}, and {others} more"

@@ -45,10 +45,9 @@ def _route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
             return operators.apply(function, args)
         if isinstance(function, np.ufunc) and function.signature is None:
             return ufuncs.call(function, *args, **kwargs)
+        function_key, receiver = function, []
         if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
-            function_key, receiver = getattr(np.ufunc, function.__name__), (ufunc,)
-        else:
-            function_key, receiver = function, ()
+            function_key, receiver = getattr(np.ufunc, function.__name__), [ufunc]
         if (found := IMPLEMENTATIONS.get(function_key)) is not None:
             if Scalar in types and not found.run_time_ints:
                 args, kwargs = map_leaves(fallback.fix_int, (args, kwargs))

@@ -142,7 +142,8 @@ class _Probe:
         for argument, array in self._samples.values():
             if result is array:
                 return argument
-            if np.may_share_memory(result, array):
+            is_empty_view = result.size == 0 and result.base is array.base
+            if is_empty_view or np.may_share_memory(result, array):
                 shift = result.ctypes.data - array.ctypes.data
                 window = argument.window.as_dtype(_supported(result.dtype), shift).restrided(
                     result.shape, result.strides
@@ -158,9 +159,8 @@ class _Probe:
 def _dummy(view: View) -> Array:
     """Harmless values: zeros as indices, ones as data, and matrices that can be inverted."""
     start, size = byte_span(view.shape, view.strides, view.dtype.itemsize)
-    if size == 0:
-        return np.empty(view.shape, view.dtype)
-    array: Array = np.ndarray(view.shape, view.dtype, np.zeros(size, np.uint8), start, view.strides)
+    memory = np.zeros(max(size, 1), np.uint8)
+    array: Array = np.ndarray(view.shape, view.dtype, memory, start, view.strides)
     if view.dtype.kind not in "iu":
         array[...] = 1
     if view.ndim > 1 and view.shape[-1] == view.shape[-2] and view.dtype.kind in "fc":

@@ -121,7 +121,7 @@ class Record:
         return self.add_input(array, self.frame.constant(array))
 
     def add_scalar(self, value: np.generic, slot: Slot, pin: Callable[[], object]) -> View:
-        """The run-time scalar in `slot`. Calling `pin` makes the record hold for this value only."""
+        """The run-time scalar in `slot`. `pin` makes the record hold for this value only."""
         if slot not in self._scalars:
             view = self._scalars[slot] = self.allocate((), value.dtype)
             self._make_external(view.storage, slot, None, 16)
@@ -235,7 +235,7 @@ def _array(operand: Operand) -> Array:
         return np.asarray(operand)
     storage = operand.storage
     if operand.size == 0:
-        return np.empty(operand.shape, operand.dtype)
+        return np.empty(operand.shape, operand.dtype).view()
     if storage.data is None:
         storage.data = np.zeros(storage.size, np.uint8)
     return np.ndarray(operand.shape, operand.dtype, storage.data, operand.offset, operand.strides)

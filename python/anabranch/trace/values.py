@@ -224,6 +224,22 @@ class TracedArray(_Subscriptable):
     def size(self) -> int:
         return self.window.size
 
+    @property
+    def real(self) -> Any:
+        return apply(Attribute("real"), self)
+
+    @real.setter
+    def real(self, value: Any) -> None:
+        self.real[...] = value
+
+    @property
+    def imag(self) -> Any:
+        return apply(Attribute("imag"), self)
+
+    @imag.setter
+    def imag(self, value: Any) -> None:
+        self.imag[...] = value
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
@@ -271,7 +287,7 @@ class Opaque(_Subscriptable):
         return len(self.concrete("a length"))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.concrete("a length"))
+        return iter(list(self.concrete("a length")))
 
 
 def leaves(tree: Any) -> Iterator[Any]:

@@ -159,14 +159,15 @@ def astype(
     copy: bool = True,
 ) -> TracedArray:
     source, dtype = as_array(a), nodes.supported(dtype)
+    is_array = source is a
     if casting == "same_value":
         raise NoKernelError
     require_castable(source.dtype, dtype, casting)
     window = source.window
     fits = order == "K" or any(window.is_contiguous(it) for it in ("CF" if order == "A" else order))
-    if source is a and not copy and fits and dtype == source.dtype:
+    if is_array and not copy and fits and dtype == source.dtype:
         return source
-    if source is not a:
+    if not is_array:
         return TracedArray(nodes.copy(window, nodes.native(dtype)), Kind.NUMPY_SCALAR)
     return TracedArray(nodes.copy(window, dtype, window.memory_order(order)))
 

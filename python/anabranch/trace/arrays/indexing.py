@@ -127,11 +127,11 @@ def _check_scalar(value: TracedArray, dtype: DType) -> None:
     if dtype.kind != "i" or np.can_cast(value.dtype, dtype) or value.dtype.kind == "c":
         return
     limits = np.iinfo(dtype)
-    number = as_array(value, np.dtype(float)) if value.dtype.kind == "f" else as_array(value)
+    number: Any = as_array(value, np.dtype(float)) if value.dtype.kind == "f" else as_array(value)
     if value.dtype.kind == "f":
         nodes.require((number == number).window, ValueError, "cannot convert float NaN to integer")
         number = ufuncs.call(np.trunc, number)
-    fits = (number >= limits.min) & (number < limits.max + 1)  # type: ignore[operator]
+    fits = (number >= limits.min) & (number < limits.max + 1)
     nodes.require(fits.window, OverflowError, f"a value is out of bounds for {dtype}")
 
 

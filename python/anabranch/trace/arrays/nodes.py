@@ -83,7 +83,8 @@ def cast(operand: Operand, dtype: DType) -> Operand:
         return operand
     source = operand.real if operand.dtype.kind == "c" and dtype.kind not in "cb" else operand
     with np.errstate(all="ignore"):
-        return source.astype(dtype)
+        result: np.generic = source.astype(dtype)
+    return result
 
 
 def cast_view(view: View, dtype: DType) -> View:

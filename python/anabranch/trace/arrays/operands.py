@@ -62,7 +62,7 @@ def operand(value: Any, dtype: DType | None = None) -> Operand:
         value = scalars.compute(_literal, [value, dtype])
         if not isinstance(value, Scalar):
             return _literal(value, dtype)
-    number = np.asarray(value.value)[()]
+    number: Any = np.asarray(value.value)[()]
     return nodes.cast_view(current().add_scalar(number, value.slot, value.concrete), dtype)
 
 
@@ -141,7 +141,7 @@ def _nested_shape(nested: Any) -> Shape:
 
 def require_castable(source: DType, target: DType, casting: Any) -> None:
     if not np.can_cast(source, target, casting):
-        message = f"Cannot cast array data from {source!r} to {target!r} according to the rule {casting!r}"
+        message = f"cannot cast array data from {source} to {target} by the rule {casting!r}"
         raise error(TypeError, message, current().location())
 
 

@@ -109,18 +109,6 @@ def imag(val: Any) -> TracedArray:
     return _like(val, array.viewed(array.window.as_dtype(part, part.itemsize)))
 
 
-for _name in ("real", "imag"):
-    # Assigning to the attribute writes the elements.
-    def _write(array: TracedArray, value: Any, name: str = _name) -> None:
-        getattr(array, name)[...] = value
-
-    setattr(
-        TracedArray,
-        _name,
-        property(lambda array, name=_name: current().apply(Attribute(name), (array,), {}), _write),
-    )  # type: ignore[misc]
-
-
 @implements(Attribute("strides"))
 def strides(array: TracedArray) -> tuple[int, ...]:
     return array.window.strides

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import as_array, view_of
 from anabranch.trace.record import current
@@ -39,7 +40,7 @@ def parse(source: View, index: Any) -> Subscript:
         raise IndexError("an index can only have a single ellipsis ('...')")
     if used > source.ndim:
         raise IndexError(
-            f"too many indices for array: array is {source.ndim}-dimensional, but {used} were indexed"
+            f"too many indices for array: it has {source.ndim} axes, but {used} were indexed"
         )
 
     result = Subscript(source, is_element=kinds == ["integer"] * source.ndim)
@@ -47,7 +48,9 @@ def parse(source: View, index: Any) -> Subscript:
     shape: list[int] = []
     strides: list[int] = []
     starts: list[int] = []
-    for kind, item in items if "rest" in kinds else [*items, ("rest", None)]:
+    if "rest" not in kinds:
+        items.append(_classify(...))
+    for kind, item in items:
         starts.append(len(shape))
         if kind == "new":
             shape.append(1)
@@ -118,9 +121,9 @@ def _checked(index: int, axis: int, extent: int) -> int:
     return index % extent
 
 
-def _symbol(index: Traced, axis: int, extent: int) -> int:
+def _symbol(index: Any, axis: int, extent: int) -> int:
     """A symbol for an integer that is known only at run time, checked when the Plan gets to it."""
-    if isinstance(index, Scalar) and not -extent <= index < extent:
+    if scalars.are_early([index]) and not -extent <= index < extent:
         _checked(index.concrete(), axis, extent)
     if extent == 0:
         raise IndexError(f"an index is out of bounds for axis {axis} with size 0")

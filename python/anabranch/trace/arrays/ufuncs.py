@@ -91,7 +91,7 @@ def _resolve(
     dtype: DType | None,
     casting: Any,
 ) -> tuple[DType, ...]:
-    signature = {} if dtype is None else {"signature": (*[None] * ufunc.nin, dtype)}
+    signature: dict[str, Any] = {} if dtype is None else {"signature": (*[None] * ufunc.nin, dtype)}
     try:
         loop = ufunc.resolve_dtypes(given, casting=casting, **signature)
     except TypeError as cause:
@@ -105,7 +105,7 @@ def _widen_comparison(values: list[Any], given: list[Any]) -> list[Any]:
         if given[position] is int and (
             other is int or (isinstance(other, np.dtype) and other.kind in "iub")
         ):
-            limits = np.iinfo(INT64 if other is int or other.kind == "b" else other)
+            limits = np.iinfo(INT64 if np.dtype(other).kind == "b" else other)
             if isinstance(value, TracedArray):
                 given[position] = INT64
             elif not limits.min <= value <= limits.max:

@@ -32,11 +32,11 @@ _NUMPY_MODULES = (
     "numpy.lib.stride_tricks",
     "numpy.lib.scimath",
 )
-_IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat format_float_positional
-    format_float_scientific from_dlpack frombuffer fromfile frompyfunc fromregex genfromtxt
-    get_include get_printoptions getbufsize geterr geterrcall info load loadtxt may_share_memory
-    nested_iters printoptions save savetxt savez savez_compressed set_printoptions setbufsize seterr
-    seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
+_IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat from_dlpack
+    format_float_positional format_float_scientific frombuffer fromfile frompyfunc fromregex
+    genfromtxt get_include get_printoptions getbufsize geterr geterrcall info load loadtxt
+    may_share_memory nested_iters printoptions save savetxt savez savez_compressed set_printoptions
+    setbufsize seterr seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
 _PURE_BUILTINS = """abs all any ascii bin bool chr complex dict divmod enumerate filter float format
     frozenset getattr hex int iter len list map max min next object oct ord pow range repr reversed
     round set setattr slice sorted str bytes tuple type zip NotImplemented""".split()  # noqa: SIM905

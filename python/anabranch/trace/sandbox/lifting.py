@@ -144,9 +144,9 @@ class Sandbox:
             return f"{self.name(slot)}[{key!r}]"
 
         if isinstance(value, tuple):
-            items = self.lift_items(value, slot, name).values()
+            lifted = self.lift_items(value, slot, name).values()
             return (
-                self._remember(value, slot, tuple.__new__(type(value), items)) if value else value
+                self._remember(value, slot, tuple.__new__(type(value), lifted)) if value else value
             )
         # Remembered while still empty, since it may contain itself.
         stand_in = self._remember(value, slot, type(value)())

@@ -83,7 +83,7 @@ class Outside:
         if self.defines("__getattr__"):
             return self.special("__getattr__")(name)
         if (
-            self.kind.__getattribute__ is not object.__getattribute__
+            class_member(self.kind, "__getattribute__")[0] is not object
             and self.slot is not None
             and hasattr(self.value, name)
         ):
