@@ -43,13 +43,7 @@ fn jobs_allocate_nothing() {
 
 #[test]
 fn products_allocate_nothing() {
-    for [m, n, k] in [
-        [3, 3, 3],
-        [1, 300, 500],
-        [300, 1, 500],
-        [70, 90, 300],
-        [9, 9, 5000],
-    ] {
+    for [m, n, k] in [[3, 3, 3], [1, 300, 500], [300, 1, 500], [70, 90, 300], [9, 9, 5000]] {
         let (a, b, mut c) = (vec![1.0; m * k], vec![1.0; k * n], vec![0.0f64; m * n]);
         let (element, rows) = (Element::F64, [n as isize, 1]);
         let product = Product::new(Shape {
@@ -64,14 +58,7 @@ fn products_allocate_nothing() {
         });
         assert_repeats_without_allocating(|| {
             // SAFETY: the vectors have the shape's sizes.
-            unsafe {
-                product.run(
-                    a.as_ptr().cast(),
-                    b.as_ptr().cast(),
-                    c.as_mut_ptr().cast(),
-                    1,
-                )
-            }
+            unsafe { product.run(a.as_ptr().cast(), b.as_ptr().cast(), c.as_mut_ptr().cast(), 1) }
         });
     }
 }

@@ -76,10 +76,7 @@ pub fn available_threads() -> usize {
     // Not a `OnceLock`: a child forked during its initialisation would wait for ever.
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     if COUNT.load(Relaxed) == 0 {
-        COUNT.store(
-            thread::available_parallelism().map_or(1, usize::from),
-            Relaxed,
-        );
+        COUNT.store(thread::available_parallelism().map_or(1, usize::from), Relaxed);
     }
     COUNT.load(Relaxed)
 }
@@ -163,10 +160,7 @@ impl Pool {
             return None;
         }
         self.panicked.store(false, Relaxed);
-        self.panic
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take()
+        self.panic.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     /// Drains the share of thread `index`, then the others.
@@ -184,9 +178,8 @@ impl Pool {
 
     #[cold]
     fn spawn(&'static self, index: usize) -> Option<Thread> {
-        let builder = thread::Builder::new()
-            .name(format!("anabranch-{index}"))
-            .stack_size(STACK_BYTES);
+        let builder =
+            thread::Builder::new().name(format!("anabranch-{index}")).stack_size(STACK_BYTES);
         let handle = builder.spawn(move || self.serve(index)).ok()?;
         Some(handle.thread().clone())
     }

@@ -65,11 +65,7 @@ impl Share {
             *self.task.get() = Some(std::mem::transmute::<&Task, &'static Task<'static>>(task))
         };
         self.unfinished.store(tasks.len(), Relaxed);
-        let unclaimed = Unclaimed {
-            start: tasks.start,
-            end: tasks.end,
-            threads,
-        };
+        let unclaimed = Unclaimed { start: tasks.start, end: tasks.end, threads };
         self.unclaimed.store(unclaimed.encode(), SeqCst);
     }
 
@@ -99,11 +95,7 @@ impl Share {
             Some(rest.encode())
         };
         let before = Unclaimed::decode(self.unclaimed.fetch_update(Acquire, Relaxed, shrink).ok()?);
-        Some(if from_front {
-            before.start
-        } else {
-            before.end - 1
-        })
+        Some(if from_front { before.start } else { before.end - 1 })
     }
 
     pub fn has_tasks(&self) -> bool {
