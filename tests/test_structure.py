@@ -1,0 +1,145 @@
+"""What plans look like: how many kernels, how much memory, how much code."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+from agreement import assert_agrees
+from anabranch.codegen.native import statistics
+
+RANDOM = np.random.default_rng(0)
+A, B = RANDOM.random((2, 64, 64))
+V = RANDOM.random(64)
+
+
+def explain(fn, *args):
+    report = assert_agrees(fn, *args, exact=False).explain(*args)
+    assert report.fallbacks == []
+    return report
+
+
+def updates(a, b):
+    a *= 2
+    a += b
+    b -= a
+
+
+def stencil_into_another(a, b):
+    b[1:-1, 1:-1] = 0.25 * (a[2:, 1:-1] + a[:-2, 1:-1] + a[1:-1, 2:] + a[1:-1, :-2])
+
+
+def shifted_temporary(a, b):
+    flux = a * b
+    return flux[1:] - flux[:-1]
+
+
+def masked_update(a, b):
+    a[a > 0.5] += b[a > 0.5] ** 2
+
+
+def dead_work(a, b):
+    np.exp(a @ b).sum()
+    return a + 1
+
+
+ONE_KERNEL = {
+    "updates in place": updates,
+    "stencil": stencil_into_another,
+    "shifted temporary": shifted_temporary,
+    "masked update": masked_update,
+    "dead work": dead_work,
+    "several outputs": lambda a, b: (a + b, a - b, np.sin(a) * b),
+    "cheap broadcast": lambda a, b: (2 * a[0])[:, None] + b,
+    "reduction": lambda a, b: ((a - b) ** 2).sum(),
+    "reductions and an output": lambda a, b: (a * b, (a * b).sum(axis=1), b.max(axis=1)),
+    "transposed temporary": lambda a, b: np.exp(a).T + b,
+    "flattened temporary": lambda a, b: (a * b).ravel()[::2] + 1,
+    "constants": lambda a, b: a + np.sqrt(np.ones((64, 64)) * 3) + np.arange(64),
+    "mixed dtypes": lambda a, b: np.where(a > b, a.astype(np.float32), 0).astype(np.int16),
+}
+
+
+@pytest.mark.parametrize("fn", ONE_KERNEL.values(), ids=ONE_KERNEL)
+def test_fuses_into_one_kernel_without_memory(fn):
+    report = explain(fn, A, B)
+    assert (report.kernels, report.arena_bytes) == (1, 0)
+
+
+def test_an_expensive_broadcast_operand_is_computed_once():
+    report = explain(lambda a, v: a * np.exp(v)[:, None], A, V)
+    assert (report.kernels, report.arena_bytes) == (2, V.nbytes)
+
+
+def test_a_stencil_in_place_goes_through_one_temporary():
+    report = explain(lambda a: stencil_into_another(a, a), A)
+    assert report.kernels == 2
+    assert report.arena_bytes == report.lower_bound_bytes < A.nbytes
+
+
+def test_a_common_subexpression_is_computed_once():
+    assert explain(lambda a, b: (a @ b) * (a @ b), A, B).kernels == 2
+
+
+def test_pairwise_differences_never_reach_memory():
+    def program(points):
+        offsets = points[:, None, :] - points[None, :, :]
+        weights = np.exp(-(offsets**2).sum(axis=-1))
+        return (offsets * weights[:, :, None]).sum(axis=1)
+
+    assert explain(program, A[:, :3].copy()).arena_bytes <= 2 * A.nbytes
+
+
+def test_the_arena_does_not_grow_with_the_length_of_a_chain():
+    def program(a, steps):
+        x = a
+        for _ in range(steps):
+            x = np.tanh(x @ a)
+        return x
+
+    assert explain(program, A, 20).arena_bytes == explain(program, A, 3).arena_bytes
+
+
+def test_a_fallback_splits_the_plan_once():
+    def program(a, b):
+        return np.sort(a + 1) * 2, np.sort(b + 1) * 3
+
+    report = assert_agrees(program, A, B).explain(A, B)
+    assert (report.partitions, len(report.fallbacks)) == (3, 2)
+
+
+def test_new_sizes_and_constants_reuse_kernels():
+    def program(a, factor):
+        return a[1:, 1:] * factor + a[:-1, :-1]
+
+    ab.jit(lambda a: program(a, 0.3))(np.ones((90, 100)))
+    compilations = statistics().compilations
+    ab.jit(lambda a: program(a, 0.7))(np.ones((70, 123)))
+    assert statistics().compilations == compilations
+
+
+def test_a_steady_call_allocates_only_its_result():
+    program, a = ab.jit(lambda a: np.tanh(a @ a) @ a), np.ones((200, 200))
+    program(a)
+    tracemalloc.start()
+    try:
+        program(a)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert a.nbytes <= peak < a.nbytes + 2000
+
+
+def test_a_changing_index_needs_no_new_plan():
+    def program(history, x, step):
+        history[step % 8] += x
+        return history[-step % 8], history[:, np.argmax(x)].sum()
+
+    jitted, ours, plain = ab.jit(program, strict=True), np.zeros((8, 3)), np.zeros((8, 3))
+    for step in range(40):
+        x = np.roll([3.0, 1.0, 2.0], step)
+        (row, total), (plain_row, plain_total) = jitted(ours, x, step), program(plain, x, step)
+        assert np.array_equal(ours, plain) and np.array_equal(row, plain_row)
+        assert total == plain_total and row.base is ours
+    assert jitted.cache_info().misses == 3
