@@ -6,9 +6,10 @@ export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 
 .PHONY: build demo test test-full lint bench
 
-# maturin and cargo decide for themselves what is out of date.
+# maturin and cargo decide what is out of date. Bytecode is compiled as it is when a wheel installs.
 build: $(VENV)/.build
 	$(BIN)/maturin develop --release --locked --quiet
+	$(BIN)/python -m compileall -q python
 
 demo: build
 	$(BIN)/python examples/demo.py

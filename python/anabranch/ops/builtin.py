@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from anabranch import _native
-from anabranch.ops.declaration import DTYPE_NAMES, Declaration, Signature
+from anabranch.codegen.llvm.elementwise import supports
+from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration, Signature
 
 Array = np.ndarray[Any, Any]
 
@@ -25,12 +26,14 @@ _UFUNCS_BY_COST = {
 }
 _BAKING = {"floor_divide", "remainder", "fmod", "power", "float_power", "left_shift", "right_shift"}
 _SCIPY_SPECIAL = ("erf", "erfc", "ndtr", "expit")
+_NAMES_BY_CODE = {code: DTYPE_NAMES[np.dtype(code)] for code in DTYPE_CODES}
 _NAMES = list(dict.fromkeys(DTYPE_NAMES.values()))
 
 
 def _loops(ufunc: np.ufunc) -> list[Signature]:
-    names = {code: DTYPE_NAMES.get(np.dtype(code), "") for code in np.typecodes["All"]}
-    loops = ([names[code] for code in loop.replace("->", "")] for loop in ufunc.types)
+    loops = (
+        [_NAMES_BY_CODE.get(code, "") for code in loop.replace("->", "")] for loop in ufunc.types
+    )
     return [(tuple(loop[:-1]), loop[-1]) for loop in loops if all(loop)]
 
 
@@ -89,8 +92,6 @@ def declaration_of(ufunc: np.ufunc) -> Declaration | None:
 @cache
 def table() -> _native.OpTable:
     """The declarations as the passes see them."""
-    from anabranch.codegen.llvm.elementwise import supports
-
     return _native.OpTable(
         [
             (

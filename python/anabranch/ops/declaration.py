@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+DTYPE_CODES = "?bhilqBHILQefdFD"
 DTYPE_NAMES: dict[np.dtype[Any], str] = {
-    np.dtype(code): np.dtype(code).name for code in "?bhilqBHILQefdFD"
+    np.dtype(code): np.dtype(code).name for code in DTYPE_CODES
 }
 """The dtypes of the IR. Looking a name up here is far quicker than asking the dtype."""
 

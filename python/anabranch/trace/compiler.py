@@ -7,7 +7,9 @@ from functools import partial
 from typing import Any
 
 from anabranch import _native
-from anabranch.engines import cpu, reference
+from anabranch.codegen.llvm.loops import render
+from anabranch.codegen.native import load_kernels
+from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.report import Fallback, Report
 from anabranch.trace import checking, dispatch
@@ -189,9 +191,8 @@ def _bind(
         hosts.append(([frame.constant(partial(_blamed_on, origin, function)), *objects], target))
     externals = [record.externals[buffer] for buffer in plan.externals()]
     fail = frame.constant(partial(_failure, record.origins))
-    return _native.Engine(
-        plan, cpu.kernel_addresses(plan), threads, externals, hosts, fail
-    ), fallbacks
+    code = load_kernels(plan.kernels(), render)
+    return _native.Engine(plan, code, threads, externals, hosts, fail), fallbacks
 
 
 def _run_node(

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ops import DTYPE_CODES
 from anabranch.trace import scalars, values
 from anabranch.trace.arrays import nodes, ufuncs
 from anabranch.trace.arrays.operands import as_array, operand, view_of
@@ -113,5 +114,5 @@ def _numpy_number(dtype: type) -> Callable[[Any], TracedArray]:
     return convert
 
 
-for _type in {np.dtype(code).type for code in "?bhilqBHILQefdFD"}:
+for _type in {np.dtype(code).type for code in DTYPE_CODES}:
     implements(_type)(_numpy_number(_type))

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ops import DTYPE_CODES
 from anabranch.trace import scalars
 from anabranch.trace.frames import SANDBOX_MARK, is_callee
 from anabranch.trace.record import current
@@ -48,7 +49,7 @@ _AS_THEY_ARE = {
         *(functools.partial, functools.reduce),
     )
 }
-_NUMBER_TYPES = {int, float, complex, *(np.dtype(code).type for code in "?bhilqBHILQefdFD")}
+_NUMBER_TYPES = {int, float, complex, *(np.dtype(code).type for code in DTYPE_CODES)}
 _GRIDS = {id(grid) for grid in (np.r_, np.c_, np.mgrid, np.ogrid)}
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
