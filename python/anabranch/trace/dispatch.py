@@ -43,7 +43,7 @@ def _route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
             return selections.apply(function, args, kwargs)
         if function in operators.UFUNCS:
             return operators.apply(function, args)
-        if isinstance(function, np.ufunc) and function.signature is None:
+        if isinstance(function, np.ufunc) and function not in IMPLEMENTATIONS:
             return ufuncs.call(function, *args, **kwargs)
         function_key, receiver = function, []
         if isinstance(ufunc := getattr(function, "__self__", None), np.ufunc):
