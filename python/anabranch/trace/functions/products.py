@@ -139,7 +139,7 @@ def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
         raise NoKernelError
     dtype = common_dtype(a, b)
     a, b = cast(a, dtype), cast(b, dtype)
-    result = creation.empty(np.broadcast_shapes(a.shape, b.shape), dtype)
+    result: Any = creation.empty(np.broadcast_shapes(a.shape, b.shape), dtype)
     for this, second, third in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
         result[..., this] = a[..., second] * b[..., third] - a[..., third] * b[..., second]
     return np.moveaxis(result, -1, axis)

@@ -20,7 +20,7 @@ from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, TracedArray
 from anabranch.trace.views import Shape
 
-_COUNTS_ARE_PYTHON_INTS = type(np.count_nonzero([])) is int
+_COUNTS_ARE_PYTHON_INTS = not hasattr(np.count_nonzero([]), "dtype")
 """It depends on NumPy's version."""
 
 
