@@ -78,6 +78,23 @@ def test_a_stencil_in_place_goes_through_one_temporary():
     assert report.arena_bytes == report.lower_bound_bytes < A.nbytes
 
 
+def test_rolled_arrays_are_read_where_they_lie():
+    def program(a):
+        return sum(np.roll(a, shift, axis) for shift in (1, -1) for axis in (0, 1)) - 4 * a
+
+    assert explain(program, A).arena_bytes == 0
+
+
+def test_pieces_that_are_themselves_cut_stay_readable():
+    def program(a, b):
+        joined = np.concatenate([np.roll(a, 3, 1) * b, np.roll(np.roll(b, 1, 0), -1, 1)])
+        rolled = np.roll(a, 1, 0)
+        a += 1
+        return joined + 1, rolled * a
+
+    explain(program, A, B)
+
+
 def test_a_common_subexpression_is_computed_once():
     assert explain(lambda a, b: (a @ b) * (a @ b), A, B).kernels == 2
 

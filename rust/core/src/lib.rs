@@ -15,6 +15,7 @@ pub mod kernel;
 mod lower;
 mod order;
 pub mod overlap;
+mod pieces;
 pub mod pipeline;
 pub mod place;
 pub mod plan;

@@ -10,6 +10,7 @@ use crate::isolate::isolate_overlaps;
 use crate::kernel::Kernel;
 use crate::lower::lower;
 use crate::order::order;
+use crate::pieces::read_pieces_in_place;
 use crate::place::{Engine, refusal};
 use crate::plan::{Home, Instruction, Plan};
 use crate::rematerialise::rematerialise;
@@ -27,6 +28,9 @@ pub fn plan(mut graph: Graph, engine: Engine, evaluate: &mut Evaluate) -> Result
     let mut inflated = Vec::new();
     if engine != Engine::Reference {
         simplify(&mut graph, evaluate);
+        read_pieces_in_place(&mut graph);
+        canonicalise(&mut graph);
+        remove_dead_nodes(&mut graph);
         inflated = rematerialise(&mut graph);
         remove_dead_nodes(&mut graph);
         verify(&graph)?;
