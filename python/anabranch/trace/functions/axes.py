@@ -8,7 +8,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from anabranch.trace.arrays import reductions
 from anabranch.trace.functions.common import array_of, composite, with_axes
-from anabranch.trace.values import Attribute, Kind, TracedArray
+from anabranch.trace.values import Attribute, Traced
+
+
+def _is_numpy_scalar(value: Any) -> bool:
+    return isinstance(value, Traced) and issubclass(value.python_type(), np.generic)
 
 
 @composite(np.swapaxes, "swapaxes")
@@ -29,11 +33,13 @@ def matrix_transpose(x: Any, /) -> Any:
 
 @composite(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
-    array = a if isinstance(a, TracedArray) and a.kind is Kind.NUMPY_SCALAR else array_of(a)
+    array = array_of(a)
     sources = normalize_axis_tuple(source, array.ndim, "source")
     destinations = normalize_axis_tuple(destination, array.ndim, "destination")
     if len(sources) != len(destinations):
         raise ValueError("`source` and `destination` must have the same number of elements")
+    if _is_numpy_scalar(a):
+        return a
     moved = dict(zip(destinations, sources, strict=True))
     others = (axis for axis in range(array.ndim) if axis not in sources)
     return array.transpose([moved[at] if at in moved else next(others) for at in range(array.ndim)])
@@ -46,7 +52,7 @@ def squeeze(a: Any, axis: Any = None) -> Any:
     removed = [at for at in axes if array.shape[at] == 1]
     if axis is not None and len(removed) != len(axes):
         raise ValueError("cannot select an axis to squeeze out which has size not equal to one")
-    if isinstance(a, TracedArray) and a.kind is Kind.NUMPY_SCALAR:
+    if _is_numpy_scalar(a):
         return a
     return array.viewed(array.window.without_axes(removed)) if removed else array
 

@@ -30,6 +30,7 @@ _FIRST_ELLIPSIS_LABEL = 0x100
 """The axes under an ellipsis are labelled, from the last, with characters that are no letter."""
 _NARROWEST_MATRIX, _SMALLEST_PRODUCT = 4, 512
 """Below these, a product is bound by memory or by call overhead, and is best a fused loop."""
+_LARGEST_MINIATURE = 6
 
 
 class _Term(NamedTuple):
@@ -77,9 +78,10 @@ def einsum(
         require_castable(array.dtype, dtype, casting)
         if optimize is not False and array.dtype != dtype and array.dtype.kind in "biu":
             raise NoKernelError  # NumPy's own path decides which steps wrap around.
-    everything = output + summed
-    axes = iteration_order([term.aligned(everything).window for term in terms], len(everything))
-    layout = [axis for axis in axes if axis < len(output)]
+    if optimize is False:
+        layout, is_array = _plain_layout(terms, output, summed), False
+    else:
+        layout, is_array = _optimized_layout(subscripts, arrays, optimize)
     if order != "K":
         layout = sorted(layout, reverse=order == "F")
 
@@ -90,7 +92,35 @@ def einsum(
         result = TracedArray(nodes.copy(result.window, order=layout))
     if dtype.kind in "fc" and all(extents[label] == 1 for label in summed) and optimize is False:
         result = result + 0.0  # NumPy adds each product to zero, which makes -0.0 positive.
-    return finish(laid_out(cast(result, dtype), layout), out)
+    result = laid_out(cast(result, dtype), layout)
+    return TracedArray(result.window) if is_array and out is None else finish(result, out)
+
+
+def _plain_layout(terms: Sequence[_Term], output: str, summed: str) -> list[int]:
+    """The result's axes, outermost first, as one loop nest over all labels would visit them."""
+    labels = output + summed
+    axes = iteration_order([term.aligned(labels).window for term in terms], len(labels))
+    return [axis for axis in axes if axis < len(output)]
+
+
+def _optimized_layout(subscripts: str, arrays: list[Any], optimize: Any) -> tuple[list[int], bool]:
+    """The result's axes, outermost first, and whether it is an array even without any.
+
+    Both are side effects of NumPy's path, so that is followed on miniatures of the operands.
+    """
+    hollow = [np.broadcast_to(0.0, array.shape) for array in arrays]
+    path, _ = np.einsum_path(subscripts, *hollow, optimize=optimize)
+    # NumPy sorts some axes by extent, so the miniatures keep that order where they can afford to.
+    large = sorted({extent for array in arrays for extent in array.shape if extent > 1})
+    small = {extent: min(2 + rank, _LARGEST_MINIATURE) for rank, extent in enumerate(large)}
+    miniatures = []
+    for array in arrays:
+        order = array.window.memory_order()
+        shape = [small.get(array.shape[axis], array.shape[axis]) for axis in order]
+        miniatures.append(np.zeros(shape, np.float32).transpose(np.argsort(order)))
+    example = np.einsum(subscripts, *miniatures, optimize=path)
+    layout = sorted(range(example.ndim), key=lambda axis: -example.strides[axis])
+    return layout, isinstance(example, np.ndarray)
 
 
 def _separate(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:

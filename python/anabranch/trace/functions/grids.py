@@ -7,7 +7,7 @@ import numpy as np
 
 from anabranch.trace import scalars
 from anabranch.trace.arrays import creation, nodes
-from anabranch.trace.arrays.operands import prepare, result_type
+from anabranch.trace.arrays.operands import dtype_of, prepare, result_type
 from anabranch.trace.functions.common import (
     array_of,
     cast,
@@ -43,6 +43,8 @@ def linspace(
     if (count := known_int(num)) < 0:
         raise ValueError(f"Number of samples, {count}, must be non-negative.")
     intervals, ends = count - 1 if endpoint else count, [prepare(start), prepare(stop)]
+    if not all(dtype_of(end).isnative for end in ends):
+        raise NoKernelError  # NumPy passes the byte order on.
     working = result_type(*ends, 1.0)
     dtype = working if dtype is None else nodes.supported(dtype)
     first, last = (array_of(end, working) for end in ends)

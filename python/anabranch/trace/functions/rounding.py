@@ -26,7 +26,8 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if abs(decimals) > _MOST_DECIMALS or kind == "b" or not array.dtype.isnative:
         raise NoKernelError
     if kind in "iu" and decimals >= 0:
-        return finish(np.copy(array), out) if _ROUNDING_COPIES_INTEGERS or out is not None else a
+        is_kept = not _ROUNDING_COPIES_INTEGERS and out is None and array is a
+        return a if is_kept else finish(np.copy(array), out)
     if kind == "c":
         result = creation.empty_like(array)
         result.real, result.imag = around(array.real, decimals), around(array.imag, decimals)
