@@ -211,6 +211,15 @@ def test_rounding(dtype, layout):
     )
 
 
+def test_einsum_on_the_reference_engine_does_not_write_its_operands():
+    def function(x):
+        return np.einsum("ij,ij->j", x, x, order="A"), np.einsum("i,i", [1, 2], [3, 4])
+
+    matrix = sample((3, 4))
+    matrix.flags.writeable = False
+    assert_agrees(function, matrix, exact=False)
+
+
 def test_rare_options_still_agree():
     def function(x):
         return np.linalg.norm(x, 2), np.gradient(x[0], x[1]), (x * 1j).argmax(), round(x[0, 0])

@@ -114,7 +114,9 @@ def is_declined(function: Any) -> bool:
 def _named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     try:
         known = getattr(np, function.name) if isinstance(function, Method) else function
-        return dict(zip(inspect.signature(known).parameters, args, strict=False)) | kwargs
+        parameters = inspect.signature(known).parameters.values()
+        names = [it.name for it in parameters if it.kind < inspect.Parameter.VAR_POSITIONAL]
+        return dict(zip(names, args, strict=False)) | kwargs
     except (AttributeError, TypeError, ValueError):
         return kwargs
 
