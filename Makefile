@@ -19,7 +19,7 @@ test: build $(VENV)/.test
 	$(BIN)/python -m pytest -q
 
 test-full: test
-	HYPOTHESIS_PROFILE=full $(BIN)/python -m pytest -q -m hypothesis
+	HYPOTHESIS_PROFILE=full $(BIN)/python -m pytest -q -m 'hypothesis or generated'
 
 lint: build $(VENV)/.lint
 	$(BIN)/ruff check

@@ -57,6 +57,8 @@ ONE_KERNEL = {
     "transposed temporary": lambda a, b: np.exp(a).T + b,
     "flattened temporary": lambda a, b: (a * b).ravel()[::2] + 1,
     "constants": lambda a, b: a + np.sqrt(np.ones((64, 64)) * 3) + np.arange(64),
+    "inner product": lambda a, b: a[0] @ b[0],
+    "product into an argument": lambda a, b: np.matmul(a, a, out=b),
     "mixed dtypes": lambda a, b: np.where(a > b, a.astype(np.float32), 0).astype(np.int16),
 }
 

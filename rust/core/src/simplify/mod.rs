@@ -2,6 +2,7 @@
 
 mod canonical;
 mod dead;
+mod destination;
 mod fold;
 mod reuse;
 mod versions;
@@ -17,4 +18,5 @@ pub fn simplify(graph: &mut Graph, evaluate: &mut Evaluate) {
     fold::fold_constants(graph, evaluate);
     reuse::reuse_values(graph);
     remove_dead_nodes(graph);
+    destination::compute_in_destination(graph);
 }
