@@ -24,7 +24,7 @@ def _joined(kind: type) -> type[Error]:
         BaseException.__init__(self, message)
 
     def reduce(self: Error) -> tuple[Any, ...]:
-        return error, (kind, str(self))
+        return error, (kind, str(self)), vars(self)
 
     members = {
         "__init__": initialise,

@@ -17,7 +17,6 @@ from anabranch.trace.record import Array, Record
 from anabranch.trace.results import Results
 from anabranch.trace.sandbox.lifting import Assignment
 from anabranch.trace.script import ARGS, KWARGS, Slot
-from anabranch.trace.values import map_leaves
 
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 """By the size of a real component, relative to the largest finite magnitude in the array."""
@@ -54,13 +53,22 @@ def add_check(
     return after.call(compare, ARGS, KWARGS, originals, targets, outcome)
 
 
-def _snapshot(tree: Any) -> Any:
-    def freeze(leaf: Any) -> Any:
-        if dataclasses.is_dataclass(leaf) and not isinstance(leaf, type):
-            return {it.name: _snapshot(getattr(leaf, it.name)) for it in dataclasses.fields(leaf)}
-        return copy.copy(leaf) if isinstance(leaf, np.ndarray) else leaf
+def _snapshot(tree: Any, targets: Sequence[object] = ()) -> Any:
+    """A copy. `targets` are only named: the Plan's assignments to them are compared apart."""
+    named = {id(target) for target in targets}
 
-    return map_leaves(freeze, tree)
+    def freeze(node: Any) -> Any:
+        if id(node) in named:
+            return f"the {type(node).__name__} at {id(node):#x}"
+        if dataclasses.is_dataclass(node) and not isinstance(node, type):
+            node = {it.name: getattr(node, it.name, None) for it in dataclasses.fields(node)}
+        if isinstance(node, dict):
+            return {key: freeze(item) for key, item in node.items()}
+        if isinstance(node, tuple | list):
+            return getattr(type(node), "_make", type(node))(map(freeze, node))
+        return copy.copy(node) if isinstance(node, np.ndarray) else node
+
+    return freeze(tree)
 
 
 def _compare(
@@ -75,14 +83,14 @@ def _compare(
     outcome: tuple[Any, tuple[Array, ...], tuple[Any, ...]],
 ) -> Any:
     result, arrays, assigned = outcome
-    ours = _snapshot([result, *arrays, *assigned])
+    ours = _snapshot([result, *arrays, *assigned], targets)
     for array, original in zip(arrays, originals, strict=True):
         if array.flags.writeable:
             array[...] = original
     expected = call_plainly(function, args, kwargs)
     read_back = (read(target, key) for (read, key), target in zip(readers, targets, strict=True))
     for name, actual, wanted in zip(
-        names, ours, _snapshot([expected, *arrays, *read_back]), strict=True
+        names, ours, _snapshot([expected, *arrays, *read_back], targets), strict=True
     ):
         if (difference := _difference(actual, wanted)) is not None:
             raise error(
