@@ -3,17 +3,20 @@
 import functools
 import operator
 import os
+import sys
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from anabranch import _native
 from anabranch.errors import FallbackWarning, error
 from anabranch.report import Fallback, Report
 from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
+from anabranch.trace.thrashing import Thrashing
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -40,7 +43,9 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
     __wrapped__: Callable[P, R]
 
     def __init__(self, function: Callable[P, R], options: Options, cache_size: int) -> None:
-        functools.update_wrapper(self, function, updated=())
+        # The attributes of any other callable are its state, of which a copy would go stale.
+        updated = ("__dict__",) if isinstance(function, FunctionType) else ()
+        functools.update_wrapper(self, function, updated=updated)
         self._options, self._cache_size = options, cache_size
         self._warned: set[str] = set()
         self.cache_clear()
@@ -61,7 +66,17 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
 
-    def explain(self, *args: P.args, **kwargs: P.kwargs) -> Report:
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator this has taken over the name by which pickle would find the function.
+        name: str = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return JittedFunction, (self.__wrapped__, self._options, self._cache_size)
+
+    def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """The report on the plan for these arguments. Nothing is run."""
         fitting = (it for it in list(self._programs) if it.misfit(args, kwargs) is None)
         notes: Notes = (next(fitting, None) or self._miss(args, kwargs)).notes
@@ -83,17 +98,18 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
         self._misses = self._refusals = 0
         self._retraces: deque[str] = deque(maxlen=_REMEMBERED_RETRACES)
         self._int_values: dict[str, set[int]] = {}
+        self._thrashing = Thrashing()
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> _native.Program:
         """Compile a program for a call that fits none. Threads that miss together each do."""
+        start = time.perf_counter()
         function, reason = self.__wrapped__, self._reason(args, kwargs)
-        program = compile_call(function, args, kwargs, self._options, self._int_values)
+        program = compile_call(
+            function, args, kwargs, self._options, self._int_values, self._object_to
+        )
         refusal: Fallback | None = program.notes.refusal
         if refusal is None and program.misfit(args, kwargs) is not None:
-            name, location = describe(function)
-            refusal = Fallback(
-                op=name, reason="its inputs change while it is traced", location=location
-            )
+            refusal = self._refusal("its inputs change while it is traced")
         if refusal is not None:
             self._object_to(refusal)
             self._refusals += 1
@@ -101,6 +117,14 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
                 program = plain_program(function, refusal)
         else:
             self._refusals = 0
+        if len(self._programs) >= self._cache_size and self._thrashing.is_shown_by(start):
+            refusal = self._refusal(f"it is traced again and again, lately because {reason}")
+            if self._options.strict:
+                # Whether a call raises must not depend on timing.
+                self._warn(refusal, "is slow", RuntimeWarning)
+            else:
+                self._object_to(refusal)
+                program = plain_program(function, refusal)
         self._misses += 1
         if reason is not None:
             self._retraces.append(reason)
@@ -121,15 +145,30 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
         notes: Notes = program.notes
         return notes.tests.explain(position, args, kwargs)
 
+    def _refusal(self, reason: str) -> Fallback:
+        name, location = describe(self.__wrapped__)
+        return Fallback(op=name, reason=reason, location=location)
+
     def _object_to(self, refusal: Fallback) -> None:
         if self._options.strict:
             raise error(
                 RuntimeError, f"{refusal.op} cannot be compiled: {refusal.reason}", refusal.location
             )
+        self._warn(refusal, "runs as plain Python", FallbackWarning)
+
+    def _warn(self, refusal: Fallback, outcome: str, category: type[Warning]) -> None:
         if refusal.location not in self._warned:
-            message = f"{refusal.location}: {refusal.op} runs as plain Python: {refusal.reason}"
-            warnings.warn(message, FallbackWarning, stacklevel=3)
+            message = f"{refusal.location}: {refusal.op} {outcome}: {refusal.reason}"
+            warnings.warn(message, category, stacklevel=_caller_level())
             self._warned.add(refusal.location)
+
+
+def _caller_level() -> int:
+    """The `stacklevel` of the nearest frame outside the package."""
+    level, frame = 1, sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("anabranch."):
+        level, frame = level + 1, frame.f_back
+    return level
 
 
 class _BoundFunction(functools.partial[Any]):

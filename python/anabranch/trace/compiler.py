@@ -13,9 +13,9 @@ from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.report import Fallback, Report
 from anabranch.trace import checking, dispatch
-from anabranch.trace.frames import SANDBOX_MARK
+from anabranch.trace.frames import is_users
 from anabranch.trace.overlaps import Span, merge_overlapping_inputs
-from anabranch.trace.record import Array, Origin, Record, Unrecordable, active
+from anabranch.trace.record import Array, Origin, Raises, Record, Unrecordable, active
 from anabranch.trace.results import Results
 from anabranch.trace.retraces import Tests
 from anabranch.trace.sandbox import Sandbox
@@ -46,7 +46,9 @@ def compile_call(
     kwargs: dict[str, Any] | None,
     options: Options,
     int_values: dict[str, set[int]],
+    object_to: Callable[[Fallback], None],
 ) -> _native.Program:
+    """`object_to` is called if the plain function returns where the traced one raised."""
     name, location = describe(function)
     record = Record(dispatch.apply, location)
     token = active.set(record)
@@ -55,9 +57,11 @@ def compile_call(
         results = Results(record, sandbox)
         result = _trace(function, args, kwargs, sandbox, results, options)
     except Unrecordable as refusal:
-        return plain_program(
-            function, Fallback(op=name, reason=refusal.reason, location=refusal.location), record
-        )
+        fallback = Fallback(op=name, reason=refusal.reason, location=refusal.location)
+        if isinstance(refusal, Raises):
+            failing = partial(_call_failing, function, partial(object_to, fallback))
+            return plain_program(failing, fallback, record, is_refusal=False)
+        return plain_program(function, fallback, record)
     finally:
         active.reset(token)
 
@@ -84,8 +88,19 @@ def describe(function: Callable[..., Any]) -> tuple[str, str]:
     return name, name if code is None else f"{code.co_filename}:{code.co_firstlineno}"
 
 
+def _call_failing(
+    function: Callable[..., Any], on_return: Callable[[], None], /, *args: Any, **kwargs: Any
+) -> Any:
+    result = function(*args, **kwargs)
+    on_return()
+    return result
+
+
 def plain_program(
-    function: Callable[..., Any], refusal: Fallback, record: Record | None = None
+    function: Callable[..., Any],
+    refusal: Fallback,
+    record: Record | None = None,
+    is_refusal: bool = True,
 ) -> _native.Program:
     """Calls the function itself, for those calls that would get as far as `record` did."""
     record = record or Record(dispatch.apply, refusal.location)
@@ -95,7 +110,16 @@ def plain_program(
         ("kernels", "partitions", "streams", "events", "arena_bytes", "lower_bound_bytes"), 0
     )
     report = Report(name=refusal.op, fallbacks=[refusal], **counts)
-    return _program(record, Script(record.frame), None, after, result, [], report, refusal)
+    return _program(
+        record,
+        Script(record.frame),
+        None,
+        after,
+        result,
+        [],
+        report,
+        refusal if is_refusal else None,
+    )
 
 
 def _program(
@@ -134,8 +158,8 @@ def _trace(
             *positional.values(), **keywords
         )
         result = results.export(returned)
-        assignments = [(it, results.export(it.value)) for it in sandbox.assignments()]
-    except Exception as cause:
+        assignments = [(it, results.export(it.value)) for it in sandbox.finish()]
+    except (Exception, SystemExit) as cause:
         if record.refusal is None:
             _raise_or_refuse(cause, record, options.strict)
     if record.refusal is not None:
@@ -149,24 +173,27 @@ def _trace(
     return result
 
 
-def _raise_or_refuse(cause: Exception, record: Record, strict: bool) -> None:
-    """Let the user's own errors through. Any other may be due to a stand-in, so plain Python
-    gets to decide whether it is one.
+def _raise_or_refuse(cause: BaseException, record: Record, strict: bool) -> None:
+    """Let bad input through. Any other error may be due to a stand-in, so plain Python gets to
+    decide whether it is one.
     """
-    location, is_users = record.location(), False
+    if isinstance(cause, Error):
+        raise cause
+    location, is_own = record.location(), False
     traceback = cause.__traceback__
     while traceback is not None:
         frame = traceback.tb_frame
-        if is_users := SANDBOX_MARK in frame.f_globals:
+        if is_own := is_users(frame):
             location = f"{frame.f_code.co_filename}:{traceback.tb_lineno}"
         traceback = traceback.tb_next
-    if isinstance(cause, Error) or (
-        is_users and not isinstance(cause, TypeError | AttributeError | NameError)
-    ):
-        raise cause
+    # Formatting the other arguments could ask stand-ins for their values.
+    message = " ".join(it for it in cause.args if type(it) is str)
+    reason = f"tracing raised {type(cause).__name__}: {message}"
+    if is_own and not (strict and isinstance(cause, TypeError | AttributeError | NameError)):
+        raise Raises(reason, location)
     if strict:
-        raise error(type(cause), str(cause), location) from cause
-    raise Unrecordable(f"tracing raised {type(cause).__name__}: {cause}", location)
+        raise error(type(cause), message, location) from cause
+    raise Unrecordable(reason, location)
 
 
 def _parameter_names(function: Callable[..., Any]) -> Sequence[str]:

@@ -20,6 +20,10 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     record = current()
     if record.origin is not None:
         return _route(function, args, kwargs)
+    record.count_operation()
+    if np.ndarray in map(type, leaves((*args, *kwargs.values()))):
+        # It could only be copied in, and writes through a view of the copy would be lost.
+        record.refuse(f"{_name(function)} is given an array whose creation was not recorded")
     # This is the user's own operation. The nodes and errors of all that it expands into are its.
     record.origin = origin = Origin(record.location(), _name(function))
     try:

@@ -1,6 +1,7 @@
 """What the tracer reads off the stack and the bytecode of the functions that it runs."""
 
 import dis
+import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
@@ -16,9 +17,13 @@ def user_frames() -> Iterator[FrameType]:
     """The frames of the functions being traced, from the innermost out."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if SANDBOX_MARK in frame.f_globals:
+        if is_users(frame):
             yield frame
         frame = frame.f_back
+
+
+def is_users(frame: FrameType) -> bool:
+    return SANDBOX_MARK in frame.f_globals
 
 
 def under_handler() -> bool:
@@ -32,10 +37,34 @@ def is_callee(frame: FrameType) -> bool:
 
 
 @lru_cache(maxsize=256)
-def matches_classes(code: CodeType) -> bool:
-    """Whether the code has a `case SomeClass():`, which would see the stand-ins' own types."""
-    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
-    return dis.opmap["MATCH_CLASS"] in code.co_code[::2] or any(map(matches_classes, nested))
+def obstacle(code: CodeType) -> str | None:
+    """What the code does that the interpreter would carry out without asking the sandbox."""
+    if code.co_flags & inspect.CO_COROUTINE:
+        return "is a coroutine"
+    for previous, instruction in pairwise(_instructions(code)):
+        if instruction.opname == "MATCH_CLASS":
+            return "has a match statement on classes"
+        if instruction.opname == "DELETE_GLOBAL":
+            return "deletes a global"
+        if instruction.opname == "IS_OP" and previous.argval in ("nan", "inf"):
+            return f"compares with {previous.argval} by identity"
+    return None
+
+
+@lru_cache(maxsize=256)
+def compares_identities(code: CodeType) -> bool:
+    """Whether the code has an `is` on anything but a literal, such as None."""
+    return any(
+        instruction.opname == "IS_OP" and previous.opname != "LOAD_CONST"
+        for previous, instruction in pairwise(_instructions(code))
+    )
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    yield from dis.get_instructions(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
 
 
 @lru_cache(maxsize=256)

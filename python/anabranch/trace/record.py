@@ -31,6 +31,12 @@ class Unrecordable(BaseException):
         self.reason, self.location = reason, location
 
 
+class Raises(Unrecordable):
+    """The function raises an error of its own. Only plain Python has the effects that precede it,
+    and real values to put in it.
+    """
+
+
 class Origin(NamedTuple):
     """Where nodes came from, and what it means if one fails."""
 
@@ -76,7 +82,11 @@ class Record:
         self.refusal: Unrecordable | None = None
         self.input_writes = 0
         self.meanings: dict[object, int] = {}
-        self._start, self._nodes = location, 0
+        self.open_contexts = 0
+        """How many context managers written in Python have been entered and not left."""
+        self.error_state = np.geterr()
+        """How the caller treats floating-point errors."""
+        self._start, self._nodes, self._operations = location, 0, 0
         self._scalars: dict[Slot, View] = {}
         self._pinned: dict[Slot, Callable[[], object]] = {}
         self._unevaluated: deque[tuple[str, str | None, int, Sequence[Operand], Sequence[View]]] = (
@@ -87,10 +97,19 @@ class Record:
         frame = next(user_frames(), None)
         return self._start if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
 
-    def refuse(self, reason: str) -> NoReturn:
+    def refuse(self, reason: str, kind: type[Unrecordable] = Unrecordable) -> NoReturn:
         # Remembered, in case the function swallows the exception with a bare `except`.
-        self.refusal = self.refusal or Unrecordable(reason, self.location())
+        self.refusal = self.refusal or kind(reason, self.location())
         raise self.refusal
+
+    def count_operation(self) -> None:
+        """Views and arithmetic on scalars add no nodes, but they too take time and memory."""
+        self._operations += 1
+        self._limit(self._operations)
+
+    def _limit(self, count: int) -> None:
+        if count > MOST_NODES:
+            self.refuse(f"its loops unroll into more than {MOST_NODES:,} operations")
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
         """A new dense temporary, with its axes in memory in the given order."""
@@ -147,8 +166,7 @@ class Record:
     ) -> int:
         """Add a node. Its views must have native byte order. Returns the number of its origin."""
         self._nodes += 1
-        if self._nodes > MOST_NODES:
-            self.refuse(f"its loops unroll into more than {MOST_NODES:,} operations")
+        self._limit(self._nodes)
         origin = origin or self.origin or Origin(self.location(), kind)
         if not self.origins or self.origins[-1] is not origin or kind == "call":
             self.origins.append(origin)
@@ -173,6 +191,8 @@ class Record:
         """An error in mid-run comes after the Python has finished, too late for its `except`."""
         if under_handler():
             self.refuse(f"{name} can fail inside a try statement")
+        if self.open_contexts:
+            self.refuse(f"{name} can fail inside a with statement")
 
     def contents(self, view: View, purpose: str) -> Array:
         """The values that a view holds by now, if they do not depend on the caller's arrays."""

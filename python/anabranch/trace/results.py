@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import fallback, scalars
-from anabranch.trace.arrays.operands import constant
 from anabranch.trace.record import Origin, Record
-from anabranch.trace.sandbox import Sandbox, library
+from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
 from anabranch.trace.values import Kind, Traced, TracedArray
@@ -38,11 +37,9 @@ class Results:
         if isinstance(value, Traced):
             record.origin = Origin(record.location(), "indexing by a mask")
             return fallback.run_time_slot(value)
-        if kind is np.ndarray:
-            return self._array(constant(value))
         if kind is dict:
             return after.call(dict, after.make("tuple", *map(self.export, value.items())))
-        if kind in (tuple, list) or library.is_plain_named_tuple(kind):
+        if kind in (tuple, list) or plainness.is_plain_named_tuple(kind):
             items = after.make("tuple", *map(self.export, value))
             return items if kind is tuple else after.call(getattr(kind, "_make", kind), items)
         is_type = isinstance(value, type | np.ufunc) and library.stand_in(value) is value
@@ -50,7 +47,7 @@ class Results:
             is_type
             or value is Ellipsis
             or scalars.is_number(value)
-            or library.is_plain_value(value)
+            or plainness.is_plain_value(value)
         ):
             return record.frame.constant(value)
         record.refuse(f"a {kind.__name__} made inside it would outlive the call")
@@ -79,7 +76,7 @@ class Results:
 
 
 def _instance(kind: type, state: dict[str, object]) -> object:
-    instance: object = object.__new__(kind)
+    instance: object = kind.__new__(kind)  # type: ignore[call-overload]
     for name, value in state.items():
         object.__setattr__(instance, name, value)
     return instance

@@ -35,6 +35,9 @@ def compute(function: Callable[..., Any], args: Sequence[Any]) -> Any:
         raise
     if not traced:
         return value
+    if (error_state := np.geterr()) != record.error_state:
+        # The replay happens outside the function's own `with np.errstate(...)`.
+        function = np.errstate(**error_state)(function)
     frame = record.frame
     slots = [it.slot if type(it) is Scalar else frame.constant(it) for it in args]
     name = frame.names[traced[0].slot]

@@ -5,6 +5,7 @@
 import math
 import operator
 import struct
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch.trace.frames import is_users
 from anabranch.trace.record import Array, current
 from anabranch.trace.script import Slot
 from anabranch.trace.views import DType, Shape, View
@@ -55,6 +57,11 @@ class Traced:
     def concrete(self, purpose: str) -> Any:
         """The value itself. From here on the record holds for that value only."""
         raise NotImplementedError
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # `isinstance` asks this too, and the tracer itself must not be misled.
+        return self.python_type() if is_users(sys._getframe(1)) else type(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         return current().apply(
@@ -139,10 +146,17 @@ class Scalar(Traced):
     Arithmetic on it is replayed on the real objects at each call, so it is exactly Python's.
     """
 
-    __slots__ = ("slot", "value")
+    __slots__ = ("_value", "slot")
 
     def __init__(self, slot: Slot, value: Any) -> None:
-        self.slot, self.value = slot, value
+        self.slot, self._value = slot, value
+
+    @property
+    def value(self) -> Any:
+        """The number in this call. Code that also accepts quantities asks numbers for this name."""
+        if is_users(sys._getframe(1)):
+            raise AttributeError("value")
+        return self._value
 
     def python_type(self) -> type:
         return type(self.value)

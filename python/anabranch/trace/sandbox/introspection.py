@@ -36,6 +36,17 @@ def hasattr_(value: Any, name: str) -> bool:
     return hasattr(value.python_type() if isinstance(value, Traced) else value, name)
 
 
+def getattr_(value: Any, name: str, *default: Any) -> Any:
+    if not isinstance(value, Traced):
+        return getattr(value, name, *default)
+    if name == "__class__":
+        return value.python_type()
+    # The stand-in has attributes of its own, which the function must not find.
+    if not hasattr_(value, name):
+        return getattr(value.python_type(), name, *default)
+    return getattr(value, name)
+
+
 def callable_(value: Any) -> bool:
     return callable(_real(value))
 
@@ -55,9 +66,14 @@ class Super:
         return outside.inherited(name, after)
 
 
+def fields(instance: Any) -> tuple[dataclasses.Field[Any], ...]:
+    return dataclasses.fields(_real(instance))
+
+
 def replace(instance: Any, /, **changes: Any) -> Any:
-    fields = dataclasses.fields(_real(instance))
     kept = {
-        it.name: getattr(instance, it.name) for it in fields if it.init and it.name not in changes
+        it.name: getattr(instance, it.name)
+        for it in fields(instance)
+        if it.init and it.name not in changes
     }
     return instance.__class__(**kept, **changes)

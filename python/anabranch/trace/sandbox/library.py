@@ -4,23 +4,29 @@ Their modules are taken to be constant, so reading `np.zeros` costs no test at e
 """
 
 import builtins
+import collections
 import copy
 import dataclasses
 import enum
 import functools
 import sys
-import sysconfig
 from collections.abc import Callable
-from types import FrameType, FunctionType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from anabranch.ops import DTYPE_CODES
 from anabranch.trace import scalars
-from anabranch.trace.frames import SANDBOX_MARK, is_callee
 from anabranch.trace.record import current
 from anabranch.trace.sandbox import introspection
+from anabranch.trace.sandbox.callees import in_position
+from anabranch.trace.sandbox.plainness import (
+    is_immutable,
+    is_plain_enum,
+    is_plain_named_tuple,
+    is_plain_value,
+)
 from anabranch.trace.values import Traced, apply, leaves
 
 UNKNOWN: Any = object()
@@ -39,57 +45,19 @@ _IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat fr
     may_share_memory nested_iters printoptions save savetxt savez savez_compressed set_printoptions
     setbufsize seterr seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
 _PURE_BUILTINS = """abs all any ascii bin bool chr complex dict divmod enumerate filter float format
-    frozenset getattr hex int iter len list map max min next object oct ord pow range repr reversed
+    frozenset hex int iter len list map max min next object oct ord pow range repr reversed
     round set setattr slice sorted str bytes tuple type zip NotImplemented""".split()  # noqa: SIM905
 _AS_THEY_ARE = {
     id(value)
     for value in (
         *(getattr(builtins, name) for name in _PURE_BUILTINS),
         *(np.dtype, np.ndarray, np.finfo, np.iinfo, np.ndindex, np.s_, np.index_exp, np.ufunc),
-        *(functools.partial, functools.reduce),
+        *(functools.partial, functools.reduce, sys.float_info),
+        *(collections.deque, collections.defaultdict, collections.OrderedDict),
+        *(npt.NDArray, npt.ArrayLike, npt.DTypeLike),
     )
 }
-_NUMBER_TYPES = {int, float, complex, *(np.dtype(code).type for code in DTYPE_CODES)}
 _GRIDS = {id(grid) for grid in (np.r_, np.c_, np.mgrid, np.ogrid)}
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
-
-
-def is_plain_value(value: object) -> bool:
-    """Whether it is immutable, compares by value, and has no methods of the user's."""
-    if type(value) in (tuple, frozenset):
-        return all(map(is_plain_value, value))  # type: ignore[call-overload]
-    simple = type(value) in (type(None), bool, int, str, bytes, range, np.bool)
-    return (
-        simple
-        or isinstance(value, np.dtype)
-        or (isinstance(value, enum.Enum) and _adds_no_code(type(value)))
-    )
-
-
-def compares_by_value(value: object) -> bool:
-    return isinstance(value, slice | frozenset)
-
-
-def is_plain_named_tuple(kind: type) -> bool:
-    return issubclass(kind, tuple) and hasattr(kind, "_fields") and _adds_no_code(kind)
-
-
-def _adds_no_code(kind: type) -> bool:
-    """Methods of an object that is passed in as it is would run outside the sandbox."""
-    members = (member for base in kind.__mro__ for member in vars(base).values())
-    functions = (getattr(it, "fget", None) or getattr(it, "__func__", it) for it in members)
-    return not any(isinstance(it, FunctionType) and is_user_code(it) for it in functions)
-
-
-def is_user_code(function: FunctionType) -> bool:
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    file = function.__globals__.get("__file__") or ""
-    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    return not (
-        is_standard
-        or package in ("numpy", "scipy", "anabranch")
-        or package.startswith("namedtuple_")
-    )
 
 
 def stand_in(value: Any) -> Any:
@@ -120,10 +88,9 @@ def stand_in(value: Any) -> Any:
     ):
         return value
     if isinstance(value, type):
-        is_inert = issubclass(value, enum.Enum) and _adds_no_code(value)
         return (
             value
-            if is_inert
+            if is_plain_enum(value)
             or issubclass(value, BaseException | np.generic)
             or is_plain_named_tuple(value)
             else UNKNOWN
@@ -167,32 +134,6 @@ def _recorded(function: Callable[..., Any]) -> Callable[..., Any]:
     return recorded
 
 
-def in_position(value: Any, frame: FrameType) -> Any:
-    """A type that is being called is swapped for a function that knows the stand-ins.
-
-    Anywhere else it stays itself, so that `dtype=float` and `kind is np.float32` keep working.
-    """
-    if (
-        type(value) is type
-        and (value in _NUMBER_TYPES or value is type)
-        and SANDBOX_MARK in frame.f_globals
-        and is_callee(frame)
-    ):
-        return _Constructor(value)
-    return value
-
-
-@dataclasses.dataclass(frozen=True)
-class _Constructor:
-    kind: type
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return (introspection.type_ if self.kind is type else _recorded(self.kind))(*args, **kwargs)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.kind, name)
-
-
 @functools.cache
 def _module(module: ModuleType) -> object:
     class Module:
@@ -212,7 +153,7 @@ def _module(module: ModuleType) -> object:
 
 def _member(module: ModuleType, name: str) -> Any:
     value = getattr(module, name)
-    if scalars.is_number(value) or is_plain_value(value):
+    if is_immutable(value):
         return value
     trusted = stand_in(value)
     return _Untrusted(f"{module.__name__}.{name}") if trusted is UNKNOWN else trusted
@@ -269,6 +210,8 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
         (isinstance, introspection.isinstance_),
         (issubclass, introspection.issubclass_),
         (hasattr, introspection.hasattr_),
+        (getattr, introspection.getattr_),
+        (dataclasses.fields, introspection.fields),
         (callable, introspection.callable_),
         (super, introspection.Super),
         (dataclasses.replace, introspection.replace),

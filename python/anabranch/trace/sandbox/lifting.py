@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -12,16 +13,17 @@ from anabranch import _native
 from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import native
-from anabranch.trace.frames import matches_classes
+from anabranch.trace.frames import compares_identities, obstacle
 from anabranch.trace.record import Record
-from anabranch.trace.sandbox import library
+from anabranch.trace.sandbox import library, plainness
+from anabranch.trace.sandbox.identity import require_distinct
 from anabranch.trace.sandbox.namespace import Namespace
 from anabranch.trace.sandbox.objects import Outside, Proxy, outside_of
 from anabranch.trace.script import Slot
 from anabranch.trace.values import Scalar, TracedArray
 
 _MOST_ITEMS = 10_000
-"""Every item of a container is tested on every call."""
+"""In all containers together, since every item is tested on every call."""
 _FIXED_INT_VALUES = 2
 """An int specialises the plan until it has had more values than this."""
 _VALUE_TYPES = (bool, int, str, bytes, range, np.bool, np.dtype)
@@ -47,7 +49,9 @@ class Sandbox:
     def __init__(self, record: Record, int_values: dict[str, set[int]]) -> None:
         """`int_values` holds the values that each int has had in earlier traces."""
         self.record, self.tests = record, record.tests
-        self._int_values = int_values
+        self.compares_identities = False
+        """Whether the function may have asked if two objects are the same one."""
+        self._int_values, self._items = int_values, 0
         self._lifted: dict[int, _Lifted] = {}
         self._slots: dict[int, Slot] = {}
         self._contents: dict[int, dict[Any, Any]] = {}
@@ -60,7 +64,7 @@ class Sandbox:
             return value
         if (
             isinstance(value, _VALUE_TYPES)
-            and library.is_plain_value(value)
+            and plainness.is_plain_value(value)
             and not self._keeps_changing(value, slot)
         ):
             tests.expect("equals", slot, value)
@@ -73,7 +77,7 @@ class Sandbox:
                 tests.test("is", slot, known.slot)
             return known.stand_in
         if (trusted := library.stand_in(value)) is not library.UNKNOWN:
-            tests.expect("equals" if library.compares_by_value(value) else "is", slot, value)
+            tests.expect("equals" if plainness.compares_by_value(value) else "is", slot, value)
             return trusted
         if kind is np.ndarray and native(value.dtype) in DTYPE_NAMES:
             array = TracedArray(self.record.add_input(value, slot), writeable=value.flags.writeable)
@@ -84,9 +88,11 @@ class Sandbox:
             slot = self.record.frame.constant(value)
             self.record.frame.names[slot] = value.__name__
         tests.expect("has_type", slot, kind)
-        if (kind in (tuple, list, dict) or library.is_plain_named_tuple(kind)) and len(
-            value
-        ) <= _MOST_ITEMS:
+        is_container = kind in (tuple, list, dict, OrderedDict) or plainness.is_plain_named_tuple(
+            kind
+        )
+        if is_container and self._items + len(value) <= _MOST_ITEMS:
+            self._items += len(value)
             return self._container(value, slot)
         return self._remember(value, slot, Proxy(Outside(self, value, slot)))
 
@@ -125,7 +131,7 @@ class Sandbox:
     def lift_items(self, container: Any, slot: Slot, name: Callable[[Any], str]) -> dict[Any, Any]:
         if isinstance(container, dict):
             keys: Any = tuple(container)
-            if not all(map(library.is_plain_value, keys)):
+            if not all(map(plainness.is_plain_value, keys)):
                 self.record.refuse(f"{self.name(slot)} has keys that are not plain values")
             self.tests.expect(
                 "equals",
@@ -174,15 +180,16 @@ class Sandbox:
                 self.lift_attribute(value, slot, it) for it in ("func", "args", "keywords")
             )
             return functools.partial(function, *args, **keywords)
-        if isinstance(value, FunctionType) and library.is_user_code(value):
+        if isinstance(value, FunctionType) and plainness.is_user_code(value):
             return self._enclose(value, slot)
         return None
 
     def _enclose(self, function: FunctionType, slot: Slot) -> FunctionType:
         """The same code, with its globals, closure and defaults lifted."""
         code, tests, name = function.__code__, self.tests, self.name(slot)
-        if matches_classes(code):
-            self.record.refuse(f"{name} has a match statement on classes")
+        if (reason := obstacle(code)) is not None:
+            self.record.refuse(f"{name} {reason}")
+        self.compares_identities |= compares_identities(code)
         # Tested by code rather than by identity, so that a fresh lambda or closure still fits.
         tests.expect("is", tests.attribute(slot, "__code__", name), code)
         if slot >= 0:
@@ -216,18 +223,31 @@ class Sandbox:
         if _cell_items(cell):
             stand_in.cell_contents = self.lift_attribute(cell, slot, "cell_contents", variable)
             self._contents[id(cell)] = _cell_items(stand_in)
+        else:
+            self.tests.expect("equals", self.tests.pure_call(_cell_items, slot, name=variable), {})
         return stand_in
 
-    def assignments(self) -> Iterator[Assignment]:
-        """What the function assigned to globals, closure variables, attributes and items."""
-        for namespace in self._namespaces.values():
-            for name, value in namespace.assigned().items():
-                yield Assignment(operator.setitem, operator.getitem, namespace.slot, name, value)
-        for lifted in list(self._lifted.values()):
-            changes = list(self._changes(lifted))
-            if changes:
-                self._require_distinct(lifted)
-            yield from changes
+    def finish(self) -> list[Assignment]:
+        """What the function assigned to globals, closure variables, attributes and items.
+
+        Objects that it assigned to, or compared, must not turn out to be one in a later call.
+        """
+        assignments = [
+            Assignment(operator.setitem, operator.getitem, namespace.slot, name, value)
+            for namespace in self._namespaces.values()
+            for name, value in namespace.assigned().items()
+        ]
+        slots: dict[type, list[Slot]] = defaultdict(list)
+        for lifted in self._lifted.values():
+            assignments += self._changes(lifted)
+            slots[type(lifted.original)].append(lifted.slot)
+        written = {assignment.target for assignment in assignments}
+        for kind, alike in slots.items():
+            if (self.compares_identities and not issubclass(kind, tuple)) or written & {*alike}:
+                require_distinct(self.tests, alike)
+        if assignments:
+            self._refuse_shared_attributes()
+        return assignments
 
     def _changes(self, lifted: _Lifted) -> Iterator[Assignment]:
         original, slot, stand_in = lifted
@@ -247,7 +267,7 @@ class Sandbox:
             if (
                 grew
                 or list(after)[: len(before)] != list(before)
-                or not all(map(library.is_plain_value, after))
+                or not all(map(plainness.is_plain_value, after))
             ):
                 self.record.refuse(f"it adds to or removes from {self.name(slot)}")
             access: Any = (setattr, getattr) if is_cell else (operator.setitem, operator.getitem)
@@ -255,15 +275,12 @@ class Sandbox:
                 if key not in before or value is not before[key]:
                     yield Assignment(access[0], access[1], slot, key, value)
 
-    def _require_distinct(self, written: _Lifted) -> None:
-        """An object that was assigned to must not turn up under a second name in a later call."""
-        for other in self._lifted.values():
-            if (
-                other is not written
-                and type(other.original) is type(written.original)
-                and max(other.slot, written.slot) >= 0
-            ):
-                self.tests.test("is_not", written.slot, other.slot)
+    def _refuse_shared_attributes(self) -> None:
+        """A dict from `vars` or `globals` has a stand-in that is unaware of its owner's."""
+        owners = (it.original for it in self._lifted.values() if type(it.original).__dictoffset__)
+        for key in (*self._namespaces, *(id(getattr(it, "__dict__", None)) for it in owners)):
+            if (shared := self._lifted.get(key)) is not None:
+                self.record.refuse(f"{self.name(shared.slot)} holds the attributes of an object")
 
 
 def _cell_items(cell: CellType) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from anabranch.trace.frames import SANDBOX_MARK
-from anabranch.trace.sandbox import library
+from anabranch.trace.sandbox.callees import in_position
 
 if TYPE_CHECKING:
     from anabranch.trace.sandbox.lifting import Sandbox
@@ -32,7 +32,7 @@ class Namespace(dict[str, Any]):
     def __missing__(self, name: str) -> Any:
         if name not in self._lifted:
             self._lifted[name] = self._lift(name)
-        return library.in_position(self._lifted[name], sys._getframe(1))
+        return in_position(self._lifted[name], sys._getframe(1))
 
     def _lift(self, name: str) -> Any:
         sandbox = self._sandbox

@@ -2,10 +2,11 @@
 with every value lifted and every method run inside the sandbox.
 """
 
+import enum
 import functools
 from abc import ABCMeta
 from collections.abc import Callable
-from types import FunctionType, MemberDescriptorType, ModuleType
+from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from anabranch import _native
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _MISSING: Any = object()
 _DESCRIPTIVE = ("__name__", "__qualname__", "__doc__", "__module__")
 _HEAP_TYPE = 1 << 9
+_TUPLE_READERS = ("__contains__", "__getitem__", "__iter__", "__len__")
 
 
 def class_member(kind: type, name: str, after: type | None = None) -> tuple[type, Any]:
@@ -48,6 +50,8 @@ class Outside:
         return self.kind.__name__ if self.slot is None else self.sandbox.name(self.slot)
 
     def refuse(self, action: str) -> NoReturn:
+        if self.kind in (tuple, list, dict):
+            self.sandbox.record.refuse(f"{self.name} has too many items to test on every call")
         self.sandbox.record.refuse(f"it {action} {self.name}, which cannot be recorded")
 
     def get(self, name: str) -> Any:
@@ -55,7 +59,9 @@ class Outside:
             return self.sandbox.lift_constant(self.kind, self.kind.__name__)
         if isinstance(self.value, ModuleType):
             return self._module_member(name)
-        if name in _DESCRIPTIVE and self.slot is not None:
+        if name.startswith("__array") and hasattr(self.kind, name):
+            self.refuse("makes an array of")
+        if self.slot is not None and self._is_built_in(name):
             return self.sandbox.lift_attribute(self.value, self.slot, name)
         if isinstance(self.value, type):
             return self._bound(self.value, name, None, None)
@@ -63,7 +69,7 @@ class Outside:
             self.refuse("reads from")
         member = _raw_member(self.kind, name, None)
         if isinstance(member, property):
-            return self._bound(self.kind, name, None, self.proxy)
+            return self._property(name)
         if name in self.assigned:
             return self.assigned[name]
         is_slot = isinstance(member, MemberDescriptorType) and self.kind.__flags__ & _HEAP_TYPE
@@ -80,6 +86,7 @@ class Outside:
             self._require_absent(name, bool(is_slot))
         if member is not _MISSING and not is_slot:
             return self._bound(self.kind, name, None, self.proxy)
+        self._require_absent_from_class(name)
         if self.defines("__getattr__"):
             return self.special("__getattr__")(name)
         if (
@@ -89,6 +96,28 @@ class Outside:
         ):
             self.refuse("reads from")
         raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
+
+    def _property(self, name: str) -> Any:
+        try:
+            return self._bound(self.kind, name, None, self.proxy)
+        except AttributeError:
+            if not self.defines("__getattr__"):
+                raise
+        return self.special("__getattr__")(name)
+
+    def _is_built_in(self, name: str) -> bool:
+        """Whether reading the attribute runs no code of the user's, though it is not stored."""
+        if isinstance(self.value, enum.Enum) and class_member(self.kind, name)[0] is enum.Enum:
+            return name in ("name", "value")
+        is_field = isinstance(self.value, tuple) and name in getattr(self.kind, "_fields", ())
+        return name in _DESCRIPTIVE or (
+            is_field and not isinstance(_raw_member(self.kind, name, None), property | FunctionType)
+        )
+
+    def _require_absent_from_class(self, name: str) -> None:
+        tests, label = self.sandbox.tests, f"{self.kind.__name__}.{name}"
+        found = tests.pure_call(hasattr, *map(tests.frame.constant, (self.kind, name)), name=label)
+        tests.expect("is", found, hasattr(self.kind, name))
 
     def _require_absent(self, name: str, is_slot: bool) -> None:
         assert self.slot is not None
@@ -128,6 +157,9 @@ class Outside:
             tests.expect("has_type", slot, type(member))
         if isinstance(member, property) and instance is not None:
             return sandbox.lift_attribute(member, slot, "fget", label)(instance)
+        if type(member) is functools.cached_property and instance is not None:
+            self.assigned[name] = sandbox.lift_attribute(member, slot, "func", label)(instance)
+            return self.assigned[name]
         if isinstance(member, staticmethod | classmethod):
             function = sandbox.lift_attribute(member, slot, "__func__", label)
             is_static = isinstance(member, staticmethod)
@@ -152,6 +184,11 @@ class Outside:
         return isinstance(_raw_member(self.kind, name, None), FunctionType | _native.Dispatcher)
 
     def special(self, name: str) -> Any:
+        owner = class_member(self.kind, name)[0]
+        if owner is tuple and self.kind is not tuple and name in _TUPLE_READERS:
+            assert self.slot is not None
+            items = self.sandbox.lift_items(self.value, self.slot, lambda at: f"{self.name}[{at}]")
+            return getattr(tuple(items.values()), name)
         if not self.defines(name):
             self.refuse(f"applies {name} to")
         return self._bound(self.kind, name, None, self.proxy)
@@ -177,6 +214,12 @@ class Outside:
         else:
             self.assigned[name] = value
 
+    def delete(self, name: str) -> None:
+        if self.slot is None and name in self.assigned and not self.defines("__delattr__"):
+            del self.assigned[name]
+        else:
+            self.special("__delattr__")(name)
+
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if isinstance(self.value, type):
             return self._construct(args, kwargs)
@@ -188,6 +231,10 @@ class Outside:
 
     def _construct(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         kind = self.value
+        if kind is SimpleNamespace and not args:
+            proxy = Proxy(Outside(self.sandbox, kind(), None))
+            outside_of(proxy).assigned.update(kwargs)
+            return proxy
         if (
             type(kind) not in (type, ABCMeta)
             or kind.__new__ is not object.__new__
@@ -218,8 +265,22 @@ class Proxy:
     def __setattr__(self, name: str, value: Any) -> None:
         outside_of(self).set(name, value)
 
+    def __delattr__(self, name: str) -> None:
+        outside_of(self).delete(name)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return outside_of(self).call(args, kwargs)
+
+    def __enter__(self) -> Any:
+        outside = outside_of(self)
+        entered = outside.special("__enter__")()
+        outside.sandbox.record.open_contexts += 1
+        return entered
+
+    def __exit__(self, *failure: Any) -> Any:
+        outside = outside_of(self)
+        outside.sandbox.record.open_contexts -= 1
+        return outside.special("__exit__")(*failure)
 
     def __bool__(self) -> bool:
         outside = outside_of(self)
@@ -241,8 +302,9 @@ def _forward(name: str, optional: bool) -> None:
             member is _MISSING or (owner is object and name in ("__ne__", *_ORDERINGS))
         ):
             return object.__ne__(proxy, *args) if name == "__ne__" else NotImplemented
-        if name == "__eq__" and owner is object and isinstance(outside.value, type | ModuleType):
-            return proxy is args[0]
+        if name in ("__eq__", "__hash__") and owner is object:
+            outside.sandbox.compares_identities = True
+            return member(proxy, *args)
         return outside.special(name)(*args)
 
     setattr(Proxy, name, method)
@@ -251,6 +313,6 @@ def _forward(name: str, optional: bool) -> None:
 _ORDERINGS = ("__lt__", "__le__", "__gt__", "__ge__")
 for _name in (*COMPARISONS, *(prefix + it for it in BINARY_OPERATORS for prefix in ("", "r", "i"))):
     _forward(f"__{_name}__", optional=True)
-for _name in """abs complex contains delattr delitem enter exit float format getitem hash index int
-        invert iter len neg next pos repr reversed round setitem str""".split():  # noqa: SIM905
+for _name in """abs complex contains delitem float format getitem hash index int invert iter
+        len neg next pos repr reversed round setitem str""".split():  # noqa: SIM905
     _forward(f"__{_name}__", optional=False)
