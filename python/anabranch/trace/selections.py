@@ -42,16 +42,17 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     if function == Attribute("size"):
         size = _count(selection) * math.prod(selection.values.shape[selection.mask.ndim :])
         return values.apply(int, size)
-    if kwargs or not _is_elementwise(function):
+    if kwargs or not _is_elementwise(function, len(args)):
         raise NoKernelError
     return _map(function, args, selection)
 
 
-def _is_elementwise(function: Any) -> bool:
+def _is_elementwise(function: Any, count: int) -> bool:
+    """Whether a call with so many arguments maps elements, with no `out` or `order` among them."""
     ufunc = operators.UFUNCS.get(function, function)
     if isinstance(ufunc, np.ufunc):
-        return ops.declaration_of(ufunc) is not None
-    return function in (Method("astype"), Method("copy"))
+        return ops.declaration_of(ufunc) is not None and count == ufunc.nin
+    return (function, count) in ((Method("astype"), 2), (Method("copy"), 1))
 
 
 def _map(function: Callable[..., Any], args: tuple[Any, ...], selection: Selection) -> Opaque:
@@ -74,7 +75,7 @@ def _map(function: Callable[..., Any], args: tuple[Any, ...], selection: Selecti
     if ufunc is np.power and selection.values.dtype.kind in "biu" and not literal_exponent:
         raise NoKernelError
     if function not in operators.IN_PLACE or not isinstance(args[0], Opaque):
-        if function in operators.IN_PLACE or (function == Method("astype") and len(args) > 2):
+        if function in operators.IN_PLACE:
             raise NoKernelError
         return Opaque(None, True, selection._replace(values=values.apply(function, *operands)))
     updated = values.apply(function, values.apply(np.copy, operands[0]), *operands[1:])

@@ -129,8 +129,6 @@ class View(NamedTuple):
     def memory_order(self, order: str = "K") -> list[int]:
         """The axes, outermost first, of a copy made with this `order` argument."""
         axes = list(range(self.ndim))
-        if order not in ("C", "F", "A", "K"):
-            raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
         if order == "C" or (order != "F" and self.is_contiguous()):
             return axes
         if order == "F" or self.is_contiguous("F"):

@@ -26,9 +26,18 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if is_sequence else [shape]))
 
 
+def as_order(order: Any, default: str) -> str:
+    """An `order` argument as one of the capitals C, F, A and K."""
+    if order is None:
+        return default
+    if not isinstance(order, str) or order.upper() not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return order.upper()
+
+
 @implements(np.empty)
 def empty(shape: Any, dtype: Any = None, order: str = "C") -> TracedArray:
-    shape = as_shape(shape)
+    shape, order = as_shape(shape), as_order(order, "C")
     if min(shape, default=0) < 0:
         raise ValueError("negative dimensions are not allowed")
     if order not in ("C", "F") or len(shape) > 64:
@@ -43,7 +52,7 @@ def empty(shape: Any, dtype: Any = None, order: str = "C") -> TracedArray:
 def empty_like(
     a: Any, dtype: Any = None, order: str = "K", subok: bool = True, shape: Any = None
 ) -> TracedArray:
-    model = as_array(a).window
+    model, order = as_array(a).window, as_order(order, "K")
     dtype = model.dtype if dtype is None else nodes.supported(dtype)
     shape = model.shape if shape is None else as_shape(shape)
     if len(shape) != model.ndim or min(shape, default=0) < 0:
@@ -110,14 +119,13 @@ def array(
     subok: bool = False,
     ndmin: int = 0,
 ) -> TracedArray:
+    order = as_order(order, "K")
     result = as_array(object, None if dtype is None else nodes.supported(dtype))
     fits = order not in ("C", "F") or result.window.is_contiguous(order)
     if copy is False and not (result is object and fits):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if not fits or (copy and (result is object or not result.writeable)):
-        result = TracedArray(
-            nodes.copy(result.window, order=result.window.memory_order(order or "K"))
-        )
+        result = TracedArray(nodes.copy(result.window, order=result.window.memory_order(order)))
     missing = operator.index(ndmin) - result.ndim
     return result.viewed(result.window.with_axes(range(missing))) if missing > 0 else result
 
@@ -146,7 +154,7 @@ def copy(a: Any, order: str = "K", subok: bool = False) -> TracedArray:
 
 @implements("copy")
 def copy_method(a: Traced, order: str = "C") -> Traced:
-    return array(a, order=order) if a.python_type() is np.ndarray else a
+    return array(a, order=as_order(order, "C")) if a.python_type() is np.ndarray else a
 
 
 @implements("astype")
@@ -158,7 +166,7 @@ def astype(
     subok: bool = True,
     copy: bool = True,
 ) -> TracedArray:
-    source, dtype = as_array(a), nodes.supported(dtype)
+    source, dtype, order = as_array(a), nodes.supported(dtype), as_order(order, "K")
     is_array = source is a
     if casting == "same_value":
         raise NoKernelError

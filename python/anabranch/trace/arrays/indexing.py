@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes, ufuncs
-from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare
+from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare, stored, type_of
 from anabranch.trace.arrays.subscripts import Subscript, parse
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError, implements
-from anabranch.trace.values import Opaque, Scalar, Selection, Traced, TracedArray, map_leaves
-from anabranch.trace.views import DType, View, broadcast_shapes, iteration_order
+from anabranch.trace.values import Opaque, Selection, Traced, TracedArray, map_leaves
+from anabranch.trace.views import View, broadcast_shapes, iteration_order
 
 
 def _with_constant_masks(index: Any) -> Any:
@@ -73,6 +72,8 @@ def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
     strides = (*rest.strides[:at], *[0] * len(common), *rest.strides[at:])
     if 0 in indexed.shape and 0 not in common:
         raise IndexError("an index is out of bounds for an axis with size 0")
+    if rest.size == 0 and 0 not in common:
+        _check_unused_indices(subscript)
     indices = [index.broadcast(common) for index in subscript.arrays.values()]
     inner = iteration_order(indices, len(common)) if rest.size == 1 else range(len(common))
     by_stride = sorted(range(rest.ndim), key=lambda axis: -abs(rest.strides[axis]))
@@ -83,6 +84,15 @@ def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
     others = [axis for axis in range(len(shape)) if not at <= axis < at + len(common)]
     view = window.restrided(shape + indexed.shape, strides + indexed.strides)
     return nodes.raw(view), [index.with_axes(others).broadcast(shape) for index in indices], order
+
+
+def _check_unused_indices(subscript: Subscript) -> None:
+    """NumPy checks indices even if another axis is empty, where a loop would never see them."""
+    for axis, view in subscript.arrays.items():
+        index: Any = TracedArray(view)
+        extent = subscript.window.shape[axis]
+        message = f"an index is out of bounds for an axis with size {extent}"
+        nodes.require(((index >= -extent) & (index < extent)).window, IndexError, message)
 
 
 def _gather(subscript: Subscript) -> View:
@@ -100,41 +110,6 @@ def _scatter(subscript: Subscript, value: Operand, op: str | None = None) -> Non
     current().add("scatter", [values, *indices], [target], op, origin=origin)
 
 
-def _assigned(value: Any, dtype: DType) -> Operand:
-    """A value as item assignment converts it."""
-    if isinstance(value, TracedArray):
-        if value.python_type() is not np.ndarray:
-            _check_scalar(value, dtype)
-            return operand(value, nodes.native(dtype))
-        return value.window
-    if scalars.are_early([value]):
-        same = isinstance(value, Scalar) and type(value.value) is float and dtype.kind in "fc"
-        return operand(
-            value if same else scalars.compute(_stored, [value, dtype]), nodes.native(dtype)
-        )
-    return as_array(value, dtype).window
-
-
-def _stored(value: Any, dtype: DType) -> Any:
-    cell = np.empty(1, dtype)
-    with np.errstate(all="ignore"):
-        cell[0] = value
-    return cell[0]
-
-
-def _check_scalar(value: TracedArray, dtype: DType) -> None:
-    """NumPy stores a scalar in a signed integer array by way of a Python int, which can raise."""
-    if dtype.kind != "i" or np.can_cast(value.dtype, dtype) or value.dtype.kind == "c":
-        return
-    limits = np.iinfo(dtype)
-    number: Any = as_array(value, np.dtype(float)) if value.dtype.kind == "f" else as_array(value)
-    if value.dtype.kind == "f":
-        nodes.require((number == number).window, ValueError, "cannot convert float NaN to integer")
-        number = ufuncs.call(np.trunc, number)
-    fits = (number >= limits.min) & (number < limits.max + 1)
-    nodes.require(fits.window, OverflowError, f"a value is out of bounds for {dtype}")
-
-
 def select_into(target: View, mask: View, value: Operand) -> None:
     """Write `value` where the mask, which covers the leading axes, is true."""
     dtype = nodes.native(target.dtype)
@@ -150,7 +125,9 @@ def setitem(array: Any, index: Any, value: Any) -> None:
     source = nodes.writable(array)
     subscript = parse(source, index)
     target = subscript.window
-    converted = _assigned(value, target.dtype)
+    # Through index arrays NumPy casts one of its scalars as it would an array, unchecked.
+    is_cast = (subscript.arrays or subscript.masks) and issubclass(type_of(value), np.generic)
+    converted = operand(value) if is_cast else stored(value, target.dtype)
     if subscript.masks:
         (at, mask), *others = subscript.masks.items()
         # A value without a varying axis for the selected elements is the same for all of them.

@@ -9,15 +9,20 @@ from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.record import Array, Operand, current
 from anabranch.trace.registry import NoKernelError
-from anabranch.trace.values import Kind, Scalar, Traced, TracedArray, leaves, map_leaves
+from anabranch.trace.values import Kind, Scalar, Traced, TracedArray, apply, leaves, map_leaves
 from anabranch.trace.views import DType, Shape, View
 
 _WEAK_TYPES = (int, float, complex)
 
 
+def type_of(value: object) -> type:
+    """The type that a value has when the function runs as plain Python."""
+    return value.python_type() if isinstance(value, Traced) else type(value)
+
+
 def weak_type(value: object) -> type | None:
     """int, float or complex for a Python scalar, which adapts to the other operands' dtype."""
-    kind = value.python_type() if isinstance(value, Traced) else type(value)
+    kind = type_of(value)
     return kind if kind in _WEAK_TYPES else None
 
 
@@ -85,6 +90,41 @@ def _literal(number: Any, dtype: DType) -> np.generic:
         return np.array(number, dtype)[()]  # type: ignore[return-value]
 
 
+def stored(value: Any, dtype: DType) -> Operand:
+    """A value as item assignment converts it."""
+    if isinstance(value, TracedArray):
+        if value.python_type() is not np.ndarray:
+            _check_scalar(value, dtype)
+            return operand(value, nodes.native(dtype))
+        return value.window
+    if scalars.are_early([value]):
+        same = isinstance(value, Scalar) and type(value.value) is float and dtype.kind in "fc"
+        return operand(
+            value if same else scalars.compute(_through_cell, [value, dtype]), nodes.native(dtype)
+        )
+    return as_array(value, dtype).window
+
+
+def _through_cell(value: Any, dtype: DType) -> Any:
+    cell = np.empty(1, dtype)
+    with np.errstate(all="ignore"):
+        cell[0] = value
+    return cell[0]
+
+
+def _check_scalar(value: TracedArray, dtype: DType) -> None:
+    """NumPy stores a scalar in a signed integer array by way of a Python int, which can raise."""
+    if dtype.kind != "i" or np.can_cast(value.dtype, dtype) or value.dtype.kind == "c":
+        return
+    limits = np.iinfo(dtype)
+    number: Any = as_array(value, np.dtype(float)) if value.dtype.kind == "f" else as_array(value)
+    if value.dtype.kind == "f":
+        nodes.require((number == number).window, ValueError, "cannot convert float NaN to integer")
+        number = apply(np.trunc, number)
+    fits = (number >= limits.min) & (number < limits.max + 1)
+    nodes.require(fits.window, OverflowError, f"a value is out of bounds for {dtype}")
+
+
 def constant(array: Array) -> TracedArray:
     """A new array with the values and the layout of one that was computed while tracing."""
     if type(array) is not np.ndarray:
@@ -110,6 +150,7 @@ def as_array(value: Any, dtype: DType | None = None) -> TracedArray:
 
 def _assemble(nested: Any, dtype: DType | None) -> TracedArray:
     """An array from nested sequences that hold traced values."""
+    convert = operand if dtype is None else stored
     if dtype is None:
         dtype = nodes.native(np.result_type(*{dtype_of(leaf) for leaf in leaves(nested)}))
         for leaf in leaves(nested):
@@ -126,7 +167,7 @@ def _assemble(nested: Any, dtype: DType | None) -> TracedArray:
             )
             pending += zip(rows, item, strict=True)
         else:
-            nodes.assign(target, operand(item, nodes.native(dtype)))
+            nodes.assign(target, convert(item, nodes.native(dtype)))
     return TracedArray(result)
 
 
@@ -152,6 +193,8 @@ def deliver(result: View, out: Any, casting: str = "unsafe") -> TracedArray:
         return nodes.returned(result)
     target = nodes.writable(out)
     if target.shape != result.shape:
+        if target.size > result.size:
+            raise NoKernelError  # Some functions broadcast to their output, and others raise.
         raise ValueError(f"out has shape {target.shape}, but the result has shape {result.shape}")
     require_castable(result.dtype, target.dtype, casting)
     nodes.assign(target, result)

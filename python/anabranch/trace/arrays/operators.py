@@ -9,7 +9,7 @@ import numpy as np
 from anabranch.ops import DTYPE_CODES
 from anabranch.trace import scalars, values
 from anabranch.trace.arrays import nodes, ufuncs
-from anabranch.trace.arrays.operands import as_array, operand, view_of
+from anabranch.trace.arrays.operands import as_array, operand, type_of, view_of
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, Traced, TracedArray
 
@@ -31,6 +31,7 @@ UFUNCS: dict[object, np.ufunc] = {
 }
 UFUNCS.update({augmented: UFUNCS[plain] for augmented, plain in IN_PLACE.items()})
 
+_OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple)
 _AS_FOR_PYTHON_FLOATS = {
     *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive, np.absolute),
     *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
@@ -39,14 +40,15 @@ _AS_FOR_PYTHON_FLOATS = {
 
 def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     ufunc, first = UFUNCS[function], args[0]
-    types = [it.python_type() if isinstance(it, Traced) else type(it) for it in args]
-    if not all(
-        issubclass(it, np.ndarray | np.generic | int | float | complex | list | tuple)
-        for it in types
-    ):
-        return NotImplemented
+    types = [type_of(it) for it in args]
+    if len(args) > ufunc.nin:
+        raise NoKernelError  # `pow` with a modulus.
+    if not all(issubclass(it, _OPERANDS) for it in types):
+        return _on_foreign_operand(args, types)
     if not any(issubclass(it, np.ndarray | np.generic) for it in types):
         return _on_python_numbers(ufunc, args, types)
+    if types == [complex, np.float64]:
+        return _on_complex_and_float(ufunc, args)
     if np.ndarray not in types and ufunc is np.multiply and {list, tuple} & {*types}:
         return NotImplemented  # A NumPy scalar repeats a sequence.
     is_array = isinstance(first, TracedArray) and first.kind is Kind.ARRAY
@@ -58,9 +60,29 @@ def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     return ufuncs.call(ufunc, *args, **options)
 
 
+def _on_foreign_operand(args: Sequence[Any], types: list[type]) -> Any:
+    """NumPy makes an array of the other operand, unless that asks to be given the operation."""
+    is_data = any(it in (type(None), str, bytes, range) for it in types)
+    if np.ndarray in types:
+        if not any(getattr(it, "__array_ufunc__", True) is None for it in args):
+            raise NoKernelError
+    elif is_data and any(issubclass(it, np.generic) for it in types):
+        raise NoKernelError
+    return NotImplemented
+
+
+def _on_complex_and_float(ufunc: np.ufunc, args: Sequence[Any]) -> TracedArray:
+    """float64 is a subclass of float, so `1j * x[0]` is Python's product and promotes weakly."""
+    if ufunc not in (np.add, np.subtract, np.multiply):
+        raise NoKernelError
+    return TracedArray(ufuncs.call(ufunc, *args).window, Kind.PYTHON_SCALAR)
+
+
 def _power_shortcut(base: TracedArray, exponent: object) -> np.ufunc | None:
     """The ufunc that `ndarray.__pow__` calls instead of `power`."""
-    if type(exponent) is int and exponent == 2:
+    # Only for booleans does the square have another dtype, so only there must the value be known.
+    is_int = type_of(exponent) is int if base.dtype.kind == "b" else type(exponent) is int
+    if is_int and exponent == 2:
         return np.square
     if base.dtype.kind in "fc" and type(exponent) in (int, float):
         return {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get((type(exponent), exponent))  # type: ignore[arg-type]

@@ -67,7 +67,7 @@ def reduce_view(ufunc: np.ufunc, values: View, axes: Shape) -> View:
 
 
 def _loop_dtype(ufunc: np.ufunc, source: DType, dtype: Any, out: Any) -> DType:
-    if ufunc not in REORDERABLE:
+    if ufunc not in REORDERABLE or out is Ellipsis:
         raise NoKernelError
     out = out[0] if isinstance(out, tuple) else out
     requested = {} if dtype is None else {"signature": (np.dtype(dtype), None, None)}

@@ -6,24 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
-from anabranch.trace.arrays.creation import as_shape
-from anabranch.trace.arrays.operands import as_array
+from anabranch.trace.arrays.creation import as_order, as_shape
+from anabranch.trace.arrays.flat import Flat
+from anabranch.trace.arrays.operands import as_array, type_of
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Attribute, Kind, TracedArray
 
 
 def _like(original: Any, result: TracedArray) -> TracedArray:
-    """What a scalar's method returns is a scalar again, if it has no axes."""
-    if result.shape or not isinstance(original, TracedArray) or original.kind is Kind.ARRAY:
+    """What a NumPy scalar's method returns is a scalar again, if it has no axes."""
+    if result.shape or not issubclass(type_of(original), np.generic):
         return result
-    return TracedArray(result.window, original.kind)
+    return TracedArray(result.window, Kind.NUMPY_SCALAR)
 
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> TracedArray:
-    array, wanted = as_array(a), as_shape(shape)
+    array, wanted, order = as_array(a), as_shape(shape), as_order(order, "C")
     known = math.prod(extent for extent in wanted if extent >= 0)
     unknown = sum(extent < 0 for extent in wanted)
     shape = tuple(array.size // max(known, 1) if extent < 0 else extent for extent in wanted)
@@ -51,7 +53,7 @@ def reshape_method(
 
 @implements(np.ravel, "ravel")
 def ravel(a: Any, order: str = "C") -> TracedArray:
-    array = as_array(a)
+    array, order = as_array(a), as_order(order, "C")
     if order == "K" and 0 in array.window.strides:
         raise NoKernelError
     ordered = array.window.transposed(array.window.memory_order(order))
@@ -90,16 +92,31 @@ def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
     return TracedArray(as_array(array).window.broadcast(shape), writeable=False)
 
 
+def _is_python_number(value: Any) -> bool:
+    return type_of(value) in (bool, int, float, complex)
+
+
+def _part_of_python_number(number: Any, name: str) -> Any:
+    if scalars.are_early([number]):
+        return getattr(number, name)
+    whole = as_array(number, nodes.INT64 if type_of(number) is bool else None)
+    return TracedArray(getattr(whole, name).window, Kind.PYTHON_SCALAR)
+
+
 @implements(np.real, Attribute("real"))
 def real(val: Any) -> Any:
+    if _is_python_number(val):
+        return _part_of_python_number(val, "real")
     array = as_array(val)
     if array.dtype.kind != "c":
-        return val if isinstance(val, TracedArray) else array
+        return _like(val, array)
     return _like(val, array.viewed(array.window.as_dtype(np.empty(0, array.dtype).real.dtype)))
 
 
 @implements(np.imag, Attribute("imag"))
-def imag(val: Any) -> TracedArray:
+def imag(val: Any) -> Any:
+    if _is_python_number(val):
+        return _part_of_python_number(val, "imag")
     array = as_array(val)
     if array.dtype.kind != "c":
         zeros = current().allocate(array.shape, array.dtype, array.window.memory_order("A"))
@@ -107,6 +124,11 @@ def imag(val: Any) -> TracedArray:
         return _like(val, TracedArray(zeros, writeable=False))
     part = np.empty(0, array.dtype).imag.dtype
     return _like(val, array.viewed(array.window.as_dtype(part, part.itemsize)))
+
+
+@implements(Attribute("flat"))
+def flat(array: Any) -> Flat:
+    return Flat(as_array(array))
 
 
 @implements(Attribute("strides"))

@@ -41,7 +41,9 @@ def call(
     order: str = "K",
     subok: bool = True,
 ) -> TracedArray:
-    if ops.declaration_of(ufunc) is None or order not in ("K", "C"):
+    if len(args) == ufunc.nin + 1 and out is None:
+        args, out = args[:-1], args[-1]
+    if ops.declaration_of(ufunc) is None or order not in ("K", "C") or len(args) != ufunc.nin:
         raise NoKernelError
     out = out[0] if isinstance(out, tuple) else out
     target = None if out is None else nodes.writable(out)
@@ -169,7 +171,7 @@ def clip(
     min: Any = None,
     max: Any = None,
 ) -> Any:
-    array = as_array(a)
+    array, out = as_array(a), out[0] if isinstance(out, tuple) else out
     low, high = a_min if min is None else min, a_max if max is None else max
     if array.dtype.kind in "iu":
         limits = np.iinfo(array.dtype)
