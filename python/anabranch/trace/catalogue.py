@@ -5,6 +5,7 @@ to work with, and never wrong.
 """
 
 import inspect
+import math
 import operator
 from functools import cache
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace.arrays import operators
+from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.values import Attribute, Kind, Method, Opaque, Traced, TracedArray, leaves
 
 
@@ -85,9 +87,20 @@ _WRITES_FIRST = (
 )
 _COPIES = _functions(
     np,
-    """append bincount column_stack compress concatenate convolve delete dot extract hstack insert
-    interp intersect1d isin outer repeat searchsorted setdiff1d stack take union1d vstack where""",
-) | _methods("dot repeat searchsorted take")
+    """allclose append array_equal average bincount choose clip column_stack compress concatenate
+    convolve corrcoef correlate cov cross delete digitize dot dstack extract full full_like hstack
+    inner insert interp intersect1d isclose isin kron lexsort outer percentile polyfit polyval
+    quantile repeat roll searchsorted select setdiff1d setxor1d stack take take_along_axis
+    tensordot tile trapezoid union1d vdot vstack where""",
+) | {np.linalg.solve, *_methods("clip compress dot repeat searchsorted take")}
+_INTEGER_MATHS = _functions(math, "ceil comb factorial floor gcd isqrt lcm perm prod trunc")
+_LOOKUPS = _functions(np, "digitize interp isin searchsorted") | _methods("searchsorted")
+"""Every integer that these take is data, never a size."""
+_ALWAYS_HAVE_AXES = _functions(
+    np,
+    """append argsort argwhere bincount concatenate cumsum flatnonzero hstack ravel repeat setdiff1d
+    sort stack union1d vstack""",
+) | _methods("argsort cumsum flatten ravel repeat")
 _SIZE_PARAMETERS = {"axis", "axes", "n", "num", "deg", "bins", "shape", "dims", "keepdims"}
 _DECLINED = _methods("byteswap dump dumps resize setfield setflags tofile") | {
     Attribute(name) for name in ("base", "ctypes", "data", "flags", "flat")
@@ -106,26 +119,56 @@ def only_writes(function: Any) -> bool:
     )
 
 
-def is_declined(function: Any) -> bool:
-    """Whether it exposes or changes more of an array than its elements."""
-    return function in _DECLINED
+def declined_feature(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+    """What keeps a call from being recorded, as the object of "it uses"."""
+    if function in _DECLINED:
+        # These expose or change more of an array than its elements.
+        return f"an array's {function.name}"
+    if kwargs.get("writeable"):
+        return "a writeable view whose elements overlap"
+    for name, value in _named(function, args, kwargs).items():
+        if isinstance(value, TracedArray | Opaque) and _is_switch(function, name):
+            return f"a value from an array as the argument {name}"
+    return None
+
+
+def _is_switch(function: Any, name: str) -> bool:
+    """Whether a parameter can decide what the result consists of, or whether it is a view."""
+    if name == "n":
+        return function in (np.diff, np.linalg.matrix_power)
+    is_flag = (it.name == name and type(it.default) is bool for it in _parameters(function))
+    return name != "where" and any(is_flag)
+
+
+def _parameters(function: Any) -> list[inspect.Parameter]:
+    try:
+        known = getattr(np, function.name) if isinstance(function, Method) else function
+        return list(inspect.signature(known).parameters.values())
+    except (AttributeError, TypeError, ValueError):
+        return []
 
 
 def _named(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    try:
-        known = getattr(np, function.name) if isinstance(function, Method) else function
-        parameters = inspect.signature(known).parameters.values()
-        names = [it.name for it in parameters if it.kind < inspect.Parameter.VAR_POSITIONAL]
-        return dict(zip(names, args, strict=False)) | kwargs
-    except (AttributeError, TypeError, ValueError):
-        return kwargs
+    names = [it.name for it in _parameters(function) if it.kind < it.VAR_POSITIONAL]
+    return dict(zip(names, args, strict=False)) | kwargs
+
+
+def _positional_outputs(function: Any) -> slice:
+    """Where `out` stands among the arguments of a ufunc, of its method or of its operator."""
+    if isinstance(function, np.ufunc):
+        return slice(function.nin, None)
+    position = {"reduce": 3, "accumulate": 3, "reduceat": 4}.get(function.__name__)
+    return slice(0) if position is None else slice(position, position + 1)
 
 
 def written_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
     if function in operators.IN_PLACE:
         first = args[0]
         return [first] if isinstance(first, TracedArray) and first.kind is Kind.ARRAY else []
-    named = kwargs if _ufunc_of(function) else _named(function, args, kwargs)
+    if _ufunc_of(function) is not None and not only_writes(function):
+        outputs = (args[_positional_outputs(function)], kwargs.get("out"))
+        return [leaf for leaf in leaves(outputs) if leaf is not None]
+    named = _named(function, args, kwargs)
     if only_writes(function) or (function is np.nan_to_num and not named.get("copy", True)):
         return [args[0] if args else next(iter(kwargs.values()))]
     return [leaf for leaf in leaves(named.get("out")) if leaf is not None]
@@ -134,14 +177,16 @@ def written_arguments(function: Any, args: tuple[Any, ...], kwargs: dict[str, An
 def has_fixed_shape(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     if function in operators.UFUNCS:
         # Between Python numbers, even the type of the result can depend on the values.
-        types = [it.python_type() if isinstance(it, Traced) else type(it) for it in args]
-        return any(issubclass(it, np.ndarray | np.generic) for it in types)
+        return any(issubclass(type_of(it), np.ndarray | np.generic) for it in args)
     if getattr(function, "__module__", None) == "math":
-        return function.__name__ not in _INTEGER_MATHS
-    if isinstance(function, np.ufunc):
+        return function not in _INTEGER_MATHS
+    if isinstance(function, np.ufunc) or function in _LOOKUPS:
         return True
-    # An integer scalar from an array could be an axis or a count.
     named = _named(function, args, kwargs)
+    # Bins can be given as a rule for their number, and a full fit has residuals only at full rank.
+    if isinstance(named.get("bins"), str) or named.get("full"):
+        return False
+    # An integer scalar from an array could be an axis or a count.
     sizes = [leaf for name in _SIZE_PARAMETERS & named.keys() for leaf in leaves(named[name])]
     others = [leaf for leaf in leaves((args[1:], kwargs)) if isinstance(leaf, TracedArray)]
     if any(
@@ -153,20 +198,6 @@ def has_fixed_shape(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return not any(isinstance(it, TracedArray) and it.dtype.kind in "biu" for it in sizes)
     gives_sizes = any(it.dtype.kind in "biu" for it in others)
     return function in _fixed_by_first() and not gives_sizes
-
-
-_INTEGER_MATHS = {
-    "ceil",
-    "comb",
-    "factorial",
-    "floor",
-    "gcd",
-    "isqrt",
-    "lcm",
-    "perm",
-    "prod",
-    "trunc",
-}
 
 
 def returns_no_view(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -199,6 +230,8 @@ def keeps_axes(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> 
     if function is operator.getitem:
         items = args[1] if isinstance(args[1], tuple) else (args[1],)
         return _has_axes(args[0]) and any(isinstance(it, slice) or _has_axes(it) for it in items)
+    if function in _ALWAYS_HAVE_AXES:
+        return True
     ufunc = operators.UFUNCS.get(function, function)
     is_map = isinstance(ufunc, np.ufunc) and ufunc.signature is None and ufunc.nout == 1
     return (is_map or function in _methods("astype copy")) and any(map(_has_axes, args))

@@ -6,7 +6,6 @@ known to take them from their arguments' shapes; any other result stays an `Opaq
 """
 
 import operator
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,16 +13,15 @@ from typing import Any
 import numpy as np
 
 from anabranch.errors import error
-from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import catalogue, scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import constant
+from anabranch.trace.probe import Arguments, Probe, recordable
 from anabranch.trace.record import Array, Call, current
 from anabranch.trace.script import Slot
 from anabranch.trace.values import Kind, Opaque, Scalar, Traced, TracedArray, leaves, map_leaves
-from anabranch.trace.views import DType, View, byte_span
+from anabranch.trace.views import View
 
-Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 _PLAIN_DATA = (
     str,
     bytes,
@@ -46,8 +44,8 @@ def fix_int(value: Any) -> Any:
 
 def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     record, name = current(), nodes.origin().name
-    if catalogue.is_declined(function):
-        record.refuse(f"it uses an array's {name}")
+    if feature := catalogue.declined_feature(function, args, kwargs):
+        record.refuse(f"it uses {feature}")
     arguments: Arguments = map_leaves(fix_int, (args, kwargs))
     for leaf in leaves(arguments):
         if not (leaf is None or leaf is Ellipsis or isinstance(leaf, (Traced, *_PLAIN_DATA))):
@@ -67,7 +65,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     pins = [None if it.window.terms else it.window.storage.pins for it in arrays]
     varies = any(pins) or len(traced) > len(arrays)
     is_constant = None not in pins and not written and not (varies and fixed_shape)
-    probe = _Probe(function, arguments, written, is_constant)
+    probe = Probe(function, arguments, written, is_constant)
     if is_constant or fixed_shape:
         return _fixed(function, arguments, written, probe, is_constant)
     if any(probe.view_of(leaf) is not None for leaf in leaves(probe.result)):
@@ -107,89 +105,29 @@ def _split(whole: Opaque, example: Any) -> Any:
     return getattr(type(example), "_make", tuple)(map(_split, items, example))
 
 
-class _Probe:
-    """One trial of the call, on real values if it is a constant and otherwise on dummies."""
-
-    def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, written: list[Any], real: bool
-    ) -> None:
-        self._samples: dict[int, tuple[TracedArray, Array]] = {}
-
-        def sample(leaf: Any) -> Any:
-            if isinstance(leaf, TracedArray):
-                array = (
-                    current().contents(leaf.window, "a constant") if real else _dummy(leaf.window)
-                )
-                array.flags.writeable = any(leaf is target for target in written)
-                return leaf.presented(self._samples.setdefault(id(leaf), (leaf, array))[1])
-            if isinstance(leaf, Scalar):
-                return leaf.concrete() if real else leaf.value
-            return leaf
-
-        args, kwargs = map_leaves(sample, arguments)
-        try:
-            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-                self.result = function(*args, **kwargs)
-        except Exception as cause:
-            if catalogue.blames_arguments(cause, real):
-                raise
-            current().refuse(f"{nodes.origin().name} could not be tried out ({cause})")
-
-    def view_of(self, result: Any) -> TracedArray | None:
-        """The traced array that a result is, if it is a view of an argument."""
-        if not isinstance(result, np.ndarray):
-            return None
-        for argument, array in self._samples.values():
-            if result is array:
-                return argument
-            is_empty_view = result.size == 0 and result.base is array.base
-            if is_empty_view or np.may_share_memory(result, array):
-                shift = result.ctypes.data - array.ctypes.data
-                window = argument.window.as_dtype(_supported(result.dtype), shift).restrided(
-                    result.shape, result.strides
-                )
-                return TracedArray(
-                    window,
-                    writeable=argument.writeable
-                    and catalogue.view_is_writeable(nodes.origin().name),
-                )
-        return None
-
-
-def _dummy(view: View) -> Array:
-    """Harmless values: zeros as indices, ones as data, and matrices that can be inverted."""
-    start, size = byte_span(view.shape, view.strides, view.dtype.itemsize)
-    memory = np.zeros(max(size, 1), np.uint8)
-    array: Array = np.ndarray(view.shape, view.dtype, memory, start, view.strides)
-    if view.dtype.kind not in "iu":
-        array[...] = 1
-    if view.ndim > 1 and view.shape[-1] == view.shape[-2] and view.dtype.kind in "fc":
-        np.einsum("...ii->...i", array)[...] = 2
-    return array
-
-
-def _supported(dtype: DType) -> DType:
-    if nodes.native(dtype) not in DTYPE_NAMES:
-        current().refuse(f"it makes an array of dtype {dtype}")
-    return dtype
-
-
 def _fixed(
     function: Callable[..., Any],
     arguments: Arguments,
     written: list[Any],
-    probe: _Probe,
+    probe: Probe,
     is_constant: bool,
 ) -> Any:
     outputs: list[View | None] = []
     fresh: list[Array] = []
+    stand_ins: dict[int, Any] = {}
 
     def stand_in(example: Any) -> Any:
         outputs.append(None)
+        # One array may be returned twice, as by `diag_indices`. Equal numbers may just be interned.
+        if not isinstance(example, np.ndarray) or id(example) not in stand_ins:
+            stand_ins[id(example)] = new_stand_in(example)
+        return stand_ins[id(example)]
+
+    def new_stand_in(example: Any) -> Any:
         if (view := probe.view_of(example)) is not None:
             return view
         if isinstance(example, np.ndarray):
-            _supported(example.dtype)
+            recordable(example.dtype)
             if type(example) is not np.ndarray or any(
                 np.may_share_memory(example, it) for it in fresh
             ):

@@ -1,0 +1,106 @@
+"""Tries a NumPy call out while tracing, to see what it returns."""
+
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.ops import DTYPE_NAMES
+from anabranch.trace import catalogue
+from anabranch.trace.arrays import nodes
+from anabranch.trace.record import Array, current
+from anabranch.trace.values import Scalar, TracedArray, map_leaves
+from anabranch.trace.views import DType, View, byte_span
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+
+class Probe:
+    """A trial of the call, on real values if it is a constant and otherwise on dummies."""
+
+    def __init__(
+        self, function: Callable[..., Any], arguments: Arguments, written: list[Any], real: bool
+    ) -> None:
+        self._written, self._real = written, real
+        causes = []
+        # Given equal abscissae, LAPACK prints a complaint that cannot be silenced.
+        dummies = [_rising_dummy] if function is np.polyfit else [_level_dummy, _rising_dummy]
+        for make in [_contents] if real else dummies:
+            self._samples: dict[int, tuple[TracedArray, Array]] = {}
+            args, kwargs = map_leaves(partial(self._sample, make), arguments)
+            try:
+                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                    self.result = function(*args, **kwargs)
+            except Exception as cause:
+                causes.append(cause)
+            else:
+                return
+        if catalogue.blames_arguments(causes[0], real):
+            raise causes[0]
+        current().refuse(f"{nodes.origin().name} could not be tried out ({causes[0]})")
+
+    def _sample(self, make: Callable[[View], Array], leaf: Any) -> Any:
+        if isinstance(leaf, Scalar):
+            return leaf.concrete() if self._real else leaf.value
+        if not isinstance(leaf, TracedArray):
+            return leaf
+        if id(leaf) not in self._samples:
+            array = make(leaf.window)
+            array.flags.writeable = any(leaf is target for target in self._written)
+            self._samples[id(leaf)] = leaf, array
+        return leaf.presented(self._samples[id(leaf)][1])
+
+    def view_of(self, result: Any) -> TracedArray | None:
+        """The traced array that a result is, if it is a view of an argument."""
+        if not isinstance(result, np.ndarray):
+            return None
+        for argument, array in self._samples.values():
+            if result is array:
+                return argument
+            is_empty_view = result.size == 0 and result.base is array.base
+            if is_empty_view or np.may_share_memory(result, array):
+                shift = result.ctypes.data - array.ctypes.data
+                window = argument.window.as_dtype(recordable(result.dtype), shift).restrided(
+                    result.shape, result.strides
+                )
+                return TracedArray(
+                    window,
+                    writeable=argument.writeable
+                    and catalogue.view_is_writeable(nodes.origin().name),
+                )
+        return None
+
+
+def _level_dummy(view: View) -> Array:
+    """Zeros as indices, ones as data, and matrices that can be inverted."""
+    start, size = byte_span(view.shape, view.strides, view.dtype.itemsize)
+    memory = np.zeros(max(size, 1), np.uint8)
+    array: Array = np.ndarray(view.shape, view.dtype, memory, start, view.strides)
+    if view.dtype.kind not in "iu":
+        array[...] = 1
+    if view.ndim > 1 and view.shape[-1] == view.shape[-2] and view.dtype.kind in "fc":
+        np.einsum("...ii->...i", array)[...] = 2
+    return array
+
+
+@np.errstate(all="ignore")
+def _rising_dummy(view: View) -> Array:
+    """For calls that reject zeros or repeats: divisors, weights, abscissae, integer matrices."""
+    array = _level_dummy(view)
+    if view.ndim > 1 and view.shape[-1] == view.shape[-2]:
+        array[...] = np.eye(view.shape[-1], dtype=bool)
+    else:
+        array[...] = np.arange(1, view.size + 1).reshape(view.shape).astype(view.dtype)
+    return array
+
+
+def _contents(view: View) -> Array:
+    return current().contents(view, "a constant")
+
+
+def recordable(dtype: DType) -> DType:
+    if nodes.native(dtype) not in DTYPE_NAMES:
+        current().refuse(f"it makes an array of dtype {dtype}")
+    return dtype
