@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from differential import assert_same_outcomes
-from function_checks import sample
+from function_checks import assert_native, sample
 
 DTYPES = ["?", "i1", "u1", "i8", "u8", "f2", "f4", ">f8", "c8"]
 OPERANDS = ["b", "b[0]", "b[0, ...]", "b[0].item()", "2", "-1", "300", "0.5", "True", "n", "s"]
@@ -72,3 +72,10 @@ def test_python_operands_keep_their_meaning(source):
 @pytest.mark.parametrize("values", [np.array([np.nan]), np.array([300])], ids=["NaN", "large"])
 def test_a_scalar_that_does_not_fit_raises_only_where_numpy_checks_it(statement, values):
     assert_same_outcomes(f"{statement}; a", "a, b", [(np.zeros(2, np.int8), values)])
+
+
+def test_arithmetic_on_python_complex_numbers_from_arrays_has_kernels():
+    a, b = sample(3, "f4"), sample(3)
+    assert_native(
+        "np.exp(-(1j * b[0]) * s / 2 * a) + (2j / b[1] - 1)", exact=False, a=a, b=b, s=0.5
+    )

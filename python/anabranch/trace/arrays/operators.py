@@ -32,9 +32,10 @@ UFUNCS: dict[object, np.ufunc] = {
 UFUNCS.update({augmented: UFUNCS[plain] for augmented, plain in IN_PLACE.items()})
 
 _OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple)
-_AS_FOR_PYTHON_FLOATS = {
-    *(np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive, np.absolute),
-    *(np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal),
+_ARITHMETIC = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive}
+_AS_IN_PYTHON = {
+    complex: {*_ARITHMETIC, np.equal, np.not_equal},
+    float: {*_ARITHMETIC, np.absolute, *ufuncs.COMPARISONS},
 }
 
 
@@ -48,7 +49,8 @@ def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     if not any(issubclass(it, np.ndarray | np.generic) for it in types):
         return _on_python_numbers(ufunc, args, types)
     if types == [complex, np.float64]:
-        return _on_complex_and_float(ufunc, args)
+        # float64 is a subclass of float, so `1j * x[0]` is Python's product and promotes weakly.
+        return _on_python_numbers(ufunc, args, [complex, float])
     if np.ndarray not in types and ufunc is np.multiply and {list, tuple} & {*types}:
         return NotImplemented  # A NumPy scalar repeats a sequence.
     is_array = isinstance(first, TracedArray) and first.kind is Kind.ARRAY
@@ -71,13 +73,6 @@ def _on_foreign_operand(args: Sequence[Any], types: list[type]) -> Any:
     return NotImplemented
 
 
-def _on_complex_and_float(ufunc: np.ufunc, args: Sequence[Any]) -> TracedArray:
-    """float64 is a subclass of float, so `1j * x[0]` is Python's product and promotes weakly."""
-    if ufunc not in (np.add, np.subtract, np.multiply):
-        raise NoKernelError
-    return TracedArray(ufuncs.call(ufunc, *args).window, Kind.PYTHON_SCALAR)
-
-
 def _power_shortcut(base: TracedArray, exponent: object) -> np.ufunc | None:
     """The ufunc that `ndarray.__pow__` calls instead of `power`."""
     # Only for booleans does the square have another dtype, so only there must the value be known.
@@ -94,16 +89,17 @@ def _on_python_numbers(ufunc: np.ufunc, args: Sequence[Any], types: list[type]) 
     if {list, tuple} & {*types}:
         return NotImplemented
     exact = all(
-        kind is float or (scalars.are_early([it]) and kind is int and abs(it) < 2**53)
+        kind in (float, complex) or (scalars.are_early([it]) and kind is int and abs(it) < 2**53)
         for it, kind in zip(args, types, strict=True)
     )
-    if not exact or ufunc not in _AS_FOR_PYTHON_FLOATS:
+    common = complex if complex in types else float
+    if not exact or ufunc not in _AS_IN_PYTHON[common]:
         raise NoKernelError
+    numbers = [view_of(it, np.dtype(common)) for it in args]
     if ufunc is np.divide and (isinstance(args[1], TracedArray) or args[1] == 0):
-        nonzero = nodes.cast_view(view_of(args[1], np.dtype(float)), nodes.BOOL)
-        nodes.require(nonzero, ZeroDivisionError, "float division by zero")
-    floats = [TracedArray(view_of(it, np.dtype(float))) for it in args]
-    return TracedArray(ufuncs.call(ufunc, *floats).window, Kind.PYTHON_SCALAR)
+        nonzero = nodes.cast_view(numbers[1], nodes.BOOL)
+        nodes.require(nonzero, ZeroDivisionError, f"{common.__name__} division by zero")
+    return TracedArray(ufuncs.call(ufunc, *map(TracedArray, numbers)).window, Kind.PYTHON_SCALAR)
 
 
 def _python_number(value: Any, dtype: type) -> TracedArray:

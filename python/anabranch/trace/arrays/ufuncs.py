@@ -25,7 +25,7 @@ from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Scalar, TracedArray, apply
 from anabranch.trace.views import DType, View
 
-_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 """The scalar exponents for which NumPy's real power uses another function."""
 
@@ -49,7 +49,7 @@ def call(
     target = None if out is None else nodes.writable(out)
     values = [prepare(argument) for argument in args]
     given = [weak_type(value) or dtype_of(value) for value in values]
-    if ufunc in _COMPARISONS:
+    if ufunc in COMPARISONS:
         given = _widen_comparison(values, given)
     requested = None if dtype is None else np.dtype(dtype)
     *inputs, output = resolve(
