@@ -24,8 +24,10 @@ def _position_of(name: str) -> None:
         if array.dtype.kind == "f":
             # With a NaN about, the extreme is NaN and equals nothing, so the first NaN wins.
             wins = wins | np.isnan(array)
-        positions = np.where(wins, creation.arange(count).reshape(shape), count)
-        return finish(laid_out(positions.min(axes, keepdims=keepdims)), out)
+        # Narrow positions fill twice the lanes, and more CPUs have a vector minimum for them.
+        numbers = creation.arange(count, dtype=np.int32 if count < 2**30 else np.intp)
+        positions = np.where(wins, numbers.reshape(shape), count).min(axes, keepdims=keepdims)
+        return finish(laid_out(positions.astype(np.intp)), out)
 
 
 _position_of("max")
