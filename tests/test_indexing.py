@@ -1,5 +1,7 @@
 """Integer and boolean indexing, including results whose shape depends on data."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -149,3 +151,22 @@ def test_errors_that_depend_on_data_have_numpys_type_and_a_line(fn, kind, engine
     with pytest.raises(kind, match=f"test_indexing.py:{fn.__code__.co_firstlineno}") as caught:
         ab.jit(fn, strict=True, engine=engine)(X, ROWS)
     assert isinstance(caught.value, ab.Error)
+
+
+def test_overlapping_vectors_are_assigned_as_numpy_does():
+    slices = [slice(start, None, step) for start in (0, 1, 5) for step in (1, 2, 3)]
+    slices += [slice(start, None, step) for start in (-1, -4) for step in (-1, -2)]
+
+    def program(rows):
+        for row, (target, source) in zip(rows, itertools.product(slices, slices), strict=True):
+            row[target][:5] = row[source][:5]
+
+    assert_agrees(program, np.tile(np.arange(20), (len(slices) ** 2, 1)))
+
+
+def test_mirroring_a_row_into_its_column_needs_no_fallback():
+    def program(a):
+        for i in range(len(a)):
+            a[:, i] = a[i]
+
+    assert assert_agrees(program, X[0, :, :6].copy()).explain(X[0, :, :6].copy()).fallbacks == []

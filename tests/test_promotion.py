@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from agreement import assert_agrees
 from differential import assert_same_outcomes
 from function_checks import assert_native, sample
 
@@ -79,3 +80,7 @@ def test_arithmetic_on_python_complex_numbers_from_arrays_has_kernels():
     assert_native(
         "np.exp(-(1j * b[0]) * s / 2 * a) + (2j / b[1] - 1)", exact=False, a=a, b=b, s=0.5
     )
+
+
+def test_a_run_time_exponent_of_one_half_is_a_square_root():
+    assert_agrees(lambda x, exponent: x**exponent, np.array([-np.inf, -0.0, 2.0]), 0.5)

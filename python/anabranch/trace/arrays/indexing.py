@@ -145,10 +145,34 @@ def setitem(array: Any, index: Any, value: Any) -> None:
             raise NoKernelError
     if subscript.arrays:
         _scatter(subscript, converted)
-    elif subscript.is_element and converted.ndim:
+    elif (subscript.is_element and converted.ndim) or _reads_its_own_writes(target, converted):
         raise NoKernelError
     else:
         nodes.assign(target, nodes.fitted(converted, target.shape))
+
+
+def _reads_its_own_writes(target: View, source: Operand) -> bool:
+    """Whether NumPy's assignment may read elements that it has already replaced.
+
+    Between vectors that run the same way, it does not copy an overlapping source. It only picks a
+    direction, which is not always enough when the strides differ, as in `a[::2] = a[:4]`.
+    """
+    if not isinstance(source, View) or source.storage is not target.storage or target.ndim != 1:
+        return False
+    if source.size != target.size or target.size < 2 or source.shape[-1] != target.size:
+        return False
+    (step,), source_step = target.strides, source.strides[-1]
+    if step == source_step or step * source_step <= 0:
+        return False
+    if target.terms != source.terms or target.dtype != source.dtype:
+        return True
+    points = np.arange(target.size)
+    written, read = target.offset + step * points, source.offset + source_step * points
+    if step < 0:
+        written, read = written[::-1], read[::-1]
+    _, writers, readers = np.intersect1d(written, read, assume_unique=True, return_indices=True)
+    backwards = read[0] < written[0]
+    return bool(np.any(readers < writers if backwards else readers > writers))
 
 
 @implements(np.ufunc.at, run_time_ints=True)

@@ -138,6 +138,11 @@ def _power(operands: list[Operand], mask: Operand | None) -> tuple[str, list[Ope
         and exponent.item() in _POWERS
     ):
         return _POWERS[exponent.item()], [base]
+    elif base.dtype.char in "fd" and base.ndim and not exponent.ndim and isinstance(exponent, View):
+        # A run-time 0.5 means a square root too, which differs from a power at -inf and -0.0.
+        is_root = nodes.elementwise("equal", [exponent, base.dtype.type(0.5)], BOOL)
+        root = nodes.elementwise("sqrt", [base], base.dtype)
+        return "where", [is_root, root, nodes.elementwise("power", operands, base.dtype)]
     return "power", operands
 
 
