@@ -20,6 +20,15 @@ def explain(fn, *args):
     return report
 
 
+def peak_bytes(fn, *args):
+    tracemalloc.start()
+    try:
+        fn(*args)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def updates(a, b):
     a *= 2
     a += b
@@ -141,13 +150,19 @@ def test_new_sizes_and_constants_reuse_kernels():
 def test_a_steady_call_allocates_only_its_result():
     program, a = ab.jit(lambda a: np.tanh(a @ a) @ a), np.ones((200, 200))
     program(a)
-    tracemalloc.start()
-    try:
-        program(a)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert a.nbytes <= peak < a.nbytes + 2000
+    assert a.nbytes <= peak_bytes(program, a) < a.nbytes + 2000
+
+
+@pytest.mark.parametrize("step", [np.sort, lambda x: x[x > 0]], ids=["fixed shape", "any shape"])
+def test_results_of_fallbacks_are_freed_during_the_run(step):
+    def program(x):
+        for _ in range(50):
+            x = step(x) + 1
+        return x
+
+    x = np.ones(100_000)
+    jitted = assert_agrees(program, x)
+    assert peak_bytes(jitted, x) < 4 * x.nbytes
 
 
 def test_a_changing_index_needs_no_new_plan():

@@ -36,7 +36,7 @@ def add_check(
     assignments: Sequence[tuple[Assignment, Slot]],
 ) -> Slot:
     before, after, frame = results.before, results.after, record.frame
-    slots = [record.externals[storage.buffer][0] for storage, _ in record.inputs]
+    slots = [record.externals[storage.buffer].slot for storage, _ in record.inputs]
     arrays = before.make("tuple", *slots)
     originals = before.call(_snapshot, arrays)
     targets = after.make("tuple", *(it.target for it, _ in assignments))

@@ -7,15 +7,14 @@ from functools import partial
 from typing import Any
 
 from anabranch import _native
-from anabranch.codegen.llvm.loops import render
-from anabranch.codegen.native import load_kernels
 from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.report import Fallback, Report
 from anabranch.trace import checking, dispatch
+from anabranch.trace.binding import bind
 from anabranch.trace.frames import is_users
 from anabranch.trace.overlaps import Span, merge_overlapping_inputs
-from anabranch.trace.record import Array, Origin, Raises, Record, Unrecordable, active
+from anabranch.trace.record import Raises, Record, Unrecordable, active
 from anabranch.trace.results import Results
 from anabranch.trace.retraces import Tests
 from anabranch.trace.sandbox import Sandbox
@@ -67,7 +66,7 @@ def compile_call(
 
     spans = merge_overlapping_inputs(record)
     plan = record.graph.plan(options.engine == "reference", reference.evaluate)
-    engine, fallbacks = _bind(plan, record, options.threads)
+    engine, fallbacks = bind(plan, record, results.after, result, options.threads)
     report = Report(
         name=name,
         kernels=plan.launches,
@@ -199,49 +198,3 @@ def _raise_or_refuse(cause: BaseException, record: Record, strict: bool) -> None
 def _parameter_names(function: Callable[..., Any]) -> Sequence[str]:
     code = getattr(function, "__code__", None)
     return () if code is None else code.co_varnames[inspect.ismethod(function) : code.co_argcount]
-
-
-def _bind(
-    plan: _native.Plan, record: Record, threads: int | None
-) -> tuple[_native.Engine, list[Fallback]]:
-    frame, hosts, fallbacks = record.frame, [], []
-    unused = frame.new_slot()
-    for kind, op, attribute, literals, number, reason in plan.host_nodes():
-        origin = record.origins[number]
-        fallbacks.append(Fallback(op=origin.name, reason=reason, location=origin.location))
-        if kind == "call":
-            call = record.calls[number]
-            function, objects, target = call.function, call.objects, call.target
-        else:
-            arrays = [None if fields is None else reference.literal(*fields) for fields in literals]
-            function, objects, target = partial(_run_node, kind, op, attribute, arrays), [], unused
-        hosts.append(([frame.constant(partial(_blamed_on, origin, function)), *objects], target))
-    externals = [record.externals[buffer] for buffer in plan.externals()]
-    fail = frame.constant(partial(_failure, record.origins))
-    code = load_kernels(plan.kernels(), render)
-    return _native.Engine(plan, code, threads, externals, hosts, fail), fallbacks
-
-
-def _run_node(
-    kind: str, op: str | None, attribute: int, literals: list[Array | None], *arrays: Array
-) -> None:
-    remaining = iter(arrays)
-    inputs = [] if kind == "count" else [next(remaining) if it is None else it for it in literals]
-    reference.run(kind, op, attribute, inputs, list(remaining))
-
-
-def _blamed_on(origin: Origin, function: Callable[..., object], *operands: object) -> object:
-    try:
-        return function(*operands)
-    except reference.FailedCheckError as failure:
-        raise origin.error(failure.bound, failure.culprit) from None
-    except Error:
-        raise
-    except Exception as cause:
-        raise error(type(cause), f"{origin.name}: {cause}", origin.location) from cause
-
-
-def _failure(
-    origins: list[Origin], number: int, bound: tuple[int, int] | None, culprit: int
-) -> Error:
-    return origins[number].error(bound, culprit)

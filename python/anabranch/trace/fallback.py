@@ -7,17 +7,16 @@ known to take them from their arguments' shapes; any other result stays an `Opaq
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from anabranch.errors import error
 from anabranch.trace import catalogue, scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import constant
+from anabranch.trace.invocation import Invocation
 from anabranch.trace.probe import Arguments, Probe, recordable
-from anabranch.trace.record import Array, Call, current
+from anabranch.trace.record import Array, Call, External, current
 from anabranch.trace.script import Slot
 from anabranch.trace.values import Kind, Opaque, Scalar, Traced, TracedArray, leaves, map_leaves
 from anabranch.trace.views import View
@@ -152,21 +151,13 @@ def _fixed(
     return result
 
 
-@dataclass(frozen=True)
-class _Hole:
-    """The place in a call's arguments of an operand that the executor passes."""
-
-    position: int
-    array: TracedArray | None = None
-
-
 def _emit(
     function: Callable[..., Any],
     arguments: Arguments,
     written: list[Any],
     outputs: list[View | None] | None,
 ) -> Slot:
-    """Add the node. With `outputs`, the result's leaves are copied into them; else it is kept."""
+    """Add the node. With `outputs`, the result's leaves become those; else it is kept whole."""
     record = current()
     unique = {id(leaf): leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)}.values()
     objects = [leaf for leaf in unique if not isinstance(leaf, TracedArray)]
@@ -174,19 +165,15 @@ def _emit(
     targets = [leaf for leaf in arrays if any(leaf is target for target in written)]
     sources = [leaf for leaf in arrays if not any(leaf is target for target in written)]
     slots = [run_time_slot(leaf) for leaf in objects]
-    positions = {id(leaf): at for at, leaf in enumerate([*objects, *sources, *targets])}
-
-    def hole(leaf: Any) -> Any:
-        if isinstance(leaf, Traced):
-            return _Hole(positions[id(leaf)], leaf if isinstance(leaf, TracedArray) else None)
-        return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
-
-    invocation = _Invocation(
-        function, map_leaves(hole, arguments), outputs, nodes.origin().location
-    )
-    views = [*(it.window for it in targets), *(view for view in outputs or [] if view is not None)]
+    layouts = None if outputs is None else [it and it.storage.layout for it in outputs]
+    operands = [*objects, *sources, *targets]
+    invocation = Invocation(function, arguments, operands, layouts, nodes.origin().location)
+    results = [view for view in outputs or [] if view is not None]
+    views = [*(it.window for it in targets), *results]
     number = record.add("call", [nodes.raw(it.window) for it in sources], [*map(nodes.raw, views)])
-    record.calls[number] = Call(invocation, slots, record.frame.new_slot())
+    for view in results:
+        record.make_external(view.storage, External("result", record.frame.new_slot()))
+    record.calls[number] = Call(invocation, slots, record.frame.new_slot(), len(results))
     return record.calls[number].target
 
 
@@ -198,44 +185,3 @@ def run_time_slot(value: Traced) -> Slot:
         value.selection = None
     assert value.slot is not None
     return value.slot
-
-
-@dataclass(frozen=True)
-class _Invocation:
-    function: Callable[..., Any]
-    template: Arguments
-    outputs: list[View | None] | None
-    location: str
-
-    @np.errstate(all="ignore")
-    def __call__(self, *operands: Any) -> Any:
-        lent: list[Array] = []
-
-        def fill(leaf: Any) -> Any:
-            if not isinstance(leaf, _Hole):
-                return leaf
-            if leaf.array is None:
-                return operands[leaf.position]
-            lent.append(operands[leaf.position].view(leaf.array.dtype))
-            return leaf.array.presented(lent[-1])
-
-        args, kwargs = map_leaves(fill, self.template)
-        result = self.function(*args, **kwargs)
-        if self.outputs is None:
-            # The Plan reuses the bytes that it lent, so nothing may go on pointing at them.
-            kept = [leaf for leaf in leaves(result) if isinstance(leaf, np.ndarray)]
-            if any(np.may_share_memory(array, other) for array in kept for other in lent):
-                raise error(RuntimeError, "the call returned a view of its argument", self.location)
-            return result
-        pairs = [
-            (view, leaf)
-            for view, leaf in zip(self.outputs, leaves(result), strict=False)
-            if view is not None
-        ]
-        for (view, leaf), array in zip(pairs, operands[len(operands) - len(pairs) :], strict=True):
-            if (leaf := np.asarray(leaf)).shape != view.shape or leaf.dtype != view.dtype:
-                raise error(
-                    RuntimeError, "the shape or dtype of the result depends on data", self.location
-                )
-            array.view(view.dtype)[...] = leaf
-        return None

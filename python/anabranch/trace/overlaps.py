@@ -40,7 +40,7 @@ def merge_overlapping_inputs(record: Record) -> list[Span]:
             start, first = members[0]
             size = max(address + storage.size for address, storage in members) - start
             offsets = [
-                (record.externals[it.buffer][0], address - start + it.start)
+                (record.externals[it.buffer].slot, address - start + it.start)
                 for address, it in members
             ]
             spans.append(Span(offsets, size, written))

@@ -50,7 +50,7 @@ class Probe:
             array = make(leaf.window)
             array.flags.writeable = any(leaf is target for target in self._written)
             self._samples[id(leaf)] = leaf, array
-        return leaf.presented(self._samples[id(leaf)][1])
+        return leaf.kind.present(self._samples[id(leaf)][1])
 
     def view_of(self, result: Any) -> TracedArray | None:
         """The traced array that a result is, if it is a view of an argument."""

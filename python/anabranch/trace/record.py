@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -56,13 +55,23 @@ class Origin(NamedTuple):
         return error(IndexError, message, self.location)
 
 
-@dataclass
-class Call:
+class Call(NamedTuple):
     """An opaque call: `function(*objects, *input arrays, *output arrays)`, kept in `target`."""
 
     function: Callable[..., object]
     objects: list[Slot]
     target: Slot
+    results: int = 0
+    """So many of the last outputs are not passed. The function returns arrays for them instead."""
+
+
+class External(NamedTuple):
+    """Where a buffer that is not a temporary comes from."""
+
+    kind: Literal["input", "scalar", "output", "result"]
+    slot: Slot
+    offset: int = 0
+    """Of the buffer from the first element of the array in the slot."""
 
 
 class Record:
@@ -77,8 +86,7 @@ class Record:
         """That of the user's operation being recorded."""
         self.calls: dict[int, Call] = {}
         self.inputs: list[tuple[Storage, Array]] = []
-        self.externals: dict[int, tuple[Slot, int | None]] = {}
-        """For each buffer that is not a temporary: its slot, and its offset unless a scalar."""
+        self.externals: dict[int, External] = {}
         self.refusal: Unrecordable | None = None
         self.input_writes = 0
         self.meanings: dict[object, int] = {}
@@ -125,7 +133,7 @@ class Record:
         layout = Layout(array.dtype, array.shape, array.strides, flags.writeable, flags.aligned)
         start, size = byte_span(array.shape, array.strides, array.itemsize)
         storage = Storage(self.graph.add_buffer(size), size, layout, start)
-        self._make_external(storage, slot, -start, array.dtype.alignment if flags.aligned else 1)
+        self.make_external(storage, External("input", slot, -start))
         if slot < 0:
             storage.data = array.reshape(-1).view(np.uint8)
         else:
@@ -143,17 +151,17 @@ class Record:
         """The run-time scalar in `slot`. `pin` makes the record hold for this value only."""
         if slot not in self._scalars:
             view = self._scalars[slot] = self.allocate((), value.dtype)
-            self._make_external(view.storage, slot, None, 16)
+            self.make_external(view.storage, External("scalar", slot))
             view.storage.data = np.frombuffer(value.tobytes(), np.uint8)
             view.storage.pins, self._pinned[slot] = frozenset([slot]), pin
         return self._scalars[slot]
 
-    def _make_external(
-        self, storage: Storage, slot: Slot, offset: int | None, alignment: int
-    ) -> None:
-        storage.slot = slot
-        self.externals[storage.buffer] = slot, offset
-        self.graph.set_buffer(storage.buffer, "input", storage.size, alignment)
+    def make_external(self, storage: Storage, external: External) -> None:
+        storage.slot = external.slot
+        self.externals[storage.buffer] = external
+        kind = "output" if external.kind == "output" else "input"
+        alignment = storage.layout.dtype.alignment if storage.layout.aligned else 1
+        self.graph.set_buffer(storage.buffer, kind, storage.size, alignment)
 
     def add(
         self,

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import fallback, scalars
-from anabranch.trace.record import Origin, Record
+from anabranch.trace.record import External, Origin, Record
 from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
@@ -17,6 +17,7 @@ class Results:
         self._record, self._sandbox = record, sandbox
         self.before, self.after = Script(record.frame), Script(record.frame)
         self._exported: dict[int, tuple[object, Slot]] = {}
+        self._handed_out: set[Slot] = set()
 
     def export(self, value: Any) -> Slot:
         """The slot that will hold the real counterpart of a value from the sandbox."""
@@ -56,15 +57,14 @@ class Results:
         record, view = self._record, array.window
         storage = view.storage
         layout = Layout(view.dtype, view.shape, view.strides, array.writeable)
-        is_fresh = storage.slot is None
         if storage.slot is None:
-            storage.slot = self.before.make("allocate", detail=storage.layout)
-            record.externals[storage.buffer] = storage.slot, 0
-            record.graph.set_buffer(
-                storage.buffer, "output", storage.size, storage.layout.dtype.alignment
-            )
-        slot = storage.slot
-        if not (is_fresh and layout == storage.layout and view.offset == 0 and not view.terms):
+            allocation = self.before.make("allocate", detail=storage.layout)
+            record.make_external(storage, External("output", allocation))
+        origin, slot, _ = record.externals[storage.buffer]
+        is_whole = layout == storage.layout and view.offset == 0 and not view.terms
+        if is_whole and origin in ("output", "result") and slot not in self._handed_out:
+            self._handed_out.add(slot)
+        else:
             slot = self.after.make(
                 "view", slot, detail=(layout, view.offset - storage.start, view.terms)
             )

@@ -180,6 +180,12 @@ class Kind(Enum):
     NUMPY_SCALAR = "an immutable NumPy scalar"
     PYTHON_SCALAR = "a Python number, which promotes weakly"
 
+    def present(self, array: Array) -> Any:
+        """The value of this kind that has the array's elements."""
+        if self is Kind.ARRAY:
+            return array
+        return array[()] if self is Kind.NUMPY_SCALAR else array.item()
+
 
 class _Subscriptable(Traced):
     __slots__ = ()
@@ -211,13 +217,7 @@ class TracedArray(_Subscriptable):
         return dtype.type if self.kind is Kind.NUMPY_SCALAR else PYTHON_TYPES[dtype.kind]
 
     def concrete(self, purpose: str) -> Any:
-        return self.presented(current().contents(self.window, purpose))
-
-    def presented(self, array: Array) -> Any:
-        """The value that this stands for, given an array with its elements."""
-        if self.kind is Kind.ARRAY:
-            return array
-        return array[()] if self.kind is Kind.NUMPY_SCALAR else array.item()
+        return self.kind.present(current().contents(self.window, purpose))
 
     def viewed(self, window: View) -> "TracedArray":
         return TracedArray(window, Kind.ARRAY, self.writeable)

@@ -7,7 +7,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::program::{Program, Workspace};
+use crate::engine::Workspace;
+use crate::program::Program;
 
 /// A subclass supplies `_miss(args, kwargs)`, which returns a program that fits the call.
 #[pyclass(frozen, subclass, module = "anabranch._native")]

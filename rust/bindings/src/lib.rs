@@ -5,6 +5,7 @@
 mod arrays;
 mod convert;
 mod dispatch;
+mod engine;
 mod graph;
 mod plan;
 mod program;
@@ -18,7 +19,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<graph::OpTable>()?;
     module.add_class::<graph::Graph>()?;
     module.add_class::<plan::Plan>()?;
-    module.add_class::<program::Engine>()?;
+    module.add_class::<engine::Engine>()?;
     module.add_class::<program::Program>()?;
     module.add_class::<dispatch::Dispatcher>()
 }

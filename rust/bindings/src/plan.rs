@@ -36,11 +36,6 @@ impl Plan {
     }
 
     #[getter]
-    fn products(&self) -> usize {
-        self.plan.instructions.iter().filter(|it| matches!(it, Instruction::MatMul(_))).count()
-    }
-
-    #[getter]
     fn partitions(&self) -> usize {
         self.plan.partitions()
     }
@@ -55,8 +50,20 @@ impl Plan {
         self.plan.lower_bound_bytes
     }
 
-    fn externals(&self) -> Vec<u32> {
-        self.plan.externals.iter().map(|buffer| buffer.0).collect()
+    /// Each buffer that the caller supplies, and the number of host nodes up to its last use.
+    fn externals(&self) -> Vec<(u32, usize)> {
+        let mut externals: Vec<_> =
+            self.plan.externals.iter().map(|buffer| (buffer.0, 0)).collect();
+        let mut hosts = 0;
+        for instruction in &self.plan.instructions {
+            hosts += usize::from(matches!(instruction, Instruction::Host { .. }));
+            instruction.for_each_buffer(&mut |buffer| {
+                if let Some(Home::External(index)) = self.plan.homes[buffer] {
+                    externals[index].1 = hosts;
+                }
+            });
+        }
+        externals
     }
 
     fn kernels(&self) -> Vec<String> {

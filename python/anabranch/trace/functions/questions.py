@@ -7,14 +7,14 @@ import numpy as np
 
 from anabranch.trace.functions.common import known
 from anabranch.trace.registry import NoKernelError, implements
-from anabranch.trace.values import Kind, Scalar, TracedArray, map_leaves
+from anabranch.trace.values import Scalar, TracedArray, map_leaves
 
 
 def _example(leaf: Any) -> Any:
     """A value of the same type, shape and dtype, which takes no memory."""
     if isinstance(leaf, TracedArray):
         zeros = np.broadcast_to(np.zeros((), leaf.dtype), leaf.shape)
-        return zeros if leaf.kind is Kind.ARRAY else leaf.presented(zeros)
+        return leaf.kind.present(zeros)
     return leaf.value if isinstance(leaf, Scalar) else leaf
 
 

@@ -93,12 +93,13 @@ impl Executable {
     ///
     /// The code must be that of the plan's kernels. `bases` must hold 0, an aligned arena of the
     /// plan's size that no other run uses, and then each external buffer at its declared size
-    /// and alignment. No external that the plan writes may overlap another.
+    /// and alignment. No external that the plan writes may overlap another. `host` may supply
+    /// the base of a buffer that its instruction is the first to touch.
     pub unsafe fn run<E>(
         &self,
-        bases: &[usize],
+        bases: &mut [usize],
         symbols: &mut [i64],
-        mut host: impl FnMut(usize, &[i64]) -> Result<(), E>,
+        mut host: impl FnMut(usize, &mut [usize], &[i64]) -> Result<(), E>,
     ) -> Result<(), Stop<E>> {
         for step in &self.steps {
             match step {
@@ -125,7 +126,7 @@ impl Executable {
                 }
                 Step::Host(number) => {
                     pool::park();
-                    host(*number, symbols).map_err(Stop::Host)?;
+                    host(*number, bases, symbols).map_err(Stop::Host)?;
                 }
             }
         }

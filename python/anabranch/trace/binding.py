@@ -1,0 +1,84 @@
+"""Gives a Plan its machine code, its Python calls and the slots of its buffers."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from anabranch import _native
+from anabranch.codegen.llvm.loops import render
+from anabranch.codegen.native import load_kernels
+from anabranch.engines import reference
+from anabranch.errors import Error, error
+from anabranch.report import Fallback
+from anabranch.trace.record import Array, Call, Origin, Record
+from anabranch.trace.script import Script, Slot
+
+
+def bind(
+    plan: _native.Plan, record: Record, after: Script, result: Slot, threads: int | None
+) -> tuple[_native.Engine, list[Fallback]]:
+    frame, calls, fallbacks = record.frame, [], []
+    unused = frame.new_slot()
+    for kind, op, attribute, literals, number, reason in plan.host_nodes():
+        origin = record.origins[number]
+        fallbacks.append(Fallback(op=origin.name, reason=reason, location=origin.location))
+        if kind == "call":
+            call = record.calls[number]
+        else:
+            arrays = [None if fields is None else reference.literal(*fields) for fields in literals]
+            call = Call(partial(_run_node, kind, op, attribute, arrays), [], unused)
+        calls.append(call._replace(function=partial(_blamed_on, origin, call.function)))
+
+    kept = {result, *(slot for step in after.steps for slot in step.operands)}
+    hosts = [
+        ([frame.constant(call.function), *call.objects], call.target, call.results, releases)
+        for call, releases in zip(calls, _releases(plan, record, calls, kept), strict=True)
+    ]
+    externals = [record.externals[buffer] for buffer, _ in plan.externals()]
+    fail = frame.constant(partial(_failure, record.origins))
+    code = load_kernels(plan.kernels(), render)
+    return _native.Engine(plan, code, threads, externals, hosts, fail), fallbacks
+
+
+def _releases(
+    plan: _native.Plan, record: Record, calls: list[Call], kept: set[Slot]
+) -> list[list[Slot]]:
+    """For each call, the results of earlier ones that nothing needs any more when it starts."""
+    ends = {call.target: number + 1 for number, call in enumerate(calls)}
+    for number, call in enumerate(calls):
+        ends.update((slot, number + 1) for slot in call.objects if slot in ends)
+    for buffer, calls_until_last_use in plan.externals():
+        if (external := record.externals[buffer]).kind == "result":
+            ends[external.slot] = calls_until_last_use
+    releases: list[list[Slot]] = [[] for _ in calls]
+    for slot, end in ends.items():
+        if end < len(calls) and slot not in kept:
+            releases[end].append(slot)
+    return releases
+
+
+def _run_node(
+    kind: str, op: str | None, attribute: int, literals: list[Array | None], *arrays: Array
+) -> None:
+    remaining = iter(arrays)
+    inputs = [] if kind == "count" else [next(remaining) if it is None else it for it in literals]
+    reference.run(kind, op, attribute, inputs, list(remaining))
+
+
+@np.errstate(all="ignore")
+def _blamed_on(origin: Origin, function: Callable[..., object], *operands: object) -> object:
+    try:
+        return function(*operands)
+    except reference.FailedCheckError as failure:
+        raise origin.error(failure.bound, failure.culprit) from None
+    except Error:
+        raise
+    except Exception as cause:
+        raise error(type(cause), f"{origin.name}: {cause}", origin.location) from cause
+
+
+def _failure(
+    origins: list[Origin], number: int, bound: tuple[int, int] | None, culprit: int
+) -> Error:
+    return origins[number].error(bound, culprit)

@@ -1,0 +1,241 @@
+//! Runs a Plan on the objects of a call, and calls back into Python for its host nodes.
+
+use anabranch_core::plan::ARENA_ALIGNMENT;
+use anabranch_runtime::executor::{
+    ARENA_BASE, Executable, FIRST_EXTERNAL_BASE, KernelCode, Pointer, Stop,
+};
+use anabranch_runtime::pool;
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::arrays::{self, Layout};
+use crate::plan::Plan;
+use crate::script::{Frame, Slot};
+
+/// The memory of one call. It is reused, so a call in steady state allocates only its results.
+#[derive(Default)]
+pub struct Workspace {
+    pub slots: Vec<Option<Py<PyAny>>>,
+    bases: Vec<usize>,
+    pub symbols: Vec<i64>,
+    /// A NumPy array, so that views handed to the reference engine can keep it alive.
+    arena: Option<(Py<PyAny>, usize)>,
+}
+
+impl Workspace {
+    /// Lets go of the call's objects.
+    pub fn clear(&mut self) {
+        self.slots.clear();
+    }
+
+    fn reserve(&mut self, py: Python<'_>, bytes: usize) -> PyResult<usize> {
+        let padded = bytes + ARENA_ALIGNMENT as usize;
+        let arena = match self.arena.take().filter(|(_, size)| *size >= padded) {
+            Some(arena) => arena,
+            None => {
+                let array = py.import("numpy")?.call_method1("empty", (padded, "uint8"))?;
+                (array.unbind(), padded)
+            }
+        };
+        let address = arrays::address(self.arena.insert(arena).0.bind(py))?;
+        Ok(address.next_multiple_of(ARENA_ALIGNMENT as usize))
+    }
+}
+
+/// A node on the reference engine: `function(*objects, *arrays)`, its result kept in `target`.
+struct HostCall {
+    function_and_objects: Vec<Slot>,
+    arrays: Vec<(Pointer, Layout)>,
+    target: Slot,
+    /// The externals that the function returns arrays for, so that its results need no copy.
+    results: Vec<usize>,
+    /// Results of earlier calls that are dead by now. They can only be freed while holding the GIL.
+    releases: Vec<Slot>,
+}
+
+/// `(function and objects, target, number of results, releases)`.
+type HostFields = (Vec<Slot>, Slot, usize, Vec<Slot>);
+
+#[derive(Clone, Copy)]
+enum Source {
+    /// An array, with the offset of the buffer from its first element.
+    Array(isize),
+    Scalar,
+    /// An array that a host call will return.
+    Result,
+}
+
+/// A Plan with its machine code, its host calls, and the slots that its buffers come from.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Engine {
+    executable: Executable,
+    externals: Vec<(Slot, Source)>,
+    hosts: Vec<HostCall>,
+    arena_bytes: usize,
+    symbols: usize,
+    /// Raises the error of a failed check, given `(origin, bound, culprit)`.
+    fail: Slot,
+}
+
+const SCALAR_BYTES: usize = size_of::<[f64; 2]>();
+
+#[pymethods]
+impl Engine {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        plan: &Plan,
+        code: Vec<usize>,
+        threads: Option<usize>,
+        externals: Vec<(String, Slot, isize)>,
+        hosts: Vec<HostFields>,
+        fail: Slot,
+    ) -> PyResult<Self> {
+        let hosts = plan.hosted().zip(hosts).map(
+            |((node, _), (function_and_objects, target, results, releases))| {
+                let (passed, returned) = node.outputs.split_at(node.outputs.len() - results);
+                let results = returned
+                    .iter()
+                    .map(|view| Pointer::new(&plan.plan, &view.into()).base - FIRST_EXTERNAL_BASE)
+                    .collect();
+                let views = node
+                    .input_views()
+                    .map(|view| (view, false))
+                    .chain(passed.iter().map(|view| (view, true)));
+                let arrays = views
+                    .map(|(view, writeable)| {
+                        (Pointer::new(&plan.plan, &view.into()), view, writeable)
+                    })
+                    .filter(|(pointer, ..)| pointer.base >= ARENA_BASE)
+                    .map(|(pointer, view, writeable)| {
+                        Ok((
+                            pointer,
+                            Layout::new(py, view.dtype, &view.shape(), &view.strides(), writeable)?,
+                        ))
+                    });
+                Ok(HostCall {
+                    function_and_objects,
+                    arrays: arrays.collect::<PyResult<_>>()?,
+                    target,
+                    results,
+                    releases,
+                })
+            },
+        );
+        let externals = externals.into_iter().map(|(kind, slot, offset)| match kind.as_str() {
+            "scalar" => (slot, Source::Scalar),
+            "result" => (slot, Source::Result),
+            _ => (slot, Source::Array(offset)),
+        });
+        // SAFETY: these are the addresses of the plan's kernels, which stay loaded for good.
+        let code: Vec<_> = code
+            .iter()
+            .map(|&at| unsafe { std::mem::transmute::<usize, KernelCode>(at) })
+            .collect();
+        Ok(Self {
+            executable: Executable::new(
+                &plan.plan,
+                &code,
+                threads.unwrap_or_else(pool::available_threads),
+            ),
+            externals: externals.collect(),
+            hosts: hosts.collect::<PyResult<_>>()?,
+            arena_bytes: plan.plan.arena_bytes as usize,
+            symbols: plan.plan.symbols,
+            fail,
+        })
+    }
+}
+
+impl Engine {
+    pub fn run(
+        &self,
+        py: Python<'_>,
+        constants: &[Py<PyAny>],
+        workspace: &mut Workspace,
+    ) -> PyResult<()> {
+        let arena =
+            workspace.reserve(py, self.arena_bytes + SCALAR_BYTES * self.externals.len())?;
+        let Workspace { slots, bases, symbols, arena: owner } = workspace;
+        let frame = Frame { slots, constants, py };
+        bases.clear();
+        bases.extend([0, arena]);
+        for (position, &(slot, source)) in self.externals.iter().enumerate() {
+            bases.push(match source {
+                Source::Result => 0,
+                Source::Array(offset) => {
+                    arrays::address(frame.get(slot))?.wrapping_add_signed(offset)
+                }
+                Source::Scalar => {
+                    let address = arena + self.arena_bytes + SCALAR_BYTES * position;
+                    // SAFETY: room was reserved behind the arena, and the scalar's type was tested.
+                    unsafe {
+                        (address as *mut [f64; 2]).write(arrays::scalar_bytes(frame.get(slot)))
+                    };
+                    address
+                }
+            });
+        }
+        symbols.resize(self.symbols, 0);
+
+        let host = |number: usize, bases: &mut [usize], symbols: &[i64]| {
+            Python::attach(|py| {
+                let owner = owner.as_ref().expect("the arena was reserved").0.bind(py);
+                self.call_host(
+                    &self.hosts[number],
+                    &mut Frame { slots, constants, py },
+                    owner,
+                    bases,
+                    symbols,
+                )
+            })
+        };
+        // SAFETY: the program's tests gave the arrays their traced layouts and overlaps, the frame
+        // keeps them alive, and this workspace belongs to this call.
+        match py.detach(|| unsafe { self.executable.run(bases, symbols, host) }) {
+            Ok(()) => Ok(()),
+            Err(Stop::Host(error)) => Err(error),
+            Err(Stop::Failed { check, culprit }) => {
+                let frame = Frame { slots, constants, py };
+                Err(PyErr::from_value(frame.get(self.fail).call1((
+                    check.origin.0,
+                    check.bound,
+                    culprit,
+                ))?))
+            }
+        }
+    }
+
+    fn call_host<'py>(
+        &self,
+        call: &HostCall,
+        frame: &mut Frame<'_, 'py>,
+        arena: &Bound<'py, PyAny>,
+        bases: &mut [usize],
+        symbols: &[i64],
+    ) -> PyResult<()> {
+        for &slot in &call.releases {
+            frame.slots[slot as usize] = None;
+        }
+        let mut arguments: Vec<_> =
+            call.function_and_objects[1..].iter().map(|&slot| frame.get(slot).clone()).collect();
+        for (pointer, layout) in &call.arrays {
+            let external =
+                pointer.base.checked_sub(FIRST_EXTERNAL_BASE).map(|index| self.externals[index]);
+            let owner = external
+                .filter(|(_, source)| !matches!(source, Source::Scalar))
+                .map_or(arena, |(slot, _)| frame.get(slot));
+            // SAFETY: the view was verified to lie in the buffer that this owner holds.
+            arguments.push(unsafe { layout.view(owner, pointer.resolve(bases, symbols))? });
+        }
+        let result =
+            frame.get(call.function_and_objects[0]).call1(PyTuple::new(frame.py, arguments)?)?;
+        for (position, &external) in call.results.iter().enumerate() {
+            let array = result.get_item(position)?;
+            bases[FIRST_EXTERNAL_BASE + external] = arrays::address(&array)?;
+            frame.set(self.externals[external].0, array);
+        }
+        frame.set(call.target, result);
+        Ok(())
+    }
+}
