@@ -83,6 +83,14 @@ def test_an_expensive_broadcast_operand_is_computed_once():
     assert (report.kernels, report.arena_bytes) == (2, V.nbytes)
 
 
+def test_a_broadcast_operand_of_a_fallback_keeps_its_own_size():
+    def program(z):
+        return np.power((z + 1)[:, None], z + 2)
+
+    z = V + 1j
+    assert assert_agrees(program, z).explain(z).arena_bytes == 2 * z.nbytes
+
+
 def test_a_stencil_in_place_goes_through_one_temporary():
     report = explain(lambda a: stencil_into_another(a, a), A)
     assert report.kernels == 2

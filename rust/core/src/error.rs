@@ -2,22 +2,33 @@
 
 use std::fmt;
 
-use crate::ir::Origin;
+use crate::ir::{Node, Origin};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Problem {
+    /// The node breaks an invariant of the IR.
+    Malformed,
+    /// The node is well formed, but no engine runs it.
+    Unsupported,
+    TooLarge,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Error {
-    /// A node breaks an invariant of the IR.
-    Malformed { origin: Origin, cause: &'static str },
-    /// A node is well formed, but no engine runs it.
-    Unsupported { origin: Origin, cause: &'static str },
+pub struct Error {
+    pub problem: Problem,
+    pub origin: Origin,
+    pub cause: &'static str,
+}
+
+impl Error {
+    pub fn new(problem: Problem, node: &Node, cause: &'static str) -> Self {
+        Self { problem, origin: node.origin, cause }
+    }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Malformed { cause, .. } => write!(f, "malformed node: {cause}"),
-            Self::Unsupported { cause, .. } => write!(f, "unsupported node: {cause}"),
-        }
+        f.write_str(self.cause)
     }
 }
 

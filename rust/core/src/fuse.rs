@@ -8,9 +8,10 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::cluster::Clusters;
-use crate::hazards::Hazard;
+use crate::hazards::{Hazard, Tie};
 use crate::ir::{BufferId, Graph, IdVec, Node, Op, View};
 use crate::kernel::Carry;
+use crate::place::Engine;
 
 /// The size of a kernel's code, in additions. It bounds compile time, and cuts long unrolled
 /// loops into pieces that share code.
@@ -37,11 +38,11 @@ struct Summary {
     arrays: FxHashSet<BufferId>,
 }
 
-/// `native` tells which nodes get generated code; `inflated` comes from rematerialisation.
+/// `engines` has the engine of each node; `inflated` comes from rematerialisation.
 pub fn fuse(
     graph: &Graph,
     hazards: &[Hazard],
-    native: &[bool],
+    engines: &[Engine],
     inflated: &[BufferId],
     clusters: &mut Clusters,
 ) {
@@ -49,13 +50,15 @@ pub fn fuse(
     let mut summaries: Vec<Option<Summary>> = graph
         .nodes
         .iter()
-        .zip(native)
-        .map(|(node, &native)| summarise(graph, node, &gains).filter(|_| native))
+        .zip(engines)
+        .map(|(node, &engine)| {
+            summarise(graph, node, &gains).filter(|_| engine != Engine::Reference)
+        })
         .collect();
 
     let mut candidates: Vec<(Gain, usize, usize)> = hazards
         .iter()
-        .filter(|edge| edge.aligned)
+        .filter(|edge| edge.tie == Tie::Aligned)
         .map(|edge| {
             (
                 edge.flow.and_then(|buffer| gains[buffer]).unwrap_or(Gain::SavesTraffic),
@@ -98,7 +101,7 @@ fn buffer_gains(
         if let Some(buffer) = edge.flow {
             let (first, shared, stored) = &mut readers[buffer];
             *shared |= *first.get_or_insert(edge.after) != edge.after;
-            *stored |= !edge.aligned;
+            *stored |= edge.tie != Tie::Aligned;
         }
     }
     let mut gains: IdVec<BufferId, Option<Gain>> = graph.buffers.side_table();

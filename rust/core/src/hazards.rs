@@ -6,7 +6,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Access, BufferId, Control, Graph, IdVec, Node, Op, SymbolId};
+use crate::ir::{Access, BufferId, Graph, IdVec, Node, Op, Storage, SymbolId, View};
 use crate::overlap::may_overlap;
 
 /// Accesses remembered per buffer. Past it, the next write is ordered after all of them and
@@ -14,11 +14,21 @@ use crate::overlap::may_overlap;
 const REMEMBERED: usize = 96;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tie {
+    /// The two nodes meet only at equal points of one domain, so one loop can run both.
+    Aligned,
+    /// The first must have finished before the second starts.
+    Rigid,
+    /// They share no data, but the first can fail, and then the second must not show. It does not
+    /// keep them from sharing a kernel.
+    Failure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hazard {
     pub before: usize,
     pub after: usize,
-    /// The two nodes meet only at equal points of one domain, so one loop can run both.
-    pub aligned: bool,
+    pub tie: Tie,
     /// The buffer through which `after` reads what `before` wrote.
     pub flow: Option<BufferId>,
 }
@@ -35,20 +45,27 @@ struct History<'a> {
 pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
     let mut histories: IdVec<BufferId, History> = graph.buffers.side_table();
     let mut definitions: FxHashMap<SymbolId, usize> = FxHashMap::default();
-    let mut last_call = None;
+    let (mut last_call, mut last_fallible) = (None, None);
     let mut edges = Vec::new();
     for (after, node) in nodes.iter().enumerate() {
-        let mut follow = |before: usize, aligned: bool, flow: Option<BufferId>| {
+        let mut follow = |before: usize, tie: Tie, flow: Option<BufferId>| {
             if before != after {
-                edges.push(Hazard { before, after, aligned, flow });
+                edges.push(Hazard { before, after, tie, flow });
             }
         };
         for access in node.accesses() {
             histories[access.view.buffer].record(graph, after, access, &mut follow);
         }
+        let is_callers = |view: &View| graph.buffers[view.buffer].storage == Storage::Input;
+        if let Some(before) = last_fallible
+            && (node.can_fail() || node.outputs.iter().any(is_callers))
+        {
+            follow(before, Tie::Failure, None);
+        }
+        last_fallible = if node.can_fail() { Some(after) } else { last_fallible };
         for_each_symbol(node, &mut |symbol| {
             if let Some(&before) = definitions.get(&symbol) {
-                follow(before, false, None);
+                follow(before, Tie::Rigid, None);
             }
         });
         if let Op::Index(symbol) = node.op {
@@ -57,7 +74,7 @@ pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
         if calls(node)
             && let Some(before) = last_call.replace(after)
         {
-            follow(before, false, None);
+            follow(before, Tie::Rigid, None);
         }
     }
     edges
@@ -69,14 +86,14 @@ impl<'a> History<'a> {
         graph: &Graph,
         position: usize,
         access: Access<'a>,
-        follow: &mut impl FnMut(usize, bool, Option<BufferId>),
+        follow: &mut impl FnMut(usize, Tie, Option<BufferId>),
     ) {
         if let Some(barrier) = self.barrier {
-            follow(barrier, false, None);
+            follow(barrier, Tie::Rigid, None);
         }
         if access.writes && self.reads.len() + self.writes.len() > REMEMBERED {
             for (before, _) in self.reads.drain(..).chain(self.writes.drain(..)) {
-                follow(before, false, None);
+                follow(before, Tie::Rigid, None);
             }
             self.barrier = Some(position);
             return;
@@ -88,7 +105,8 @@ impl<'a> History<'a> {
             }
             let same = earlier.view == access.view;
             let flow = (!access.writes).then_some(access.view.buffer);
-            follow(before, same && earlier.pointwise && access.pointwise, flow);
+            let aligned = same && earlier.pointwise && access.pointwise;
+            follow(before, if aligned { Tie::Aligned } else { Tie::Rigid }, flow);
             let superseded = whole || (same && access.overwrites);
             !superseded
         };
@@ -104,12 +122,8 @@ impl<'a> History<'a> {
 }
 
 fn for_each_symbol(node: &Node, visit: &mut dyn FnMut(SymbolId)) {
-    node.views().for_each(|view| view.for_each_symbol(visit));
+    node.for_each_symbol(visit);
     if let Op::Control(control) = &node.op {
-        if let Control::For { start, stop, .. } = &**control {
-            start.for_each_symbol(visit);
-            stop.for_each_symbol(visit);
-        }
         control.nodes().for_each(|inner| for_each_symbol(inner, visit));
     }
 }
@@ -124,13 +138,14 @@ fn calls(node: &Node) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Atom, Expr, Interval, Origin};
+    use crate::ir::{Atom, Control, Expr, Interval};
     use crate::testing::{self, slice};
 
     fn pairs(graph: &Graph) -> Vec<(usize, usize, bool)> {
         hazards(graph, &graph.nodes)
             .iter()
-            .map(|edge| (edge.before, edge.after, edge.aligned))
+            .filter(|edge| edge.tie != Tie::Failure)
+            .map(|edge| (edge.before, edge.after, edge.tie == Tie::Aligned))
             .collect()
     }
 
@@ -155,8 +170,7 @@ mod tests {
         testing::copy(&mut graph, &slice(&b, 0, 1), &target);
         let body = std::mem::take(&mut graph.nodes);
         let control = Control::For { index, start: 0.into(), stop: 5.into(), step: 1, body };
-        let op = Op::Control(Box::new(control));
-        graph.nodes.push(Node { op, inputs: vec![], outputs: vec![], origin: Origin(0) });
+        graph.nodes.push(testing::control(control, None));
         testing::copy(&mut graph, &slice(&a, 5, 6), &slice(&b, 5, 6));
         testing::copy(&mut graph, &slice(&a, 4, 5), &slice(&b, 6, 7));
         assert_eq!(crate::verify::verify(&graph), Ok(()));

@@ -13,6 +13,7 @@ pub mod ir;
 mod isolate;
 pub mod kernel;
 mod lower;
+mod memory;
 mod order;
 pub mod overlap;
 mod pieces;

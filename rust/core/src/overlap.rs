@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{Expr, SymbolRanges, View};
+use crate::ir::{SymbolRanges, View};
 
 /// Search steps before overlap is assumed.
 const BUDGET: u32 = 256;
@@ -26,18 +26,10 @@ pub fn may_overlap(a: &View, b: &View, ranges: &SymbolRanges) -> bool {
 
 /// Compares the ends symbolically, which separates `x[:i]` from `x[i]` whatever `i` is.
 fn ends_before(a: &View, b: &View, ranges: &SymbolRanges) -> bool {
-    let end = |view: &View, sign: i64| {
-        view.axes.iter().try_fold(view.offset.clone(), |end, axis| {
-            let outwards = axis.stride.as_constant()?.signum() == sign;
-            Some(if outwards {
-                &end + &(&(&axis.extent - &Expr::from(1)) * &axis.stride)
-            } else {
-                end
-            })
-        })
-    };
-    match (end(a, 1), end(b, -1)) {
-        (Some(last), Some(first)) => (&first - &last).bounds(ranges).low >= a.dtype.size(),
+    match (a.ends(ranges), b.ends(ranges)) {
+        (Some([_, last]), Some([first, _])) => {
+            (&first - &last).bounds(ranges).low >= a.dtype.size()
+        }
         _ => false,
     }
 }
@@ -99,7 +91,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::ir::{Atom, BufferId, DType, Interval};
+    use crate::ir::{Atom, BufferId, DType, Expr, Interval};
     use crate::testing::Random;
 
     fn view(offset: impl Into<Expr>, shape: &[i64], strides: &[i64]) -> View {

@@ -1,26 +1,26 @@
 //! From a graph to a Plan. Every door and every engine goes through [`plan`].
 
-use crate::arena::{Lifetime, pack};
 use crate::cluster::Clusters;
-use crate::error::Error;
+use crate::error::{Error, Problem};
 use crate::fuse::fuse;
-use crate::hazards::hazards;
-use crate::ir::{BufferId, Graph, IdVec, KernelId, Op, Storage, View};
+use crate::hazards::{Tie, hazards};
+use crate::ir::{Graph, Op, View};
 use crate::isolate::isolate_overlaps;
-use crate::kernel::Kernel;
 use crate::lower::lower;
+use crate::memory::assign_memory;
 use crate::order::order;
 use crate::pieces::read_pieces_in_place;
-use crate::place::{Engine, refusal};
-use crate::plan::{Home, Instruction, Plan};
+use crate::place::{Engine, fallback_reason};
+use crate::plan::Plan;
 use crate::rematerialise::rematerialise;
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
-use crate::verify::verify;
+use crate::verify::{verify, verify_sizes};
 
 pub use crate::simplify::Evaluate;
 
 pub fn plan(mut graph: Graph, engine: Engine, evaluate: &mut Evaluate) -> Result<Plan, Error> {
     verify(&graph)?;
+    verify_sizes(&graph)?;
     require_fixed_straight_line(&graph)?;
     isolate_overlaps(&mut graph);
     canonicalise(&mut graph);
@@ -36,14 +36,16 @@ pub fn plan(mut graph: Graph, engine: Engine, evaluate: &mut Evaluate) -> Result
         verify(&graph)?;
     }
 
-    let refusals: Vec<_> = graph.nodes.iter().map(|node| refusal(&graph, node, engine)).collect();
-    let native: Vec<bool> = refusals.iter().map(Option::is_none).collect();
+    let reasons: Vec<_> =
+        graph.nodes.iter().map(|node| fallback_reason(&graph, node, engine)).collect();
+    let engines: Vec<Engine> =
+        reasons.iter().map(|reason| reason.map_or(Engine::Cpu, |_| Engine::Reference)).collect();
     let hazards = hazards(&graph, &graph.nodes);
-    let mut clusters =
-        Clusters::new(native.len(), hazards.iter().map(|it| (it.before, it.after, it.aligned)));
-    fuse(&graph, &hazards, &native, &inflated, &mut clusters);
-    let groups = order(&mut clusters, &native);
-    let (instructions, kernels) = lower(&mut graph, &groups, &refusals);
+    let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
+    let mut clusters = Clusters::new(engines.len(), edges);
+    fuse(&graph, &hazards, &engines, &inflated, &mut clusters);
+    let groups = order(&mut clusters, &engines);
+    let (instructions, kernels) = lower(&mut graph, &groups, &reasons);
     Ok(assign_memory(&graph, instructions, kernels))
 }
 
@@ -57,51 +59,8 @@ fn require_fixed_straight_line(graph: &Graph) -> Result<(), Error> {
             }
             _ => return Ok(()),
         };
-        Err(Error::Unsupported { origin: node.origin, cause })
+        Err(Error::new(Problem::Unsupported, node, cause))
     })
-}
-
-fn assign_memory(
-    graph: &Graph,
-    instructions: Vec<Instruction>,
-    kernels: IdVec<KernelId, Kernel>,
-) -> Plan {
-    let mut lifetimes: IdVec<BufferId, Option<Lifetime>> = graph.buffers.side_table();
-    for (at, instruction) in instructions.iter().enumerate() {
-        instruction.for_each_buffer(&mut |buffer| {
-            let bytes = graph.buffers[buffer].bytes;
-            lifetimes[buffer].get_or_insert(Lifetime { first: at, last: at, bytes }).last = at;
-        });
-    }
-    let mut homes: IdVec<BufferId, Option<Home>> = graph.buffers.side_table();
-    let (mut externals, mut temporaries, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
-    for (buffer, lifetime) in lifetimes.iter() {
-        let Some(lifetime) = lifetime else { continue };
-        match graph.buffers[buffer].storage {
-            Storage::Counter => homes[buffer] = Some(Home::Nowhere),
-            Storage::Input | Storage::Output => {
-                homes[buffer] = Some(Home::External(externals.len()));
-                externals.push(buffer);
-            }
-            Storage::Temporary => {
-                temporaries.push(buffer);
-                blocks.push(*lifetime);
-            }
-        }
-    }
-    let layout = pack(&blocks);
-    for (buffer, offset) in temporaries.into_iter().zip(layout.offsets) {
-        homes[buffer] = Some(Home::Arena(offset));
-    }
-    Plan {
-        instructions,
-        kernels,
-        homes,
-        externals,
-        symbols: graph.symbols.as_slice().len(),
-        arena_bytes: layout.bytes,
-        lower_bound_bytes: layout.lower_bound,
-    }
 }
 
 #[cfg(test)]

@@ -2,20 +2,24 @@
 
 use crate::ir::{DType, Graph, Node, Op};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Engine {
     Cpu,
     /// Runs one node at a time in NumPy, through the host.
     Reference,
 }
 
+pub fn has_kernel(graph: &Graph, node: &Node) -> bool {
+    fallback_reason(graph, node, Engine::Cpu).is_none()
+}
+
 /// Why `engine` leaves a node to the reference engine, if it does.
-pub fn refusal(graph: &Graph, node: &Node, engine: Engine) -> Option<&'static str> {
+pub fn fallback_reason(graph: &Graph, node: &Node, engine: Engine) -> Option<&'static str> {
     match node.op {
         Op::Index(_) => None,
         Op::Call => Some("it has no kernel"),
         _ if engine == Engine::Reference => Some("the reference engine was asked for"),
-        Op::MatMul => product_refusal(graph, node),
+        Op::MatMul => product_fallback_reason(graph, node),
         _ => {
             let (op, inputs) = node.function()?;
             let native = graph.ops[op].signature(&inputs, node.outputs[0].dtype)?.native;
@@ -24,7 +28,7 @@ pub fn refusal(graph: &Graph, node: &Node, engine: Engine) -> Option<&'static st
     }
 }
 
-fn product_refusal(graph: &Graph, node: &Node) -> Option<&'static str> {
+fn product_fallback_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
     let result = &node.outputs[0];
     let alignment = match result.dtype {
         DType::Float32 | DType::Complex64 => 4,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::ir::{
-    Buffer, DType, Declaration, Graph, Node, Op, OpTable, Operand, Origin, Signature, Storage, View,
+    Buffer, Control, DType, Declaration, Graph, Node, Op, OpTable, Operand, Origin, Signature,
+    Storage, View,
 };
 
 /// A seeded generator (SplitMix64), so that property tests repeat.
@@ -52,6 +53,11 @@ pub fn slice(view: &View, start: i64, stop: i64) -> View {
 
 pub fn copy(graph: &mut Graph, source: &View, target: &View) {
     graph.nodes.push(Node::copy(Operand::View(source.clone()), target.clone(), Origin(0)));
+}
+
+pub fn control(control: Control, predicate: Option<&View>) -> Node {
+    let inputs = predicate.into_iter().cloned().map(Operand::View).collect();
+    Node { op: Op::Control(Box::new(control)), inputs, outputs: vec![], origin: Origin(0) }
 }
 
 pub fn apply(graph: &mut Graph, name: &str, arguments: &[&View]) -> View {

@@ -1,7 +1,9 @@
 //! Checks the invariants that generated code relies on to stay in bounds.
 
-use crate::error::Error;
-use crate::ir::{DType, Graph, Node, Op, Operand, Storage, View};
+use crate::error::{Error, Problem};
+use crate::ir::{
+    BufferId, Control, DType, Graph, IdVec, Node, Op, Operand, Storage, SymbolId, View,
+};
 
 type Verdict = Result<(), &'static str>;
 
@@ -9,19 +11,91 @@ fn require(holds: bool, cause: &'static str) -> Verdict {
     if holds { Ok(()) } else { Err(cause) }
 }
 
+/// Limits under which no size, offset or sum of them overflows in any pass.
+const MOST_POINTS: i64 = 1 << 52;
+const MOST_BYTES: i64 = 1 << 61;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Binding {
+    #[default]
+    Unseen,
+    /// Used without being bound, so the caller supplies it.
+    Free,
+    InScope,
+    Expired,
+}
+
 pub fn verify(graph: &Graph) -> Result<(), Error> {
-    let mut pending: Vec<&Node> = graph.nodes.iter().rev().collect();
-    while let Some(node) = pending.pop() {
-        verify_node(graph, node)
-            .map_err(|cause| Error::Malformed { origin: node.origin, cause })?;
-        if let Op::Control(control) = &node.op {
-            pending.extend(control.nodes());
+    verify_region(graph, &graph.nodes, &mut graph.symbols.side_table())
+}
+
+/// Checks the sizes of a graph as its door built it. Passes only add what fusion removes again.
+pub fn verify_sizes(graph: &Graph) -> Result<(), Error> {
+    let mut counted: IdVec<BufferId, bool> = graph.buffers.side_table();
+    let mut bytes = 0_i64;
+    for node in &graph.nodes {
+        for access in node.accesses() {
+            let extents =
+                access.view.axes.iter().map(|axis| axis.extent.bounds(&graph.symbols).high.max(1));
+            if let Some(buffer) = graph.buffers.get(access.view.buffer)
+                && !std::mem::replace(&mut counted[access.view.buffer], true)
+            {
+                bytes = bytes.saturating_add(buffer.bytes);
+            }
+            if extents.fold(1, i64::saturating_mul) > MOST_POINTS || bytes > MOST_BYTES {
+                return Err(Error::new(
+                    Problem::TooLarge,
+                    node,
+                    "the arrays are too large to plan",
+                ));
+            }
         }
     }
     Ok(())
 }
 
+/// Recurses once per level of nesting, not per node.
+fn verify_region(
+    graph: &Graph,
+    nodes: &[Node],
+    bindings: &mut IdVec<SymbolId, Binding>,
+) -> Result<(), Error> {
+    let mut bound = Vec::new();
+    for node in nodes {
+        let malformed = |cause| Error::new(Problem::Malformed, node, cause);
+        verify_node(graph, node).and_then(|()| bind_symbols(node, bindings)).map_err(malformed)?;
+        match &node.op {
+            Op::Index(symbol) => bound.push(*symbol),
+            Op::Control(control) => {
+                control.regions().try_for_each(|region| verify_region(graph, region, bindings))?;
+                if let Control::For { index, .. } = **control {
+                    bindings[index] = Binding::Expired;
+                }
+            }
+            _ => {}
+        }
+    }
+    bound.into_iter().for_each(|symbol| bindings[symbol] = Binding::Expired);
+    Ok(())
+}
+
+/// Overlap analysis takes a symbol to have one value wherever it is seen.
+fn bind_symbols(node: &Node, bindings: &mut IdVec<SymbolId, Binding>) -> Verdict {
+    let mut in_scope = true;
+    node.for_each_symbol(&mut |symbol| match bindings[symbol] {
+        Binding::Unseen => bindings[symbol] = Binding::Free,
+        binding => in_scope &= binding != Binding::Expired,
+    });
+    require(in_scope, "a symbol is used outside its region")?;
+    let Some(symbol) = node.bound_symbol() else { return Ok(()) };
+    let before = std::mem::replace(&mut bindings[symbol], Binding::InScope);
+    require(before == Binding::Unseen, "a symbol is bound twice, or after it is used")
+}
+
 fn verify_node(graph: &Graph, node: &Node) -> Verdict {
+    let mut known = true;
+    node.for_each_symbol(&mut |symbol| known &= graph.symbols.get(symbol).is_some());
+    require(known, "a symbol is unknown")?;
     node.views().try_for_each(|view| verify_view(graph, view))?;
     let is_counter = |view: &View| graph.buffers[view.buffer].storage == Storage::Counter;
     require(!node.outputs.iter().any(is_counter), "a counter is written")?;
@@ -51,27 +125,24 @@ fn verify_node(graph: &Graph, node: &Node) -> Verdict {
 
 fn verify_view(graph: &Graph, view: &View) -> Verdict {
     let buffer = graph.buffers.get(view.buffer).ok_or("a view of an unknown buffer")?;
-    let mut known = true;
-    view.for_each_symbol(&mut |symbol| known &= graph.symbols.get(symbol).is_some());
-    require(known, "a view uses an unknown symbol")?;
     require(
         view.axes.iter().all(|axis| axis.extent.bounds(&graph.symbols).low >= 0),
         "a negative extent",
     )?;
-    let reach = view.reach(&graph.symbols);
-    require(
-        view.is_empty() || (reach.low >= 0 && reach.high < buffer.bytes),
-        "a view leaves its buffer",
-    )
+    if view.is_empty() {
+        return Ok(());
+    }
+    let [first, last] = view.ends(&graph.symbols).ok_or("a stride has no known sign")?;
+    let (first, last) = (first.bounds(&graph.symbols).low, last.bounds(&graph.symbols).high);
+    require(first >= 0 && last <= buffer.bytes - view.dtype.size(), "a view leaves its buffer")
 }
 
 fn verify_operands(graph: &Graph, node: &Node) -> Verdict {
     let indices = |operands: &[Operand]| operands.iter().all(|index| index.dtype() == DType::Int64);
     let well_formed = match (&node.op, node.inputs.as_slice(), node.outputs.as_slice()) {
         (Op::Copy, [source], [target]) => source.dtype() == target.dtype,
-        (Op::Elementwise(_), [_, ..], [_]) | (Op::Call, _, _) | (Op::Control(_), [] | [_], []) => {
-            true
-        }
+        (Op::Elementwise(_), [_, ..], [_]) | (Op::Call, _, _) => true,
+        (Op::Control(control), inputs, []) => is_control(graph, control, inputs),
         (Op::Reduce { axes, .. }, [Operand::View(_), Operand::Literal(identity)], [result]) => {
             let reduced = |axis: usize| axis < 64 && axes >> axis & 1 == 1;
             let mut strides = result.axes.iter().map(|axis| axis.stride.as_constant()).enumerate();
@@ -100,6 +171,27 @@ fn verify_operands(graph: &Graph, node: &Node) -> Verdict {
     require(well_formed, "the operands do not fit the op")
 }
 
+fn is_control(graph: &Graph, control: &Control, inputs: &[Operand]) -> bool {
+    match (control, inputs) {
+        (Control::For { index, start, stop, step, .. }, []) => {
+            let (start, stop) = (start.bounds(&graph.symbols), stop.bounds(&graph.symbols));
+            let (low, high) = match step.signum() {
+                1 => (start.low, stop.high.saturating_sub(1)),
+                _ => (stop.low.saturating_add(1), start.high),
+            };
+            *step != 0
+                && graph
+                    .symbols
+                    .get(*index)
+                    .is_some_and(|range| range.low <= low && high <= range.high)
+        }
+        (Control::If { .. } | Control::While { .. }, [Operand::View(predicate)]) => {
+            predicate.dtype == DType::Bool && predicate.axes.is_empty()
+        }
+        _ => false,
+    }
+}
+
 fn is_product(a: &View, b: &View, c: &View) -> bool {
     let extents =
         |view: &View| view.axes.iter().map(|axis| axis.extent.clone()).collect::<Vec<_>>();
@@ -114,3 +206,6 @@ fn is_product(a: &View, b: &View, c: &View) -> bool {
         _ => false,
     }
 }
+
+#[cfg(test)]
+mod tests;

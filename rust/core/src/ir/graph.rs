@@ -58,10 +58,16 @@ impl Graph {
     /// Makes buffers into parts of others: `placement` gives a buffer's new home and its offset
     /// there. This is how a door states that arguments overlap.
     pub fn relocate(&mut self, placement: impl Fn(BufferId) -> Option<(BufferId, i64)>) {
-        for view in self.nodes.iter_mut().flat_map(Node::views_mut) {
-            if let Some((home, offset)) = placement(view.buffer) {
-                view.buffer = home;
-                view.offset = &view.offset + &Expr::from(offset);
+        let mut pending: Vec<&mut Node> = self.nodes.iter_mut().collect();
+        while let Some(node) = pending.pop() {
+            for view in node.views_mut() {
+                if let Some((home, offset)) = placement(view.buffer) {
+                    view.buffer = home;
+                    view.offset = &view.offset + &Expr::from(offset);
+                }
+            }
+            if let Op::Control(control) = &mut node.op {
+                pending.extend(control.nodes_mut());
             }
         }
     }
@@ -70,8 +76,8 @@ impl Graph {
     pub fn writers(&self) -> IdVec<BufferId, Vec<usize>> {
         let mut writers: IdVec<BufferId, Vec<usize>> = self.buffers.side_table();
         for (position, node) in self.nodes.iter().enumerate() {
-            for view in &node.outputs {
-                writers[view.buffer].push(position);
+            for access in node.accesses().iter().filter(|access| access.writes) {
+                writers[access.view.buffer].push(position);
             }
         }
         writers

@@ -92,13 +92,26 @@ pub enum Control {
 }
 
 impl Control {
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        let (first, second): (&[Node], &[Node]) = match self {
-            Self::If { if_true, if_false } => (if_true, if_false),
-            Self::While { condition, body } => (condition, body),
-            Self::For { body, .. } => (body, &[]),
+    pub fn regions(&self) -> impl Iterator<Item = &Region> {
+        let (first, second) = match self {
+            Self::If { if_true, if_false } => (if_true, Some(if_false)),
+            Self::While { condition, body } => (condition, Some(body)),
+            Self::For { body, .. } => (body, None),
         };
-        first.iter().chain(second)
+        [first].into_iter().chain(second)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
+        self.regions().flatten()
+    }
+
+    pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
+        let (first, second) = match self {
+            Self::If { if_true, if_false } => (if_true, Some(if_false)),
+            Self::While { condition, body } => (condition, Some(body)),
+            Self::For { body, .. } => (body, None),
+        };
+        [first].into_iter().chain(second).flatten()
     }
 }
 
@@ -193,6 +206,31 @@ impl Node {
             accesses.sort_by_key(|access| access.writes);
         }
         accesses
+    }
+
+    pub fn bound_symbol(&self) -> Option<SymbolId> {
+        match &self.op {
+            Op::Index(symbol) => Some(*symbol),
+            Op::Control(control) => {
+                if let Control::For { index, .. } = **control {
+                    Some(index)
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        }
+    }
+
+    /// The symbols that the node itself uses. Like the methods below, this does not enter regions.
+    pub fn for_each_symbol(&self, visit: &mut dyn FnMut(SymbolId)) {
+        self.views().for_each(|view| view.for_each_symbol(visit));
+        if let Op::Control(control) = &self.op
+            && let Control::For { start, stop, .. } = &**control
+        {
+            start.for_each_symbol(visit);
+            stop.for_each_symbol(visit);
+        }
     }
 
     pub fn input_views(&self) -> impl Iterator<Item = &View> {

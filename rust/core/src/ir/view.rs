@@ -3,7 +3,7 @@
 
 use smallvec::SmallVec;
 
-use super::{BufferId, DType, Expr, Interval, SymbolId, SymbolRanges};
+use super::{BufferId, DType, Expr, SymbolId, SymbolRanges};
 
 pub type Dims = SmallVec<[i64; 4]>;
 
@@ -88,13 +88,16 @@ impl View {
         })
     }
 
-    /// The first and last byte that the view can reach, for any values of the symbols.
-    pub fn reach(&self, ranges: &SymbolRanges) -> Interval {
-        let element = Interval { low: 0, high: self.dtype.size() - 1 };
-        self.axes.iter().fold(self.offset.bounds(ranges).plus(element), |reach, axis| {
-            let steps = Interval { low: 0, high: axis.extent.bounds(ranges).high.max(1) - 1 };
-            reach.plus(steps.times(axis.stride.bounds(ranges)))
-        })
+    /// The offsets of the lowest element and of the highest, if the strides' signs are known.
+    /// Staying symbolic lets the start and the extent of `x[i:]` cancel.
+    pub fn ends(&self, ranges: &SymbolRanges) -> Option<[Expr; 2]> {
+        let mut ends = [self.offset.clone(), self.offset.clone()];
+        for axis in &self.axes {
+            let stride = axis.stride.bounds(ranges);
+            let end = if stride.low >= 0 { 1 } else { (stride.high <= 0).then_some(0)? };
+            ends[end] = &ends[end] + &(&(&axis.extent - &Expr::from(1)) * &axis.stride);
+        }
+        Some(ends)
     }
 
     /// Whether every element of a view with a fixed layout starts a multiple of `unit` bytes

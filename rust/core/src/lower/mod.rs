@@ -26,7 +26,7 @@ struct Lowering<'a> {
 pub fn lower(
     graph: &mut Graph,
     groups: &[Vec<usize>],
-    refusals: &[Option<&'static str>],
+    fallback_reasons: &[Option<&'static str>],
 ) -> (Vec<Instruction>, IdVec<KernelId, Kernel>) {
     let nodes = std::mem::take(&mut graph.nodes);
     // The one group that touches a temporary, as long as there is only one.
@@ -45,7 +45,7 @@ pub fn lower(
         let first = &nodes[group[0]];
         let mut views = first.views().cloned();
         let mut view = || views.next().expect("the node is verified");
-        instructions.push(match (refusals[group[0]], &first.op) {
+        instructions.push(match (fallback_reasons[group[0]], &first.op) {
             (Some(reason), _) => Instruction::Host { node: first.clone(), reason },
             (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
             (None, &Op::Index(symbol)) => {

@@ -41,10 +41,10 @@ pub fn choose(nest: &Nest, carry: Carry, cost: u32) -> Option<Cut> {
         let chunk = divide_up(divide_up(it.extent, tasks), unit) * unit;
         Some(Cut { level, chunk, tasks: divide_up(it.extent, chunk) as usize })
     });
-    let enough = 1 << wanted.min(BALANCED).ilog2();
-    cuts.rev()
-        .max_by_key(|cut| (cut.tasks + 1).min(enough).min(2 * cut.tasks - 2))
-        .filter(|cut| cut.tasks > 1)
+    // The outermost cut with enough tasks, else the one with most. Rounding a chunk up to whole
+    // vectors may cost a task, which is no reason to prefer an inner loop.
+    let enough = ((1 << wanted.min(BALANCED).ilog2()) - 1).max(2);
+    cuts.rev().max_by_key(|cut| cut.tasks.min(enough)).filter(|cut| cut.tasks > 1)
 }
 
 fn divide_up(value: i64, divisor: i64) -> i64 {

@@ -61,5 +61,5 @@ fn a_view_outside_its_buffer_is_refused() {
     let [a, out] = inputs(&mut graph, 10);
     copy(&mut graph, &slice(&a, 1, 11), &out);
     let refused = plan(graph, Engine::Cpu, &mut |_, _, _| None).unwrap_err();
-    assert_eq!(refused.to_string(), "malformed node: a view leaves its buffer");
+    assert_eq!(refused.to_string(), "a view leaves its buffer");
 }

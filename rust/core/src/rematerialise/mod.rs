@@ -10,6 +10,7 @@ mod reindex;
 use rustc_hash::FxHashMap;
 
 use crate::ir::{BufferId, Graph, IdVec, Node, Op, Operand, View};
+use crate::place::has_kernel;
 use reindex::reindex;
 
 /// Extra additions per element that are still cheaper than storing a value and loading it again.
@@ -72,7 +73,7 @@ impl Pass<'_> {
         }
         let mut trees: Vec<Option<Tree>> = Vec::new();
         for (position, node) in &self.nodes {
-            let defines = node.is_map() && {
+            let defines = node.is_map() && has_kernel(self.graph, node) && {
                 let output = &node.outputs[0];
                 self.graph.is_temporary(output.buffer)
                     && writers[output.buffer].len() == 1
@@ -122,7 +123,10 @@ impl Pass<'_> {
         let fusable = |read: &Read| {
             let (at, reader) = &self.nodes[read.node];
             let scatters = matches!(reader.op, Op::Scatter { .. });
-            reader.reads_pointwise(read.input) && !scatters && *at < tree.valid_until
+            reader.reads_pointwise(read.input)
+                && !scatters
+                && has_kernel(self.graph, reader)
+                && *at < tree.valid_until
         };
         if !reads.iter().all(fusable) {
             return false;

@@ -13,6 +13,7 @@ pub fn compute_in_destination(graph: &mut Graph) {
 
     let mut moved: IdVec<BufferId, Option<(BufferId, i64)>> = graph.buffers.side_table();
     let mut latest_use: IdVec<BufferId, Option<usize>> = graph.buffers.side_table();
+    let mut last_fallible = None;
     let mut needless = vec![false; graph.nodes.len()];
     for (position, node) in graph.nodes.iter().enumerate() {
         if let (Op::Copy, [Operand::View(value)], [target]) =
@@ -25,12 +26,15 @@ pub fn compute_in_destination(graph: &mut Graph) {
             && graph.is_whole(&graph.nodes[producer].outputs[0])
             && value.axes == target.axes
             && last_use[value.buffer] == position
-            && latest_use[target.buffer].is_none_or(|at| at < producer)
+            && latest_use[target.buffer].max(last_fallible).is_none_or(|at| at < producer)
             && graph.buffers[target.buffer].alignment >= target.dtype.size().min(8)
             && offset % target.dtype.size() == 0
         {
             moved[value.buffer] = Some((target.buffer, offset));
             needless[position] = true;
+        }
+        if node.can_fail() {
+            last_fallible = Some(position);
         }
         node.views().for_each(|view| latest_use[view.buffer] = Some(position));
     }

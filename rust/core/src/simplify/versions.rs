@@ -6,7 +6,7 @@
 use crate::ir::{BufferId, Graph, IdVec, Storage};
 
 pub fn split_versions(graph: &mut Graph) {
-    let first_write = graph.writers();
+    let writers = graph.writers();
     let mut earlier: IdVec<BufferId, Option<BufferId>> = graph.buffers.side_table();
     let mut nodes = std::mem::take(&mut graph.nodes);
     for (position, node) in nodes.iter_mut().enumerate().rev() {
@@ -16,7 +16,7 @@ pub fn split_versions(graph: &mut Graph) {
             .find(|access| access.overwrites && graph.is_whole(access.view))
             .map(|access| access.view.buffer)
             .filter(|&buffer| graph.buffers[buffer].storage != Storage::Input)
-            .filter(|&buffer| first_write[buffer][0] < position);
+            .filter(|&buffer| writers[buffer][0] < position);
         for view in &mut node.outputs {
             view.buffer = earlier[view.buffer].unwrap_or(view.buffer);
         }

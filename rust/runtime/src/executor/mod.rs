@@ -70,7 +70,7 @@ pub struct Executable {
 impl Executable {
     /// `code` has an entry for each of the plan's kernels.
     pub fn new(plan: &Plan, code: &[KernelCode], threads: usize) -> Self {
-        let mut hosts = 0..;
+        let mut hosts = 0;
         let steps = plan.instructions.iter().map(|instruction| match instruction {
             Instruction::Launch(launch) => Step::Launch(Launch::new(plan, launch, code)),
             Instruction::MatMul(views) => {
@@ -82,7 +82,10 @@ impl Executable {
                 symbol: symbol.index(),
                 check: *check,
             },
-            Instruction::Host { .. } => Step::Host(hosts.next().unwrap_or_default()),
+            Instruction::Host { .. } => {
+                hosts += 1;
+                Step::Host(hosts - 1)
+            }
         });
         Self { steps: steps.collect(), threads }
     }
