@@ -418,8 +418,16 @@ class TestCheck:
     def test_a_difference_raises(self):
         # NumPy loses the 1 to cancellation; a kernel sums in double precision and keeps it.
         x = np.array([1e8, 1, -1e8], np.float32)
-        with pytest.raises(ab.Error, match=r"1\.0 instead of 0\.0"):
-            jit(lambda x: x.sum(), check=True)(x)
+        with pytest.raises(ab.Error, match="True instead of False"):
+            jit(lambda x: x.sum() > 0.5, check=True)(x)
+        with pytest.raises(ab.Error, match=r"1000\.0 instead of 0\.0"):
+            jit(lambda x: x.sum() * 1000, check=True)(x)
+
+    def test_the_rounding_of_long_or_cancelling_sums_is_no_difference(self):
+        x = np.random.default_rng(0).random(100_000)
+        assert abs(jit(lambda x: (x - x.mean()).sum(), check=True)(x)) < 1e-9
+        tenths = np.full((300_000, 8), 0.1, np.float32)
+        assert_same_values(jit(lambda x: x.sum(0), check=True)(tenths), tenths.sum(0))
 
 
 class TestPlanCache:
@@ -595,6 +603,42 @@ class TestErrors:
         assert not memory[:4].any() and not memory[8:].any()
         index[-1] = 0
         assert np.array_equal(program(memory[4:8], index), fn(memory[4:8], index))
+
+    @pytest.mark.parametrize(
+        "fails", [lambda x, i: x[i], lambda x, i: x[i[0]], lambda x, i: np.linalg.cholesky(x * 1)]
+    )
+    def test_writes_after_a_failure_do_not_happen(self, fails):
+        def program(x, i, later):
+            product = later @ later
+            result = fails(x, i) * 2
+            later[0] = 0
+            later[:] = product
+            return result
+
+        later = np.ones((3, 3))
+        with pytest.raises(ab.Error):
+            jit(program)(-np.eye(2), np.array([7, 7]), later)
+        assert_same_values(later, np.ones((3, 3)))
+
+    def test_an_error_keeps_numpys_attributes(self):
+        with pytest.raises(np.exceptions.AxisError) as caught:
+            jit(lambda x: x.sum(3))(np.ones(2))
+        assert (caught.value.axis, caught.value.ndim) == (3, 1)
+
+    @pytest.mark.parametrize(
+        ("fn", "error_type"),
+        [
+            (lambda x: np.broadcast_to(x, (2**40, 2**40)).sum(), ValueError),
+            (lambda x: np.broadcast_to(x > 0, (2**61,)).any(), MemoryError),
+            (lambda x: np.zeros(2**50), MemoryError),
+            (lambda x: np.cumsum(np.ones(2**50) * x)[::-1].cumsum()[0], MemoryError),
+            (lambda x: [np.empty(2**52).cumsum() for _ in range(300)], MemoryError),
+        ],
+    )
+    def test_impossible_sizes_are_errors(self, fn, error_type):
+        with pytest.raises(error_type) as caught:
+            jit(fn)(np.ones(1))
+        assert isinstance(caught.value, ab.Error)
 
     def test_a_read_only_argument_is_never_written(self):
         @jit

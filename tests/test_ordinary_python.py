@@ -335,7 +335,9 @@ class TestBounds:
         with pytest.warns(ab.FallbackWarning, match="again and again.* n changed"):
             for n in range(1000):
                 assert len(program(x, n)) == n
-        assert program.cache_info().misses < 1000
+        assert program.cache_info().misses == 102
+        assert program.explain(x, 101).fallbacks == []
+        assert program.explain(np.arange(10**6), 5).fallbacks == []
 
     def test_strict_only_warns_of_endless_retracing(self):
         program, x = ab.jit(lambda x, n: x[:n], cache_size=2, strict=True), np.arange(500)

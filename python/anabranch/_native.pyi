@@ -1,13 +1,26 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeAlias, final
 
-__all__ = ["Dispatcher", "Engine", "Graph", "OpTable", "Plan", "Program", "__version__"]
+from typing_extensions import disjoint_base
+
+__all__ = [
+    "BoundPlan",
+    "Dispatcher",
+    "Graph",
+    "OpTable",
+    "Plan",
+    "PlanError",
+    "Program",
+    "__version__",
+]
 __version__: str
 
 _Literal: TypeAlias = tuple[str, bytes]
 _View: TypeAlias = tuple[int, str, int, Sequence[tuple[int, int]], Sequence[int], Sequence[int]]
 _Signature: TypeAlias = tuple[Sequence[str], str, bool]
 _Step: TypeAlias = tuple[str, int, Sequence[int], object]
+
+class PlanError(Exception): ...
 
 @final
 class OpTable:
@@ -50,7 +63,7 @@ class Plan:
     def host_nodes(self) -> list[tuple[str, str | None, int, list[_Literal | None], int, str]]: ...
 
 @final
-class Engine:
+class BoundPlan:
     def __new__(
         cls,
         plan: Plan,
@@ -69,7 +82,7 @@ class Program:
         slots: int,
         scripts: Sequence[Sequence[_Step]],
         spans: Sequence[object],
-        engine: Engine | None,
+        plan: BoundPlan | None,
         result: int,
         notes: object,
     ) -> Self: ...
@@ -77,6 +90,7 @@ class Program:
     def notes(self) -> Any: ...
     def misfit(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> int | None: ...
 
+@disjoint_base
 class Dispatcher:
     def __new__(cls, *_args: Any, **_kwargs: Any) -> Self: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
@@ -84,4 +98,6 @@ class Dispatcher:
     def _programs(self) -> list[Program]: ...
     @property
     def _hits(self) -> int: ...
-    def _reset(self) -> None: ...
+    @_hits.setter
+    def _hits(self, hits: int) -> None: ...
+    def _free_arenas(self) -> None: ...

@@ -17,6 +17,14 @@ def error(kind: type, message: str, location: str | None = None) -> Error:
     return _joined(kind)(f"{location}: {message}" if location else message)
 
 
+def located(cause: Exception, location: str, prefix: str = "") -> Error:
+    """The same error as an `Error` too, with its attributes, pointing at the user's line."""
+    result = error(type(cause), f"{prefix}{cause}", location)
+    for name in (*vars(cause), *getattr(cause, "__slots__", ())):
+        setattr(result, name, getattr(cause, name))
+    return result
+
+
 @cache
 def _joined(kind: type) -> type[Error]:
     # Some of NumPy's errors want other arguments than a message, and format those.

@@ -4,26 +4,23 @@ import functools
 import operator
 import os
 import sys
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from anabranch import _native
 from anabranch.errors import FallbackWarning, error
+from anabranch.patience import Patience
 from anabranch.report import Fallback, Report
 from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
-from anabranch.trace.thrashing import Thrashing
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
 R = TypeVar("R")
 
-_MOST_REFUSALS = 16
-"""After this many traces in a row have ended in plain Python, no more are tried."""
 _REMEMBERED_RETRACES = 100
 
 
@@ -74,7 +71,9 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
             found = getattr(found, part, None)
         if found is self:
             return name
-        return JittedFunction, (self.__wrapped__, self._options, self._cache_size)
+        # Only public names go into the pickle, so that later releases can open it.
+        options = asdict(self._options) | {"cache_size": self._cache_size}
+        return functools.partial(jit, **options), (self.__wrapped__,)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """The report on the plan for these arguments. Nothing is run."""
@@ -94,43 +93,52 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
     def cache_clear(self) -> None:
         """Forget all plans and counts, and free the arenas."""
         self._programs.clear()
-        self._reset()
-        self._misses = self._refusals = 0
+        self._free_arenas()
+        self._hits = self._misses = 0
         self._retraces: deque[str] = deque(maxlen=_REMEMBERED_RETRACES)
         self._int_values: dict[str, set[int]] = {}
-        self._thrashing = Thrashing()
+        self._patience = Patience()
+        self._plain: _native.Program | None = None
+        """Takes the calls that fit no plan while tracing is paused. It is never in the cache."""
 
     def _miss(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> _native.Program:
         """Compile a program for a call that fits none. Threads that miss together each do."""
-        start = time.perf_counter()
+        if self._plain is not None and self._patience.is_paused(args):
+            return self._plain
         function, reason = self.__wrapped__, self._reason(args, kwargs)
         program = compile_call(
             function, args, kwargs, self._options, self._int_values, self._object_to
         )
         refusal: Fallback | None = program.notes.refusal
-        if refusal is None and program.misfit(args, kwargs) is not None:
-            refusal = self._refusal("its inputs change while it is traced")
         if refusal is not None:
             self._object_to(refusal)
-            self._refusals += 1
-            if self._refusals >= _MOST_REFUSALS or program.misfit(args, kwargs) is not None:
-                program = plain_program(function, refusal)
-        else:
-            self._refusals = 0
-        if len(self._programs) >= self._cache_size and self._thrashing.is_shown_by(start):
-            refusal = self._refusal(f"it is traced again and again, lately because {reason}")
-            if self._options.strict:
-                # Whether a call raises must not depend on timing.
-                self._warn(refusal, "is slow", RuntimeWarning)
-            else:
-                self._object_to(refusal)
-                program = plain_program(function, refusal)
         self._misses += 1
         if reason is not None:
             self._retraces.append(reason)
+        if program.misfit(args, kwargs) is not None:
+            return self._pause(refusal or self._refusal("its inputs change while it is traced"))
+        if self._patience.is_spent_by_refusals(refusal is not None) and refusal is not None:
+            self._pause(refusal)
         self._programs.insert(0, program)
-        del self._programs[self._cache_size :]
+        if len(self._programs) > self._cache_size:
+            self._evict(args, reason)
         return program
+
+    def _evict(self, args: tuple[Any, ...], reason: str | None) -> None:
+        del self._programs[self._cache_size :]
+        self._free_arenas()  # They may have grown for the plan that just left.
+        if self._patience.is_spent_by_evictions(args, self._hits):
+            refusal = self._refusal(f"it is traced again and again, lately because {reason}")
+            if self._options.strict:
+                self._warn(refusal, "is slow", RuntimeWarning)
+            else:
+                self._pause(refusal)
+
+    def _pause(self, refusal: Fallback) -> _native.Program:
+        self._object_to(refusal)
+        self._patience.pause()
+        self._plain = plain_program(self.__wrapped__, refusal)
+        return self._plain
 
     def _reason(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> str | None:
         """What keeps the call from the program that it gets furthest in."""
@@ -187,7 +195,7 @@ def jit(
     threads: int | None = ...,
     streams: int | str = ...,
     check: bool = ...,
-    engine: str = ...,
+    engine: str | None = ...,
     cache_size: int = ...,
 ) -> JittedFunction[P, R]: ...
 @overload
@@ -198,7 +206,7 @@ def jit(
     threads: int | None = ...,
     streams: int | str = ...,
     check: bool = ...,
-    engine: str = ...,
+    engine: str | None = ...,
     cache_size: int = ...,
 ) -> Callable[[Callable[P, R]], JittedFunction[P, R]]: ...
 def jit(
@@ -208,7 +216,7 @@ def jit(
     threads: int | None = None,
     streams: int | str = "auto",
     check: bool = False,
-    engine: str = "cpu",
+    engine: str | None = None,
     cache_size: int = 64,
 ) -> Any:
     """Run a NumPy function as a fused, planned graph, with the same results and effects.
@@ -217,12 +225,13 @@ def jit(
         fn: The function. Without it, `jit` returns a decorator.
         strict: Raise instead of running plain Python when the function cannot be recorded.
         threads: The most threads to use. By default, as many as the process may use.
-        streams: The most streams that a plan may have, or "auto".
+        streams: The most streams that a plan may have, or "auto". Plans for the CPU have one.
         check: Also run the plain function on every call, and raise at a difference.
-        engine: "cpu", or "reference" to run the recorded ops one by one in NumPy.
+        engine: "cpu", or "reference" to run the recorded ops one by one in NumPy. By default,
+            the engine for the arguments' device.
         cache_size: The most plans to keep.
     """
-    if engine not in ("cpu", "reference"):
+    if engine not in (None, "cpu", "reference"):
         raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
     if streams != "auto":
         _count("streams", streams)
@@ -239,6 +248,9 @@ def jit(
         return JittedFunction(function, options, cache_size)
 
     return decorate if fn is None else decorate(fn)
+
+
+jit.__module__ = "anabranch"
 
 
 def _count(name: str, value: Any) -> int:

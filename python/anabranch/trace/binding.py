@@ -9,7 +9,7 @@ from anabranch import _native
 from anabranch.codegen.llvm.loops import render
 from anabranch.codegen.native import load_kernels
 from anabranch.engines import reference
-from anabranch.errors import Error, error
+from anabranch.errors import Error, located
 from anabranch.report import Fallback
 from anabranch.trace.record import Array, Call, Origin, Record
 from anabranch.trace.script import Script, Slot
@@ -17,7 +17,7 @@ from anabranch.trace.script import Script, Slot
 
 def bind(
     plan: _native.Plan, record: Record, after: Script, result: Slot, threads: int | None
-) -> tuple[_native.Engine, list[Fallback]]:
+) -> tuple[_native.BoundPlan, list[Fallback]]:
     frame, calls, fallbacks = record.frame, [], []
     unused = frame.new_slot()
     for kind, op, attribute, literals, number, reason in plan.host_nodes():
@@ -38,7 +38,7 @@ def bind(
     externals = [record.externals[buffer] for buffer, _ in plan.externals()]
     fail = frame.constant(partial(_failure, record.origins))
     code = load_kernels(plan.kernels(), render)
-    return _native.Engine(plan, code, threads, externals, hosts, fail), fallbacks
+    return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
 
 
 def _releases(
@@ -75,7 +75,7 @@ def _blamed_on(origin: Origin, function: Callable[..., object], *operands: objec
     except Error:
         raise
     except Exception as cause:
-        raise error(type(cause), f"{origin.name}: {cause}", origin.location) from cause
+        raise located(cause, origin.location, f"{origin.name}: ") from cause
 
 
 def _failure(

@@ -8,7 +8,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,15 @@ from anabranch.trace.script import ARGS, KWARGS, Slot
 
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 """By the size of a real component, relative to the largest finite magnitude in the array."""
+_MOST_SUM_ERROR = 1e-2
+"""The worst-case bound on a very long sum would let any answer through."""
+
+
+class _Slack(NamedTuple):
+    """What a plan's sums may add to the error. They can cancel, so the inputs give the scale."""
+
+    terms: int
+    largest_input: float
 
 
 def call_plainly(
@@ -49,7 +58,7 @@ def add_check(
         *(f"the assigned {it.key}" for it, _ in assignments),
     ]
     readers = [(it.read, it.key) for it, _ in assignments]
-    compare = partial(_compare, function, record.location(), names, readers)
+    compare = partial(_compare, function, record.location(), record.longest_sum, names, readers)
     return after.call(compare, ARGS, KWARGS, originals, targets, outcome)
 
 
@@ -74,6 +83,7 @@ def _snapshot(tree: Any, targets: Sequence[object] = ()) -> Any:
 def _compare(
     function: Callable[..., Any],
     location: str,
+    terms: int,
     names: list[str],
     readers: list[tuple[Callable[[Any, Any], Any], object]],
     args: tuple[Any, ...],
@@ -88,11 +98,12 @@ def _compare(
         if array.flags.writeable:
             array[...] = original
     expected = call_plainly(function, args, kwargs)
+    slack = _Slack(terms, max(map(_magnitude, originals), default=0.0))
     read_back = (read(target, key) for (read, key), target in zip(readers, targets, strict=True))
     for name, actual, wanted in zip(
         names, ours, _snapshot([expected, *arrays, *read_back], targets), strict=True
     ):
-        if (difference := _difference(actual, wanted)) is not None:
+        if (difference := _difference(actual, wanted, slack)) is not None:
             raise error(
                 AssertionError,
                 f"{name} differs from that of the plain function: {difference}",
@@ -101,17 +112,17 @@ def _compare(
     return expected
 
 
-def _difference(ours: Any, theirs: Any) -> str | None:
+def _difference(ours: Any, theirs: Any, slack: _Slack) -> str | None:
     if type(ours) is not type(theirs):
         return f"{type(ours).__name__} instead of {type(theirs).__name__}"
     if isinstance(ours, dict):
-        return _difference(list(ours.items()), list(theirs.items()))
+        return _difference(list(ours.items()), list(theirs.items()), slack)
     if isinstance(ours, tuple | list):
         if len(ours) != len(theirs):
             return f"{len(ours)} items instead of {len(theirs)}"
-        return next(filter(None, map(_difference, ours, theirs)), None)
+        return next(filter(None, map(partial(_difference, slack=slack), ours, theirs)), None)
     if isinstance(ours, np.ndarray | np.generic | float | complex):
-        return _array_difference(np.asarray(ours), np.asarray(theirs))
+        return _array_difference(np.asarray(ours), np.asarray(theirs), slack)
     return (
         f"{ours!r} instead of {theirs!r}"
         if isinstance(ours, int | str) and ours != theirs
@@ -119,14 +130,20 @@ def _difference(ours: Any, theirs: Any) -> str | None:
     )
 
 
+def _magnitude(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)]).max(initial=0))
+
+
 @np.errstate(all="ignore")
-def _array_difference(ours: Array, theirs: Array) -> str | None:
+def _array_difference(ours: Array, theirs: Array, slack: _Slack) -> str | None:
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return f"{ours.dtype}{list(ours.shape)} instead of {theirs.dtype}{list(theirs.shape)}"
     same = np.asarray(ours == theirs)
     if ours.dtype.kind in "fc":
-        allowed = _TOLERANCES[ours.real.itemsize] * np.abs(theirs[np.isfinite(theirs)]).max(
-            initial=0
+        scale = _magnitude(theirs)
+        of_sums = min(slack.terms * float(np.finfo(ours.dtype).eps), _MOST_SUM_ERROR)
+        allowed = _TOLERANCES[ours.real.itemsize] * scale + of_sums * max(
+            scale, slack.largest_input
         )
         same = same | (np.isnan(ours) & np.isnan(theirs)) | (np.abs(ours - theirs) <= allowed)
     if same.all():

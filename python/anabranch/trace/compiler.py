@@ -26,7 +26,7 @@ class Options:
     strict: bool
     threads: int | None
     check: bool
-    engine: str
+    engine: str | None
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,13 @@ def compile_call(
         active.reset(token)
 
     spans = merge_overlapping_inputs(record)
-    plan = record.graph.plan(options.engine == "reference", reference.evaluate)
-    engine, fallbacks = bind(plan, record, results.after, result, options.threads)
+    try:
+        plan = record.graph.plan(options.engine == "reference", reference.evaluate)
+    except _native.PlanError as problem:
+        origin, is_too_large, cause = problem.args
+        kind = MemoryError if is_too_large else RuntimeError
+        raise error(kind, cause, record.origins[origin].location) from None
+    bound, fallbacks = bind(plan, record, results.after, result, options.threads)
     report = Report(
         name=name,
         kernels=plan.launches,
@@ -77,7 +82,7 @@ def compile_call(
         lower_bound_bytes=plan.lower_bound_bytes,
         fallbacks=fallbacks,
     )
-    return _program(record, results.before, engine, results.after, result, spans, report, None)
+    return _program(record, results.before, bound, results.after, result, spans, report, None)
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, str]:
@@ -124,7 +129,7 @@ def plain_program(
 def _program(
     record: Record,
     before: Script,
-    engine: _native.Engine | None,
+    plan: _native.BoundPlan | None,
     after: Script,
     result: Slot,
     spans: list[Span],
@@ -133,7 +138,7 @@ def _program(
 ) -> _native.Program:
     frame, scripts = record.frame, [record.tests.steps, before.steps, after.steps]
     notes = Notes(report, Tests(frame, record.tests.steps), refusal)
-    return _native.Program(frame.constants, frame.size, scripts, spans, engine, result, notes)
+    return _native.Program(frame.constants, frame.size, scripts, spans, plan, result, notes)
 
 
 def _trace(

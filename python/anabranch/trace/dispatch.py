@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.errors import Error, error
+from anabranch.errors import Error, located
 from anabranch.trace import fallback, functions, scalars, selections  # noqa: F401
 from anabranch.trace.arrays import operators, ufuncs
 from anabranch.trace.record import Origin, current
@@ -33,7 +33,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
             isinstance(cause, _NUMPY_ERRORS) or _is_ufunc_error(cause)
         ):
             raise
-        raise error(type(cause), str(cause), origin.location) from None
+        raise located(cause, origin.location) from None
     finally:
         record.origin = None
 

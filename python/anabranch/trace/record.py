@@ -1,5 +1,6 @@
 """The record of one run of a function: its graph, and the tests under which it holds."""
 
+import math
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -89,6 +90,8 @@ class Record:
         self.externals: dict[int, External] = {}
         self.refusal: Unrecordable | None = None
         self.input_writes = 0
+        self.longest_sum = 0
+        """The most terms that any node adds up in an order of its own."""
         self.meanings: dict[object, int] = {}
         self.open_contexts = 0
         """How many context managers written in Python have been entered and not left."""
@@ -184,6 +187,11 @@ class Record:
         self.graph.add_node(
             kind, op, attribute, [*map(_fields, inputs)], [*map(_fields, outputs)], number
         )
+
+        if kind == "matmul" or (kind == "reduce" and op in ("add", "multiply")):
+            shape = inputs[0].shape
+            summed = [n for axis, n in enumerate(shape) if attribute >> axis & 1] or shape[-1:]
+            self.longest_sum = max(self.longest_sum, math.prod(summed))
 
         pins = None if kind == "call" else _joint_pins((*inputs, *outputs))
         for view in outputs:

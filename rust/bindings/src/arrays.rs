@@ -7,6 +7,7 @@ use anabranch_core::ir::DType;
 use numpy::npyffi::flags::{NPY_ARRAY_ALIGNED, NPY_ARRAY_WRITEABLE};
 use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
 /// Everything about an array but its address.
@@ -57,7 +58,7 @@ impl Layout {
     /// A new array that owns its memory. The strides must be dense.
     pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         // SAFETY: without a data pointer NumPy allocates what the shape needs.
-        unsafe { self.array(py, 0, 0) }
+        unsafe { self.array(py, 0, 0) }.map_err(|cause| explain_shortage(py, cause, "a result"))
     }
 
     /// A view that keeps `owner` alive.
@@ -107,6 +108,19 @@ impl Layout {
             Bound::from_owned_ptr_or_err(py, array)
         }
     }
+}
+
+/// Turns NumPy's `MemoryError` into one that is also an `anabranch.Error`.
+#[cold]
+pub fn explain_shortage(py: Python<'_>, cause: PyErr, purpose: &str) -> PyErr {
+    if !cause.is_instance_of::<PyMemoryError>(py) {
+        return cause;
+    }
+    let arguments =
+        (py.get_type::<PyMemoryError>(), format!("no memory for {purpose}: {}", cause.value(py)));
+    let error =
+        py.import("anabranch.errors").and_then(|errors| errors.call_method1("error", arguments));
+    error.map_or(cause, PyErr::from_value)
 }
 
 /// The address of an array's first element.

@@ -7,7 +7,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
-use crate::engine::Workspace;
+use crate::bound_plan::Workspace;
 use crate::program::Program;
 
 /// A subclass supplies `_miss(args, kwargs)`, which returns a program that fits the call.
@@ -56,9 +56,12 @@ impl Dispatcher {
         self.hits.load(Ordering::Relaxed)
     }
 
-    /// Forgets the count of hits and frees the arenas.
-    fn _reset(&self) {
-        self.hits.store(0, Ordering::Relaxed);
+    #[setter(_hits)]
+    fn set_hits(&self, hits: u64) {
+        self.hits.store(hits, Ordering::Relaxed);
+    }
+
+    fn _free_arenas(&self) {
         let _freed_after_unlocking = std::mem::take(&mut *self.idle());
     }
 

@@ -3,17 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use anabranch_core::error::Problem;
 use anabranch_core::ir::{
     self, Buffer, BufferId, Declaration, Interval, Literal, Node, Op, Origin, Signature, Storage,
     SymbolId,
 };
 use anabranch_core::pipeline;
 use anabranch_core::place::Engine;
-use pyo3::exceptions::PyValueError;
+use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert;
 use crate::plan::Plan;
+
+pyo3::create_exception!(anabranch._native, PlanError, PyException, "(origin, is too large, cause)");
 
 /// `(name, cost, bakes_literal, [(input dtypes, output dtype, native)])`.
 type DeclarationFields = (String, u32, bool, Vec<(Vec<String>, String, bool)>);
@@ -138,7 +141,11 @@ impl Graph {
         });
         match (interruption, planned) {
             (Some(error), _) => Err(error),
-            (None, Err(error)) => Err(PyValueError::new_err(error.to_string())),
+            (None, Err(error)) => Err(PlanError::new_err((
+                error.origin.0,
+                error.problem == Problem::TooLarge,
+                error.cause,
+            ))),
             (None, Ok(plan)) => Ok(Plan { plan, ops }),
         }
     }

@@ -6,7 +6,7 @@ use pyo3::{PyTraverseError, PyVisit};
 use smallvec::SmallVec;
 
 use crate::arrays;
-use crate::engine::{Engine, Workspace};
+use crate::bound_plan::{BoundPlan, Workspace};
 use crate::script::{Frame, Script, Slot, StepFields};
 
 /// Input arrays that make up one buffer.
@@ -25,7 +25,7 @@ pub struct Program {
     tests: Script,
     spans: Vec<Span>,
     before: Script,
-    engine: Option<Py<Engine>>,
+    plan: Option<Py<BoundPlan>>,
     after: Script,
     result: Slot,
     /// Whatever the Python side keeps with the program.
@@ -41,7 +41,7 @@ impl Program {
         slots: usize,
         scripts: [Vec<StepFields<'_>>; 3],
         spans: Vec<Span>,
-        engine: Option<Py<Engine>>,
+        plan: Option<Py<BoundPlan>>,
         result: Slot,
         notes: Py<PyAny>,
     ) -> PyResult<Self> {
@@ -52,7 +52,7 @@ impl Program {
             tests: tests?,
             spans,
             before: before?,
-            engine,
+            plan,
             after: after?,
             result,
             notes,
@@ -105,8 +105,8 @@ impl Program {
     ) -> PyResult<Bound<'py, PyAny>> {
         let constants = &self.constants;
         self.before.run(&mut Frame { slots: &mut workspace.slots, constants, py }, &[])?;
-        if let Some(engine) = &self.engine {
-            engine.get().run(py, constants, workspace)?;
+        if let Some(plan) = &self.plan {
+            plan.get().run(py, constants, workspace)?;
         }
         let mut frame = Frame { slots: &mut workspace.slots, constants, py };
         self.after.run(&mut frame, &workspace.symbols)?;

@@ -1,6 +1,7 @@
 """Views under another shape, axis order or dtype, and questions about layout."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -89,7 +90,10 @@ def transpose_method(a: Any, *axes: Any) -> TracedArray:
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
     if min(shape := as_shape(shape), default=0) < 0:
         raise ValueError("all elements of broadcast shape must be non-negative")
-    return TracedArray(as_array(array).window.broadcast(shape), writeable=False)
+    window = as_array(array).window.broadcast(shape)
+    if math.prod(filter(None, shape)) > sys.maxsize:
+        raise ValueError(f"an array of shape {shape} is too big")
+    return TracedArray(window, writeable=False)
 
 
 def _is_python_number(value: Any) -> bool:

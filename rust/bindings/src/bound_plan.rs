@@ -33,7 +33,10 @@ impl Workspace {
         let arena = match self.arena.take().filter(|(_, size)| *size >= padded) {
             Some(arena) => arena,
             None => {
-                let array = py.import("numpy")?.call_method1("empty", (padded, "uint8"))?;
+                let array = py
+                    .import("numpy")?
+                    .call_method1("empty", (padded, "uint8"))
+                    .map_err(|cause| arrays::explain_shortage(py, cause, "the arena"))?;
                 (array.unbind(), padded)
             }
         };
@@ -67,7 +70,7 @@ enum Source {
 
 /// A Plan with its machine code, its host calls, and the slots that its buffers come from.
 #[pyclass(frozen, module = "anabranch._native")]
-pub struct Engine {
+pub struct BoundPlan {
     executable: Executable,
     externals: Vec<(Slot, Source)>,
     hosts: Vec<HostCall>,
@@ -80,7 +83,7 @@ pub struct Engine {
 const SCALAR_BYTES: usize = size_of::<[f64; 2]>();
 
 #[pymethods]
-impl Engine {
+impl BoundPlan {
     #[new]
     fn new(
         py: Python<'_>,
@@ -91,6 +94,9 @@ impl Engine {
         hosts: Vec<HostFields>,
         fail: Slot,
     ) -> PyResult<Self> {
+        let expected =
+            (plan.plan.kernels.as_slice().len(), plan.plan.externals.len(), plan.hosted().count());
+        assert_eq!((code.len(), externals.len(), hosts.len()), expected);
         let hosts = plan.hosted().zip(hosts).map(
             |((node, _), (function_and_objects, target, results, releases))| {
                 let (passed, returned) = node.outputs.split_at(node.outputs.len() - results);
@@ -125,7 +131,8 @@ impl Engine {
         let externals = externals.into_iter().map(|(kind, slot, offset)| match kind.as_str() {
             "scalar" => (slot, Source::Scalar),
             "result" => (slot, Source::Result),
-            _ => (slot, Source::Array(offset)),
+            "input" | "output" => (slot, Source::Array(offset)),
+            _ => unreachable!("unknown kind of external"),
         });
         // SAFETY: these are the addresses of the plan's kernels, which stay loaded for good.
         let code: Vec<_> = code
@@ -147,7 +154,7 @@ impl Engine {
     }
 }
 
-impl Engine {
+impl BoundPlan {
     pub fn run(
         &self,
         py: Python<'_>,
