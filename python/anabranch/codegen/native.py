@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+
 from anabranch.codegen.cache import DiskCache, default_folder, digest, source_digest
 from anabranch.codegen.target import Target
 
@@ -82,7 +84,14 @@ def _toolchain() -> str:
     from anabranch.codegen.llvm import machine
 
     host = target()
-    return digest(machine.VERSION, source_digest(), host.triple, host.cpu, *sorted(host.features))
+    return digest(
+        machine.VERSION,
+        np.__version__,
+        source_digest(),
+        host.triple,
+        host.cpu,
+        *sorted(host.features),
+    )
 
 
 @cache

@@ -104,8 +104,9 @@ def _nextafter(x: Term, y: Term) -> Term:
     bits, sign = x.bits(), 1 << (x.width - 1)
     moved = select((start < goal) ^ (start > 0), bits - 1, bits + 1)
     moved = select(start.equals(0), (y.bits() & sign) | 1, moved)
-    # Between zeros of unlike sign, C gives the second, but NumPy's float16 loop gives the first.
-    moved = select(start.equals(goal), bits if x.dtype == "float16" else y.bits(), moved)
+    # Between zeros of unlike sign, C gives the second. For float16, NumPy before 2.5 does not.
+    keeps_first = x.dtype == "float16" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    moved = select(start.equals(goal), bits if keeps_first else y.bits(), moved)
     return select(start.is_nan(), x, select(goal.is_nan(), y, moved.view(x.dtype)))
 
 

@@ -26,6 +26,8 @@ from anabranch.trace.values import Scalar, TracedArray, apply
 from anabranch.trace.views import DType, View
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_WHERE_WRAPS = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+"""Whether `where` wraps a Python int that does not fit, instead of raising like a ufunc."""
 _POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal", 1: "positive"}
 """The scalar exponents for which NumPy's real power uses another function."""
 
@@ -157,9 +159,9 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
 def where(condition: Any, x: Any, y: Any, /) -> TracedArray:
     choices = [prepare(x), prepare(y)]
     dtype = result_type(*choices)
-    # Unlike a ufunc, `where` wraps a Python int that does not fit.
     operands = [
-        nodes.cast(operand(it, None if weak_type(it) is int else dtype), dtype) for it in choices
+        nodes.cast(operand(it, None if _WHERE_WRAPS and weak_type(it) is int else dtype), dtype)
+        for it in choices
     ]
     return TracedArray(
         nodes.elementwise("where", [nodes.cast(operand(condition), BOOL), *operands], dtype)
