@@ -1,10 +1,10 @@
 //! Calls one generated kernel, whole or as tasks on the pool.
 
+use std::mem::MaybeUninit;
 use std::sync::{Mutex, PoisonError};
 
 use anabranch_core::ir::Id;
 use anabranch_core::plan::{self, Check, Plan};
-use smallvec::SmallVec;
 
 use super::Pointer;
 use crate::pool;
@@ -17,8 +17,8 @@ pub type KernelCode = unsafe extern "C" fn(
     culprit: *mut i64,
 ) -> i64;
 
-/// Large enough to stay on the stack for all but freak kernels.
-type Addresses = SmallVec<[usize; 256]>;
+/// Addresses that fit on the stack. Only freak kernels have more.
+const STACK_ADDRESSES: usize = 256;
 
 type Outcome = Result<(), (Check, i64)>;
 
@@ -64,26 +64,36 @@ impl Launch {
     /// # Safety
     ///
     /// As for `Executable::run`.
+    #[inline]
     pub unsafe fn run(&self, bases: &[usize], symbols: &[i64], threads: usize) -> Outcome {
-        let mut addresses = Addresses::new();
-        addresses.extend(self.pointers.iter().map(|pointer| pointer.resolve(bases, symbols)));
-        let Some(split) = &self.split else {
-            // SAFETY: the caller vouches for the memory.
-            return unsafe { self.call(&addresses, &self.extents) };
-        };
+        let addresses = self.pointers.iter().map(|pointer| pointer.resolve(bases, symbols));
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            match &self.split {
+                None => self.call(addresses, &self.extents),
+                Some(split) => self.run_tasks(split, bases, symbols, threads),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn run_tasks(
+        &self,
+        split: &Split,
+        bases: &[usize],
+        symbols: &[i64],
+        threads: usize,
+    ) -> Outcome {
         // The earliest task's failure is the one reported, whichever thread meets one first.
         let failure = Mutex::new((usize::MAX, Ok(())));
         pool::run(threads, split.tasks, &|task| {
-            let mut moved = Addresses::new();
-            moved.extend(
-                addresses
-                    .iter()
-                    .zip(&split.steps)
-                    .map(|(at, step)| at.wrapping_add_signed(*step as isize * task as isize)),
-            );
-            // SAFETY: as above; the planner cuts only loops whose iterations write apart.
-            let outcome =
-                unsafe { self.call(&moved, &split.extents[usize::from(task + 1 == split.tasks)]) };
+            let addresses = self.pointers.iter().zip(&split.steps).map(|(pointer, &step)| {
+                pointer.resolve(bases, symbols).wrapping_add_signed(step as isize * task as isize)
+            });
+            // SAFETY: as for `run`; the planner cuts only loops whose iterations write apart.
+            let outcome = unsafe {
+                self.call(addresses, &split.extents[usize::from(task + 1 == split.tasks)])
+            };
             if outcome.is_err() {
                 let mut earliest = failure.lock().unwrap_or_else(PoisonError::into_inner);
                 if task < earliest.0 {
@@ -92,7 +102,7 @@ impl Launch {
             }
         });
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).1?;
-        // SAFETY: as above.
+        // SAFETY: as for `run`.
         split
             .combine
             .as_ref()
@@ -100,11 +110,28 @@ impl Launch {
     }
 
     #[inline]
-    unsafe fn call(&self, addresses: &[usize], extents: &[i64]) -> Outcome {
+    unsafe fn call(
+        &self,
+        addresses: impl ExactSizeIterator<Item = usize>,
+        extents: &[i64],
+    ) -> Outcome {
+        // Left uninitialised: a `SmallVec` of this size doubles the cost of a launch.
+        let mut stack = [MaybeUninit::uninit(); STACK_ADDRESSES];
+        let mut heap = Vec::new();
+        let table = match stack.get_mut(..addresses.len()) {
+            Some(table) => table,
+            None => {
+                heap.reserve(addresses.len());
+                heap.spare_capacity_mut()
+            }
+        };
+        for (entry, address) in table.iter_mut().zip(addresses) {
+            entry.write(address);
+        }
         let mut culprit = 0;
-        // SAFETY: the tables have the lengths that the kernel was generated for.
+        // SAFETY: the tables are filled to the lengths that the kernel was generated for.
         match unsafe {
-            (self.code)(addresses.as_ptr(), extents.as_ptr(), self.words.as_ptr(), &mut culprit)
+            (self.code)(table.as_ptr().cast(), extents.as_ptr(), self.words.as_ptr(), &mut culprit)
         } {
             0 => Ok(()),
             status => Err((self.checks[status as usize - 1], culprit)),
