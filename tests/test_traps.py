@@ -207,3 +207,13 @@ def test_sums_of_empty_arrays_have_the_right_shape():
     rows, columns = jit(lambda x: (x.sum(axis=1), x.sum(axis=0)))(np.ones((0, 10)))
     assert_same_values(rows, np.zeros(0))
     assert_same_values(columns, np.zeros(10))
+
+
+@pytest.mark.parametrize(("dtype", "epsilons"), [(np.float32, 2), (np.float64, 20)])
+@pytest.mark.parametrize("shape", [(4_000_003,), (2001, 1999)])
+def test_long_sums_do_not_drift(dtype, epsilons, shape):
+    # Equal terms round the same way each time, which is the worst case for a running total.
+    x = np.full(shape, 0.1, dtype)[..., 1:]
+    exact = float(dtype(0.1)) * x.size
+    error = abs(float(ab.jit(lambda x: x.sum(), strict=True)(x)) - exact) / exact
+    assert error <= epsilons * np.finfo(dtype).eps

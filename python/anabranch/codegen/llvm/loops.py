@@ -2,6 +2,9 @@
 lane, so no lane is ever masked and no byte outside an operand is touched.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from anabranch.codegen.kernel import Kernel
 from anabranch.codegen.llvm.body import Body, Point
 from anabranch.codegen.llvm.builder import Builder
@@ -13,6 +16,8 @@ _VECTORS_BY_COST = ((16, 4), (400, 2))
 """Vectors per iteration of a long loop, for bodies up to each cost. Independent vectors hide the
 latency of accumulators and polynomials; in a larger body they only run out of registers."""
 _MOST_LANES = 64
+_BLOCK = 128
+"""Iterations that a long sum adds up apart from the rest."""
 
 
 def render(description: str, symbol: str) -> str:
@@ -59,7 +64,11 @@ class _Nest:
         kernel = self.kernel
         if level == kernel.first_accumulating and totals is None:
             across_lanes = kernel.vector is not None and kernel.vector >= level
-            totals = Totals(self.body, self.tiers if across_lanes else [point.lanes])
+            totals = Totals(
+                self.body,
+                self.tiers if across_lanes else [point.lanes],
+                across_lanes and kernel.long,
+            )
             self._level(level, point, totals)
             totals.finish(point)
         elif level == kernel.depth:
@@ -69,7 +78,7 @@ class _Nest:
             start, invariants = "0", self.body.load_invariants(point, level)
             for lanes in self.tiers:
                 stop = self.b.emit(f"and i64 {self.extents[level]}, {-lanes}")
-                with self.b.loop(start, stop, lanes) as counter:
+                with self._vector_loop(start, stop, lanes, totals) as counter:
                     inner = self._advance(point, level, counter)
                     self._level(
                         level + 1, inner._replace(lanes=lanes, invariants=invariants), totals
@@ -78,6 +87,24 @@ class _Nest:
         else:
             with self.b.loop("0", self.extents[level]) as counter:
                 self._level(level + 1, self._advance(point, level, counter), totals)
+
+    @contextmanager
+    def _vector_loop(
+        self, start: str, stop: str, lanes: int, totals: Totals | None
+    ) -> Iterator[str]:
+        b = self.b
+        if totals is None or not totals.sums_in_blocks(lanes):
+            with b.loop(start, stop, lanes) as counter:
+                yield counter
+            return
+        b.declare("declare i64 @llvm.smin.i64(i64, i64)")
+        with b.loop(start, stop, lanes * _BLOCK) as first:
+            end = b.emit(f"add i64 {first}, {lanes * _BLOCK}")
+            with b.loop(
+                first, b.emit(f"call i64 @llvm.smin.i64(i64 {end}, i64 {stop})"), lanes
+            ) as counter:
+                yield counter
+            totals.end_block()
 
     def _advance(self, point: Point, level: int, counter: str) -> Point:
         pointers = []

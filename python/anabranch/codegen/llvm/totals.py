@@ -5,7 +5,7 @@ from functools import reduce
 from anabranch.codegen.kernel import Step
 from anabranch.codegen.llvm import values
 from anabranch.codegen.llvm.body import Body, Point
-from anabranch.codegen.llvm.builder import Value
+from anabranch.codegen.llvm.builder import Builder, Value
 from anabranch.codegen.llvm.elementwise import emit
 
 _WIDER = {"float32": "float64", "complex64": "complex128"}
@@ -13,28 +13,61 @@ _WIDER = {"float32": "float64", "complex64": "complex128"}
 NumPy's pairwise ones, at any length, in one pass."""
 
 
-class Totals:
-    """One accumulator per carrying step and lane count, starting at the step's identity."""
+class _Accumulator:
+    def __init__(self, b: Builder, identity: Value) -> None:
+        self._b, self.identity = b, identity
+        self._types = values.part_types(identity.dtype, identity.lanes)
+        self._slots = [b.variable(it) for it in self._types]
+        self.write(identity)
 
-    def __init__(self, body: Body, tiers: list[int]) -> None:
+    def read(self) -> Value:
+        typed = zip(self._types, self._slots, strict=True)
+        return self.identity._replace(
+            parts=tuple(self._b.emit(f"load {it}, ptr {slot}") for it, slot in typed)
+        )
+
+    def write(self, value: Value) -> None:
+        for it, part, slot in zip(self._types, value.parts, self._slots, strict=True):
+            self._b.do(f"store {it} {part}, ptr {slot}")
+
+
+class Totals:
+    """One accumulator per carrying step and lane count, starting at the step's identity.
+
+    A long double-precision sum has a second level, which takes in the first after each block. Its
+    error then grows with the number of blocks instead of the number of terms.
+    """
+
+    def __init__(self, body: Body, tiers: list[int], is_long: bool) -> None:
         self._body, self._b, self._tiers = body, body.b, tiers
         steps = body.kernel.steps
         self._steps = {
             n: step for n, step in enumerate(steps) if step["step"] in ("reduce", "scan")
         }
-        self._slots: dict[tuple[int, int], tuple[str, list[str]]] = {}
+        self._running: dict[tuple[int, int], _Accumulator] = {}
+        self._blocks: dict[int, _Accumulator] = {}
         for number, step in self._steps.items():
+            start = steps[step["identity"]]
             for lanes in tiers:
-                identity = self._widen(step, body.constant(steps[step["identity"]], lanes))
-                types = values.part_types(identity.dtype, lanes)
-                self._slots[number, lanes] = identity.dtype, [self._b.variable(it) for it in types]
-                self._write(number, identity)
+                identity = self._widen(step, body.constant(start, lanes))
+                self._running[number, lanes] = _Accumulator(self._b, identity)
+            if is_long and step["op"] == "add" and start["dtype"] in _WIDER.values():
+                self._blocks[number] = _Accumulator(self._b, body.constant(start, tiers[0]))
 
     def accumulate(self, number: int, value: Value) -> Value:
-        step = self._steps[number]
-        total = self._combine(step, self._read(number, value.lanes), self._widen(step, value))
-        self._write(number, total)
+        step, running = self._steps[number], self._running[number, value.lanes]
+        total = self._combine(step, running.read(), self._widen(step, value))
+        running.write(total)
         return total
+
+    def sums_in_blocks(self, lanes: int) -> bool:
+        return bool(self._blocks) and lanes == self._tiers[0]
+
+    def end_block(self) -> None:
+        for number, blocks in self._blocks.items():
+            running = self._running[number, self._tiers[0]]
+            blocks.write(self._combine(self._steps[number], blocks.read(), running.read()))
+            running.write(running.identity)
 
     def finish(self, point: Point) -> None:
         """Store each reduction's total, joined to what earlier passes of outer loops stored."""
@@ -42,8 +75,9 @@ class Totals:
         for number, step in self._steps.items():
             if step["step"] == "scan":
                 continue
-            total, *remainders = (self._read(number, lanes) for lanes in self._tiers)
-            for remainder in remainders:
+            widest, *narrower = (self._running[number, lanes] for lanes in self._tiers)
+            total = self._blocks.get(number, widest).read()
+            for remainder in map(_Accumulator.read, narrower):
                 total = self._combine(step, self._fold(step, total, remainder.lanes), remainder)
             identity = body.constant(body.kernel.steps[step["identity"]], point.lanes)
             total = emit(b, "cast", [total], identity.dtype)
@@ -73,17 +107,3 @@ class Totals:
                 step, *(values.lane_range(self._b, value, at, half) for at in (0, half))
             )
         return value
-
-    def _read(self, number: int, lanes: int) -> Value:
-        dtype, slots = self._slots[number, lanes]
-        typed = zip(values.part_types(dtype, lanes), slots, strict=True)
-        return Value(
-            dtype, lanes, tuple(self._b.emit(f"load {it}, ptr {slot}") for it, slot in typed)
-        )
-
-    def _write(self, number: int, value: Value) -> None:
-        dtype, slots = self._slots[number, value.lanes]
-        for it, part, slot in zip(
-            values.part_types(dtype, value.lanes), value.parts, slots, strict=True
-        ):
-            self._b.do(f"store {it} {part}, ptr {slot}")
