@@ -85,7 +85,7 @@ impl Lowering<'_> {
             .unwrap_or(Carry::Nothing);
         let mut body = Body::new(self.graph, nodes, is_private);
         let mut nest = Nest::new(&shape, carry, &body.places);
-        let cut = split::choose(&nest, carry, body.cost).filter(|_| threaded);
+        let cut = split::choose(&nest, carry, &body).filter(|_| threaded);
 
         // Bytes that each place moves from one task to the next.
         let mut steps: Vec<i64> = match cut {

@@ -1,10 +1,18 @@
 //! Decides whether a loop nest is worth threads, and where to cut it.
 
+use rustc_hash::FxHashMap;
+
+use super::body::Body;
 use super::nest::Nest;
 use crate::kernel::Carry;
 
 /// Work, in additions, below which a task does not repay being handed to another thread.
 const TASK_WORK: i64 = 40_000;
+/// Arrays smaller than this stay in one core's cache. Cutting one kernel over them but not the next
+/// would send them back and forth between cores, so size alone decides for all light kernels.
+const CACHED_BYTES: i64 = 256 << 10;
+/// Work per byte, in additions, that repays moving even such arrays to another core.
+const WORK_PER_MOVED_BYTE: i64 = 2;
 const MOST_TASKS: i64 = 64;
 /// A loop with this many iterations balances well enough to be cut rather than one further in.
 const BALANCED: i64 = 8;
@@ -21,11 +29,11 @@ pub struct Cut {
     pub tasks: usize,
 }
 
-pub fn choose(nest: &Nest, carry: Carry, cost: u32) -> Option<Cut> {
+pub fn choose(nest: &Nest, carry: Carry, body: &Body) -> Option<Cut> {
     let points = |all: bool| {
         nest.loops.iter().filter(|it| all || it.carried).map(|it| it.extent).product::<i64>()
     };
-    let wanted = (points(true).saturating_mul(cost.into()) / TASK_WORK).min(MOST_TASKS);
+    let wanted = wanted_tasks(points(true), body);
     if wanted < 2 {
         return None;
     }
@@ -45,6 +53,23 @@ pub fn choose(nest: &Nest, carry: Carry, cost: u32) -> Option<Cut> {
     // vectors may cost a task, which is no reason to prefer an inner loop.
     let enough = ((1 << wanted.min(BALANCED).ilog2()) - 1).max(2);
     cuts.rev().max_by_key(|cut| cut.tasks.min(enough)).filter(|cut| cut.tasks > 1)
+}
+
+fn wanted_tasks(points: i64, body: &Body) -> i64 {
+    let work = points.saturating_mul(body.cost.into());
+    let by_work = (work / TASK_WORK).min(MOST_TASKS);
+    let mut arrays = FxHashMap::default();
+    for view in &body.places {
+        let bytes: &mut i64 = arrays.entry(view.buffer).or_default();
+        *bytes = (*bytes).max(view.footprint().min(points) * view.dtype.size());
+    }
+    if arrays.values().any(|&bytes| bytes >= CACHED_BYTES) {
+        by_work.max(2)
+    } else if work >= WORK_PER_MOVED_BYTE * arrays.values().sum::<i64>() {
+        by_work
+    } else {
+        1
+    }
 }
 
 fn divide_up(value: i64, divisor: i64) -> i64 {
