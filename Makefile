@@ -32,7 +32,8 @@ lint: build $(VENV)/.lint
 bench: build $(VENV)/.bench
 	$(BIN)/python -m benches.programs
 	$(BIN)/python -m benches.overheads
-	$(BIN)/python -m benches.matmul
+	$(BIN)/python -m benches.threads
+	$(BIN)/python -m benches.matmul --rounds 15
 
 $(VENV)/.pip:
 	$(PYTHON) -m venv $(VENV)
