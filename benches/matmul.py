@@ -39,6 +39,9 @@ CASES = (
     Case("matrix-vector", (3000, 3000), (3000,)),
     Case("matrix-vector, in cache", (300, 300), (300,)),
     Case("vector-matrix", (3000,), (3000, 3000)),
+    Case("matrix-vector, short rows", (100_000, 20), (20,)),
+    Case("vector-matrix, short rows", (100_000,), (100_000, 6)),
+    Case("two long rows", (2, 100_000), (100_000, 2), right_order="F"),
 )
 
 

@@ -12,6 +12,8 @@ from anabranch.trace.registry import implements
 from anabranch.trace.views import View, broadcast_shapes, iteration_order
 
 _LIBRARY_DTYPES = "fdFD"
+_LONG_DOT = 1024
+"""From this length on, a product too small to fill a tile is quicker as separate dot products."""
 
 
 @implements(np.matmul)
@@ -37,7 +39,8 @@ def _product(a: View, b: View) -> View:
     batches = [view.without_axes([rank - 2, rank - 1]) for view in (a, b)]
     order = [*iteration_order(batches, rank - 2), rank - 2, rank - 1]
     result = current().allocate((*batch, m, n), a.dtype, order)
-    if a.dtype.char in _LIBRARY_DTYPES and k > 1 and m * n > 1 and result.size:
+    is_few_dots = m * n == 1 or (m == n == 2 and k >= _LONG_DOT)
+    if a.dtype.char in _LIBRARY_DTYPES and k > 1 and not is_few_dots and result.size:
         current().add("matmul", [a, b], [result])
         return result
     # Inner products, outer products and integers do better as loops, which also fuse.

@@ -5,7 +5,7 @@
 
 use std::slice;
 
-use pulp::bytemuck::Zeroable;
+use pulp::bytemuck::{Zeroable, cast};
 use pulp::{Arch, Simd, WithSimd};
 
 use super::operands::{Operands, chunks};
@@ -67,6 +67,25 @@ unsafe fn load<T: Scalar, S: Simd>(simd: S, from: *const T, count: usize) -> T::
         } else {
             T::load_partial(simd, slice::from_raw_parts(from, count))
         }
+    }
+}
+
+/// The register that ends at `end`, with all but its last `count` elements cleared. This is several
+/// times quicker than a partial load.
+///
+/// # Safety
+///
+/// A whole register before `end` is readable, and `count` is less than a register.
+#[inline(always)]
+unsafe fn load_last<T: Scalar, S: Simd>(simd: S, end: *const T, count: usize) -> T::Vector<S> {
+    const WORDS: usize = 16;
+    static MASKS: [[u32; WORDS]; 2] = [[0; WORDS], [u32::MAX; WORDS]];
+    let cleared = (lanes::<T, S>() - count) * size_of::<T>() / size_of::<u32>();
+    // SAFETY: by the caller's promise, and no register is wider than `WORDS`.
+    unsafe {
+        let mask =
+            MASKS.as_ptr().cast::<u32>().add(WORDS - cleared).cast::<S::u32s>().read_unaligned();
+        cast(simd.and_u32s(end.cast::<S::u32s>().sub(1).read_unaligned(), mask))
     }
 }
 
@@ -134,8 +153,18 @@ impl<T: Scalar> DotColumns<'_, T> {
                     *total = T::add_vectors(simd, *total, sum);
                 }
             }
-            while step < k {
-                advance!(totals, lanes.min(k - step));
+            while step + lanes <= k {
+                advance!(totals, lanes);
+            }
+            if k < lanes {
+                advance!(totals, k);
+            }
+            if step < k {
+                let x = load_last(simd, a.origin.add(k), k - step);
+                for (column, total) in totals.iter_mut().enumerate() {
+                    let y = load_last(simd, b.at(0, first + column).add(k), k - step);
+                    *total = T::multiply_add(simd, x, y, *total);
+                }
             }
             for (column, &total) in totals.iter().enumerate() {
                 let (target, sum) = (c.origin.add(first + column), T::sum_lanes(simd, total));
@@ -164,7 +193,13 @@ impl<T: Scalar> WithSimd for SumRows<'_, T> {
                         let block = self.0.block(0..1, column..end, depth.clone());
                         // SAFETY: only `sum_rows` makes `self`, and the block is part of it.
                         unsafe {
-                            sum_block::<T, S, $registers>(simd, &block, $count, depth.start > 0)
+                            sum_block::<T, S, $registers>(
+                                simd,
+                                &block,
+                                $count,
+                                depth.start > 0,
+                                b.row_stride == n as isize,
+                            )
                         };
                         column = end;
                     }
@@ -182,19 +217,31 @@ impl<T: Scalar> WithSimd for SumRows<'_, T> {
 /// # Safety
 ///
 /// `block` is valid, with contiguous rows of `REGISTERS * count` elements, and `count` elements
-/// fit in a register.
+/// fit in a register. With `rows_touch`, the elements between its rows are readable too.
 #[inline(always)]
 unsafe fn sum_block<T: Scalar, S: Simd, const REGISTERS: usize>(
     simd: S,
     block: &Operands<T>,
     count: usize,
     accumulate: bool,
+    rows_touch: bool,
 ) {
     let &Operands { a, b, c, k, .. } = block;
     let mut sums = [T::Vector::<S>::zeroed(); REGISTERS];
     // SAFETY: by the caller's promise. `c` is read only after an earlier block has written it.
     unsafe {
-        for step in 0..k {
+        // Where rows touch, a whole register may run on into the next ones, which is quicker than a
+        // partial load. Its surplus lanes are never stored.
+        let (lanes, mut whole) = (lanes::<T, S>(), 0);
+        if count < lanes && rows_touch {
+            whole = k.saturating_sub(lanes.div_ceil(b.row_stride as usize));
+            for step in 0..whole {
+                let (weight, values) =
+                    (T::splat(simd, *a.at(0, step)), load(simd, b.at(step, 0), lanes));
+                sums[0] = T::multiply_add(simd, weight, values, sums[0]);
+            }
+        }
+        for step in whole..k {
             let weight = T::splat(simd, *a.at(0, step));
             for (register, sum) in sums.iter_mut().enumerate() {
                 let values = load(simd, b.at(step, 0).add(register * count), count);
