@@ -16,7 +16,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use share::{MAX_TASKS, Share, Task};
+use share::{Job, MAX_TASKS, Share, Task};
 
 const MAX_THREADS: usize = 256;
 
@@ -90,6 +90,8 @@ struct Isolated<T>(T);
 struct Pool {
     /// Held by the caller whose job is running.
     busy: Isolated<AtomicBool>,
+    /// The serial number of the next job.
+    jobs: Isolated<AtomicUsize>,
     /// Set by [`park`], cleared by the next job.
     resting: AtomicBool,
     /// Share 0 is the caller's; share `i` is worker `i`'s.
@@ -136,13 +138,14 @@ impl Pool {
         task: &Task,
     ) -> Option<Box<dyn Any + Send>> {
         self.set_resting(false);
+        let job = Job::new(self.jobs.0.fetch_add(1, Relaxed), threads);
         let shares = &self.shares[..threads];
         let boundary = |index: usize| index * tasks / threads;
         // Workers come first, so that they start while the caller is still publishing.
         for (index, share) in shares.iter().enumerate().rev() {
             // SAFETY: `busy` excludes other publishers, the previous job finished every share,
             // and nothing below returns or unwinds until this job has too.
-            unsafe { share.publish(boundary(index)..boundary(index + 1), threads, task) };
+            unsafe { share.publish(boundary(index)..boundary(index + 1), job, task) };
         }
         for (index, share) in shares.iter().enumerate().skip(1) {
             let worker = self.workers[index].get_or_init(|| self.spawn(index));
@@ -150,7 +153,7 @@ impl Pool {
                 share.wake(worker);
             }
         }
-        self.work(0, threads);
+        self.work(0, job);
         for share in shares {
             while !poll(|| share.is_finished()) {
                 thread::yield_now();
@@ -164,9 +167,9 @@ impl Pool {
     }
 
     /// Drains the share of thread `index`, then the others.
-    fn work(&self, index: usize, threads: usize) {
-        for owner in (index..threads).chain(0..index) {
-            self.shares[owner].drain(index, owner == index, |task, number| {
+    fn work(&self, index: usize, job: Job) {
+        for owner in (index..job.threads()).chain(0..index) {
+            self.shares[owner].drain(job, owner == index, |task, number| {
                 if let Err(payload) = catch_unwind(AssertUnwindSafe(|| task(number))) {
                     let mut first = self.panic.lock().unwrap_or_else(PoisonError::into_inner);
                     first.get_or_insert(payload);
@@ -190,7 +193,7 @@ impl Pool {
         loop {
             poll(|| share.has_tasks() || self.resting.load(Relaxed));
             if share.has_tasks() {
-                self.work(index, share.threads());
+                self.work(index, share.job());
                 idle_since = Instant::now();
             } else if self.resting.load(Relaxed) || idle_since.elapsed() > SPIN_TIME {
                 share.sleep();

@@ -15,26 +15,47 @@ pub type Task<'a> = dyn Fn(usize) + Sync + 'a;
 const TASK_BITS: u32 = 24;
 pub const MAX_TASKS: usize = (1 << TASK_BITS) - 1;
 
-/// The task numbers that nobody has claimed, and how many threads the job may use.
+/// Tells a job from its neighbours in time, and says how many threads it may use.
+///
+/// A worker claims tasks only of the job that it found in its own share. Otherwise a straggler
+/// could steal from the next job before its own share of it is published, and the worker that it
+/// robbed would sit that job out. Serial numbers wrap, which at worst allows such a steal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Job(u16);
+
+impl Job {
+    const THREAD_BITS: u32 = 9;
+
+    pub fn new(serial: usize, threads: usize) -> Job {
+        assert!(threads < 1 << Job::THREAD_BITS);
+        Job((serial << Job::THREAD_BITS | threads) as u16)
+    }
+
+    pub fn threads(self) -> usize {
+        usize::from(self.0) & ((1 << Job::THREAD_BITS) - 1)
+    }
+}
+
+/// The task numbers that nobody has claimed.
 #[derive(Clone, Copy)]
 struct Unclaimed {
     start: usize,
     end: usize,
-    threads: usize,
+    job: Job,
 }
 
 impl Unclaimed {
     fn encode(self) -> u64 {
         self.start as u64
             | (self.end as u64) << TASK_BITS
-            | (self.threads as u64) << (2 * TASK_BITS)
+            | u64::from(self.job.0) << (2 * TASK_BITS)
     }
 
     fn decode(word: u64) -> Unclaimed {
         Unclaimed {
             start: word as usize & MAX_TASKS,
             end: (word >> TASK_BITS) as usize & MAX_TASKS,
-            threads: (word >> (2 * TASK_BITS)) as usize,
+            job: Job((word >> (2 * TASK_BITS)) as u16),
         }
     }
 }
@@ -53,26 +74,26 @@ pub struct Share {
 unsafe impl Sync for Share {}
 
 impl Share {
-    /// Offers `tasks` to threads `0..threads`.
+    /// Offers `tasks` to the job's threads.
     ///
     /// # Safety
     ///
     /// The share is finished, no other thread is publishing, and `task` stays alive until the
     /// share is finished again.
-    pub unsafe fn publish(&self, tasks: Range<usize>, threads: usize, task: &Task) {
+    pub unsafe fn publish(&self, tasks: Range<usize>, job: Job, task: &Task) {
         // SAFETY: a finished share has no readers, and the caller vouches for the lifetime.
         unsafe {
             *self.task.get() = Some(std::mem::transmute::<&Task, &'static Task<'static>>(task))
         };
         self.unfinished.store(tasks.len(), Relaxed);
-        let unclaimed = Unclaimed { start: tasks.start, end: tasks.end, threads };
+        let unclaimed = Unclaimed { start: tasks.start, end: tasks.end, job };
         self.unclaimed.store(unclaimed.encode(), SeqCst);
     }
 
-    /// Claims tasks for `thread` and passes them to `call`, which must not unwind, until none is
+    /// Claims tasks of `job` and passes them to `call`, which must not unwind, until none is
     /// left. Thieves take from the back, so the owner keeps a contiguous run.
-    pub fn drain(&self, thread: usize, is_owner: bool, call: impl Fn(&Task, usize)) {
-        while let Some(number) = self.claim(thread, is_owner) {
+    pub fn drain(&self, job: Job, is_owner: bool, call: impl Fn(&Task, usize)) {
+        while let Some(number) = self.claim(job, is_owner) {
             // SAFETY: the claim synchronises with `publish`, and keeps the share unfinished.
             if let Some(task) = unsafe { *self.task.get() } {
                 call(task, number);
@@ -81,10 +102,10 @@ impl Share {
         }
     }
 
-    fn claim(&self, thread: usize, from_front: bool) -> Option<usize> {
+    fn claim(&self, job: Job, from_front: bool) -> Option<usize> {
         let shrink = |word| {
             let mut rest = Unclaimed::decode(word);
-            if rest.start == rest.end || thread >= rest.threads {
+            if rest.start == rest.end || rest.job != job {
                 return None;
             }
             if from_front {
@@ -103,9 +124,9 @@ impl Share {
         rest.start < rest.end
     }
 
-    /// The thread count of the latest job that used this share.
-    pub fn threads(&self) -> usize {
-        Unclaimed::decode(self.unclaimed.load(Relaxed)).threads
+    /// The latest job that used this share.
+    pub fn job(&self) -> Job {
+        Unclaimed::decode(self.unclaimed.load(Relaxed)).job
     }
 
     pub fn is_finished(&self) -> bool {
