@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anabranch import _native
-from anabranch.codegen.llvm.elementwise import supports
+from anabranch.codegen.llvm.elementwise import SCIPY_SPECIAL, supports
 from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration, Signature
 
 Array = np.ndarray[Any, Any]
@@ -25,7 +25,6 @@ _UFUNCS_BY_COST = {
         arctanh logaddexp logaddexp2 gcd lcm""",
 }
 _BAKING = {"floor_divide", "remainder", "fmod", "power", "float_power", "left_shift", "right_shift"}
-_SCIPY_SPECIAL = ("erf", "erfc", "ndtr", "expit")
 _NAMES_BY_CODE = {code: DTYPE_NAMES[np.dtype(code)] for code in DTYPE_CODES}
 _NAMES = list(dict.fromkeys(DTYPE_NAMES.values()))
 
@@ -67,7 +66,7 @@ def _declarations() -> list[Declaration]:
         Declaration(
             name, partial(_special, name), lambda: [((t,), t) for t in ("float32", "float64")], 30
         )
-        for name in _SCIPY_SPECIAL
+        for name in SCIPY_SPECIAL
     ]
     return [
         *ufuncs,
@@ -85,7 +84,7 @@ DECLARATIONS = {declaration.name: declaration for declaration in _declarations()
 def declaration_of(ufunc: np.ufunc) -> Declaration | None:
     """The op that is this very ufunc, not merely one of its name."""
     name = ufunc.__name__
-    home = sys.modules.get("scipy.special") if name in _SCIPY_SPECIAL else np
+    home = sys.modules.get("scipy.special") if name in SCIPY_SPECIAL else np
     return DECLARATIONS.get(name) if getattr(home, name, None) is ufunc else None
 
 

@@ -11,7 +11,7 @@ from anabranch.codegen.native import load_kernels
 from anabranch.engines import reference
 from anabranch.errors import Error, located
 from anabranch.report import Fallback
-from anabranch.trace.record import Array, Call, Origin, Record
+from anabranch.trace.record import Array, Call, External, Origin, Record
 from anabranch.trace.script import Script, Slot
 
 
@@ -31,25 +31,26 @@ def bind(
         calls.append(call._replace(function=partial(_blamed_on, origin, call.function)))
 
     kept = {result, *(slot for step in after.steps for slot in step.operands)}
+    last_uses = [(record.externals[buffer], count) for buffer, count in plan.externals()]
     hosts = [
         ([frame.constant(call.function), *call.objects], call.target, call.results, releases)
-        for call, releases in zip(calls, _releases(plan, record, calls, kept), strict=True)
+        for call, releases in zip(calls, _releases(last_uses, calls, kept), strict=True)
     ]
-    externals = [record.externals[buffer] for buffer, _ in plan.externals()]
+    externals = [external for external, _ in last_uses]
     fail = frame.constant(partial(_failure, record.origins))
     code = load_kernels(plan.kernels(), render)
     return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
 
 
 def _releases(
-    plan: _native.Plan, record: Record, calls: list[Call], kept: set[Slot]
+    last_uses: list[tuple[External, int]], calls: list[Call], kept: set[Slot]
 ) -> list[list[Slot]]:
     """For each call, the results of earlier ones that nothing needs any more when it starts."""
     ends = {call.target: number + 1 for number, call in enumerate(calls)}
     for number, call in enumerate(calls):
         ends.update((slot, number + 1) for slot in call.objects if slot in ends)
-    for buffer, calls_until_last_use in plan.externals():
-        if (external := record.externals[buffer]).kind == "result":
+    for external, calls_until_last_use in last_uses:
+        if external.kind == "result":
             ends[external.slot] = calls_until_last_use
     releases: list[list[Slot]] = [[] for _ in calls]
     for slot, end in ends.items():

@@ -19,7 +19,7 @@ from anabranch.trace.probe import Arguments, Probe, recordable
 from anabranch.trace.record import Array, Call, External, current
 from anabranch.trace.script import Slot
 from anabranch.trace.values import Kind, Opaque, Scalar, Traced, TracedArray, leaves, map_leaves
-from anabranch.trace.views import View
+from anabranch.trace.views import View, stride_order
 
 _PLAIN_DATA = (
     str,
@@ -137,7 +137,7 @@ def _fixed(
         if not (isinstance(example, np.ndarray) or scalars.is_number(example)):
             current().refuse(f"{nodes.origin().name} returns a {type(example).__name__}")
         array = np.asarray(example)
-        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        order = stride_order(array.strides)
         outputs[-1] = window = current().allocate(array.shape, array.dtype, order)
         if isinstance(example, np.ndarray):
             return TracedArray(window)

@@ -9,7 +9,7 @@ from anabranch.errors import error
 from anabranch.trace.probe import Arguments
 from anabranch.trace.record import Array
 from anabranch.trace.script import Layout
-from anabranch.trace.values import Kind, Traced, TracedArray, leaves, map_leaves
+from anabranch.trace.values import Kind, Traced, TracedArray, is_traced, leaves, map_leaves
 
 Getter = Callable[[tuple[Any, ...]], Any]
 
@@ -75,7 +75,7 @@ def _operand_getter(operand: Traced, position: int) -> Getter:
 def _getter(argument: Any, getters: dict[int, Getter]) -> Getter:
     if isinstance(argument, Traced):
         return getters[id(argument)]
-    if not any(isinstance(leaf, Traced) for leaf in leaves(argument)):
+    if not is_traced(argument):
         constant = map_leaves(lambda it: it.copy() if isinstance(it, np.ndarray) else it, argument)
         return lambda _: constant
     template = map_leaves(lambda leaf: _getter(leaf, getters), argument)

@@ -203,12 +203,10 @@ class _Subscriptable(Traced):
 class TracedArray(_Subscriptable):
     """An array, or a scalar computed from one."""
 
-    __slots__ = ("argument", "kind", "window", "writeable")
+    __slots__ = ("kind", "window", "writeable")
 
     def __init__(self, window: View, kind: Kind = Kind.ARRAY, writeable: bool = True) -> None:
         self.window, self.kind, self.writeable = window, kind, writeable
-        self.argument: Slot | None = None
-        """The slot of the caller's own object, if this is that."""
 
     def python_type(self) -> type:
         if self.kind is Kind.ARRAY:
@@ -318,6 +316,10 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield from (tree.start, tree.stop, tree.step)
     else:
         yield tree
+
+
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(leaf, Traced) for leaf in leaves(values))
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:

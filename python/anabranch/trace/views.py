@@ -96,6 +96,10 @@ class View(NamedTuple):
             run *= extent
         return True
 
+    def is_column_major(self) -> bool:
+        """Whether NumPy takes order "A" to mean "F" for it."""
+        return self.is_contiguous("F") and not self.is_contiguous()
+
     def may_repeat_elements(self) -> bool:
         reach = self.dtype.itemsize
         for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
@@ -133,7 +137,12 @@ class View(NamedTuple):
             return axes
         if order == "F" or self.is_contiguous("F"):
             return axes[::-1]
-        return axes if order == "A" else sorted(axes, key=lambda axis: -abs(self.strides[axis]))
+        return axes if order == "A" else stride_order(self.strides)
+
+
+def stride_order(strides: Shape) -> list[int]:
+    """The axes, from the longest stride to the shortest."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
 
 
 def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = None) -> Shape:

@@ -16,7 +16,7 @@ from anabranch.codegen.llvm.casts import cast
 from anabranch.codegen.llvm.terms import Term, select
 from anabranch.codegen.llvm.values import COMPLEX_PART, ITEMSIZE, join, part_dtypes, split
 
-_SCIPY_SPECIAL = ("erf", "erfc", "ndtr", "expit")
+SCIPY_SPECIAL = ("erf", "erfc", "ndtr", "expit")
 _LOGICAL: dict[str, Callable[..., Term]] = {
     "logical_and": operator.and_,
     "logical_or": operator.or_,
@@ -35,7 +35,7 @@ def supports(name: str, inputs: tuple[str, ...], output: str) -> bool:
         return inputs == (output,)
     if name == "where":
         return inputs == ("bool", output, output)
-    if name in _SCIPY_SPECIAL:
+    if name in SCIPY_SPECIAL:
         return inputs == (output,) and output in ("float32", "float64")
     if inputs[0] in COMPLEX_PART:
         known = name in complexes.FUNCTIONS

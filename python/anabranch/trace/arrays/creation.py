@@ -10,6 +10,7 @@ from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import (
     as_array,
     dtype_of,
+    mask_of,
     operand,
     prepare,
     require_castable,
@@ -56,9 +57,7 @@ def empty_like(
     dtype = model.dtype if dtype is None else nodes.supported(dtype)
     shape = model.shape if shape is None else as_shape(shape)
     if len(shape) != model.ndim or min(shape, default=0) < 0:
-        by_columns = order == "F" or (
-            order == "A" and not model.is_contiguous() and model.is_contiguous("F")
-        )
+        by_columns = order == "F" or (order == "A" and model.is_column_major())
         return empty(shape, dtype, "F" if by_columns else "C")
     return TracedArray(current().allocate(shape, dtype, model.memory_order(order)))
 
@@ -101,8 +100,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
         require_castable(dtype_of(src), target.dtype, casting)
         value = operand(src)
     if where is not True:
-        if (mask := operand(where)).dtype != nodes.BOOL:
-            raise NoKernelError
+        mask = mask_of(where)
         value = nodes.elementwise(
             "where", [mask, nodes.cast(value, dtype), nodes.cast(target, dtype)], dtype
         )

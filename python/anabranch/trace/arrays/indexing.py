@@ -11,7 +11,7 @@ from anabranch.trace.arrays.subscripts import Subscript, parse
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Opaque, Selection, Traced, TracedArray, map_leaves
-from anabranch.trace.views import View, broadcast_shapes, iteration_order
+from anabranch.trace.views import View, broadcast_shapes, iteration_order, stride_order
 
 
 def _with_constant_masks(index: Any) -> Any:
@@ -76,7 +76,7 @@ def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
         _check_unused_indices(subscript)
     indices = [index.broadcast(common) for index in subscript.arrays.values()]
     inner = iteration_order(indices, len(common)) if rest.size == 1 else range(len(common))
-    by_stride = sorted(range(rest.ndim), key=lambda axis: -abs(rest.strides[axis]))
+    by_stride = stride_order(rest.strides)
     order = [
         *(at + axis for axis in inner),
         *(axis + len(common) * (axis >= at) for axis in by_stride),

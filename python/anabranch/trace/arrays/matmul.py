@@ -27,8 +27,7 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     if a.shape[-1] != b.shape[-2]:
         raise ValueError(f"matmul: mismatch in the core dimension of shapes {shapes}")
     batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
-    # NumPy accumulates half precision in single.
-    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    working = nodes.accumulator(dtype)
     a, b = (nodes.cast_view(view, working).broadcast(batch + view.shape[-2:]) for view in (a, b))
     result = nodes.cast_view(_product(a, b), dtype)
     return deliver(result.without_axes([axis % result.ndim for axis in vectors]), out, "same_kind")

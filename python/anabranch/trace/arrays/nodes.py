@@ -25,6 +25,11 @@ def supported(dtype: object) -> DType:
     return result
 
 
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which NumPy adds up values of this one."""
+    return np.dtype(np.float32) if dtype == np.float16 else dtype
+
+
 def raw(view: View) -> View:
     """The same bytes, taken to be in native order."""
     return view if view.dtype.isnative else view.as_dtype(native(view.dtype))

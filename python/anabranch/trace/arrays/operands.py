@@ -9,8 +9,17 @@ from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.record import Array, Operand, current
 from anabranch.trace.registry import NoKernelError
-from anabranch.trace.values import Kind, Scalar, Traced, TracedArray, apply, leaves, map_leaves
-from anabranch.trace.views import DType, Shape, View
+from anabranch.trace.values import (
+    Kind,
+    Scalar,
+    Traced,
+    TracedArray,
+    apply,
+    is_traced,
+    leaves,
+    map_leaves,
+)
+from anabranch.trace.views import DType, Shape, View, stride_order
 
 _WEAK_TYPES = (int, float, complex)
 
@@ -75,6 +84,13 @@ def view_of(value: Any, dtype: DType | None = None) -> View:
     return nodes.in_memory(operand(value, dtype))
 
 
+def mask_of(where: Any) -> Operand:
+    """A `where=` argument. NumPy decides what to make of one that is not boolean."""
+    if (mask := operand(where)).dtype != nodes.BOOL:
+        raise NoKernelError
+    return mask
+
+
 def _dtype_kind(number: int) -> str:
     return np.asarray(number).dtype.kind
 
@@ -130,7 +146,7 @@ def constant(array: Array) -> TracedArray:
     if type(array) is not np.ndarray:
         current().refuse(f"it uses a {type(array).__name__}")
     nodes.supported(array.dtype)
-    order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+    order = stride_order(array.strides)
     source = current().add_constant(array.transpose(order)).transposed(np.argsort(order).tolist())
     return TracedArray(nodes.copy(source, order=order), writeable=array.flags.writeable)
 
@@ -143,7 +159,7 @@ def as_array(value: Any, dtype: DType | None = None) -> TracedArray:
         return TracedArray(nodes.copy(value.window, dtype, value.window.memory_order()))
     if isinstance(value, TracedArray | Scalar):
         return TracedArray(nodes.copy(operand(value, dtype and nodes.native(dtype)), dtype))
-    if not any(isinstance(leaf, Traced) for leaf in leaves(value)):
+    if not is_traced(value):
         return constant(np.asarray(value, dtype))
     return _assemble(map_leaves(prepare, value), dtype)
 

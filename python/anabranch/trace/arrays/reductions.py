@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from anabranch.trace.arrays import nodes
-from anabranch.trace.arrays.operands import as_array, deliver, operand
+from anabranch.trace.arrays.operands import as_array, deliver, mask_of, operand
 from anabranch.trace.arrays.shapes import ravel
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
@@ -101,12 +101,10 @@ def reduce(
             raise ValueError(
                 f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
             )
-    working = np.dtype(np.float32) if dtype == np.float16 else dtype
+    working = nodes.accumulator(dtype)
     values = nodes.cast_view(nodes.cast_view(source, dtype), working)
     if where is not True:
-        if (mask := operand(where)).dtype != nodes.BOOL:
-            raise NoKernelError
-        choices = [nodes.spread(mask, values.shape), values, identity(ufunc, working)]
+        choices = [nodes.spread(mask_of(where), values.shape), values, identity(ufunc, working)]
         values = nodes.elementwise("where", choices, working)
     result = reduce_view(ufunc, values, axes)
     if initial is not UNSET:

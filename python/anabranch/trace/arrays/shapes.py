@@ -33,7 +33,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     if unknown > 1 or math.prod(shape) != array.size or (unknown and not known):
         raise ValueError(f"cannot reshape array of size {array.size} into shape {wanted}")
     if order == "A":
-        order = "F" if array.window.is_contiguous("F") and not array.window.is_contiguous() else "C"
+        order = "F" if array.window.is_column_major() else "C"
     if order == "F":
         return _like(a, transpose(reshape(transpose(array), shape[::-1], copy=copy)))
     if order != "C":

@@ -11,7 +11,7 @@ from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import as_array, view_of
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
-from anabranch.trace.values import Scalar, Traced, TracedArray, leaves
+from anabranch.trace.values import Scalar, Traced, TracedArray, is_traced
 from anabranch.trace.views import View
 
 
@@ -94,9 +94,7 @@ def _classify(item: Any) -> tuple[str, Any]:
         return "integer", operator.index(item)
     if isinstance(item, Scalar) and isinstance(item.value, int | np.integer):
         return "integer", item
-    if isinstance(item, list | tuple | range) and not any(
-        isinstance(it, Traced) for it in leaves(item)
-    ):
+    if isinstance(item, list | tuple | range) and not is_traced(item):
         item = np.asarray(item, None if np.size(item) else np.intp)
     elif isinstance(item, list | tuple):
         item = as_array(item)

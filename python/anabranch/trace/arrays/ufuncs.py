@@ -15,6 +15,7 @@ from anabranch.trace.arrays.operands import (
     as_array,
     deliver,
     dtype_of,
+    mask_of,
     operand,
     prepare,
     result_type,
@@ -58,7 +59,7 @@ def call(
         ufunc, (*given, None if target is None else target.dtype), requested, casting
     )
     operands = [operand(value, to) for value, to in zip(values, inputs, strict=True)]
-    mask = None if where is True else _mask(where)
+    mask = None if where is True else mask_of(where)
 
     name = ufunc.__name__
     if name == "power":
@@ -115,12 +116,6 @@ def _widen_comparison(values: list[Any], given: list[Any]) -> list[Any]:
             elif not limits.min <= value <= limits.max:
                 given[position] = dtype_of(value.concrete() if isinstance(value, Scalar) else value)
     return given
-
-
-def _mask(where: Any) -> Operand:
-    if dtype_of(mask := prepare(where)) != BOOL:
-        raise NoKernelError
-    return operand(mask)
 
 
 def _power(operands: list[Operand], mask: Operand | None) -> tuple[str, list[Operand]]:

@@ -12,12 +12,8 @@ import numpy as np
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import as_array, deliver
 from anabranch.trace.registry import Function, NoKernelError, implements
-from anabranch.trace.values import Traced, TracedArray, leaves, map_leaves
+from anabranch.trace.values import Traced, TracedArray, is_traced, map_leaves
 from anabranch.trace.views import DType, dense_strides
-
-
-def is_traced(*values: Any) -> bool:
-    return any(isinstance(leaf, Traced) for leaf in leaves(values))
 
 
 def composite(*targets: object) -> Callable[[Function], Function]:
@@ -68,11 +64,6 @@ def cast(value: Any, dtype: Any) -> Any:
 
 def common_dtype(*arrays: Any) -> DType:
     return nodes.native(np.result_type(*(array.dtype for array in arrays)))
-
-
-def accumulator(dtype: DType) -> DType:
-    """The dtype in which NumPy sums products."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
 def laid_out(result: Any, order: Sequence[int] | None = None) -> Any:

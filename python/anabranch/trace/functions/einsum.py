@@ -12,7 +12,6 @@ import numpy as np
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import require_castable
 from anabranch.trace.functions.common import (
-    accumulator,
     array_of,
     cast,
     common_dtype,
@@ -186,7 +185,7 @@ def _prepared(term: _Term, dtype: Any) -> _Term:
     """The term in the working dtype, without the axes along which it is broadcast."""
     labels = "".join(label for label, extent in term.extents.items() if extent != 1)
     window = nodes.cast_view(term.aligned(labels).window, dtype)
-    return _Term(nodes.cast_view(window, accumulator(dtype)), labels)
+    return _Term(nodes.cast_view(window, nodes.accumulator(dtype)), labels)
 
 
 def _among(labels: Iterable[str], wanted: Iterable[str]) -> str:

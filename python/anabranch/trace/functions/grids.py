@@ -11,7 +11,6 @@ from anabranch.trace.arrays.operands import dtype_of, prepare, result_type
 from anabranch.trace.functions.common import (
     array_of,
     cast,
-    is_traced,
     known,
     known_int,
     laid_out,
@@ -19,6 +18,7 @@ from anabranch.trace.functions.common import (
 )
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
+from anabranch.trace.values import is_traced
 from anabranch.trace.views import DType
 
 _LARGEST_TABLE = 2**16

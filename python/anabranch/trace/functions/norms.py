@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from anabranch.trace.arrays import nodes
 from anabranch.trace.functions.common import (
-    accumulator,
     cast,
     common_dtype,
     composite,
@@ -58,7 +58,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     array, order = inexact_array_of(x), known(ord)
     if axis is None and (order is None or (order, array.ndim) in (("fro", 2), ("f", 2), (2, 1))):
         # NumPy takes a dot product here, which does not round the squares to half precision.
-        squares = squared_magnitude(cast(array, accumulator(dtype := common_dtype(array))))
+        squares = squared_magnitude(cast(array, nodes.accumulator(dtype := common_dtype(array))))
         result = np.sqrt(cast(squares.sum(), np.finfo(dtype).dtype))
         return finish(with_axes(result, range(array.ndim))) if keepdims else result
     if isinstance(axis, list):

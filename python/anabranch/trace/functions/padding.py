@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace.arrays import creation
-from anabranch.trace.functions.common import array_of, between, composite, is_traced, known
+from anabranch.trace.functions.common import array_of, between, composite, known
 from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import is_traced
 
 
 @composite(np.pad)
@@ -23,9 +24,8 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     fills = options.get("constant_values", 0)
     fills = np.broadcast_to(array_of(fills) if is_traced(fills) else fills, (source.ndim, 2))
 
-    by_columns = source.window.is_contiguous("F") and not source.window.is_contiguous()
     shape = [extent + sum(pair) for extent, pair in zip(source.shape, pairs, strict=True)]
-    result = creation.empty(shape, source.dtype, "F" if by_columns else "C")
+    result = creation.empty(shape, source.dtype, "F" if source.window.is_column_major() else "C")
     centre = [slice(low, end - high) for end, (low, high) in zip(shape, pairs, strict=True)]
     result[tuple(centre)] = source
     for axis, (low, high) in enumerate(pairs):

@@ -103,17 +103,14 @@ def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     return finish((rows @ _vectors(x2, axis)[..., None])[..., 0, 0])
 
 
+@composite(np.matvec)
 def matvec(x1: Any, x2: Any, /) -> Any:
     return (_matrices(x1) @ _vectors(x2)[..., None])[..., 0]
 
 
+@composite(np.vecmat)
 def vecmat(x1: Any, x2: Any, /) -> Any:
     return (_conjugated(_vectors(x1))[..., None, :] @ _matrices(x2))[..., 0, :]
-
-
-if hasattr(np, "matvec"):  # New in NumPy 2.2.
-    composite(np.matvec)(matvec)
-    composite(np.vecmat)(vecmat)
 
 
 @composite(np.linalg.matmul)

@@ -6,14 +6,13 @@ import numpy as np
 
 from anabranch.trace import scalars, values
 from anabranch.trace.arrays import creation
+from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.functions.common import array_of, cast, composite, finish, known_int, laid_out
 from anabranch.trace.registry import NoKernelError
-from anabranch.trace.values import Kind, Traced, TracedArray
+from anabranch.trace.values import Kind, TracedArray
 
 _MOST_DECIMALS = 22
 """Higher powers of ten are not exact, so they depend on how they are computed."""
-_ROUNDING_COPIES_INTEGERS = np.round(_integers := np.arange(2)) is not _integers
-"""It depends on NumPy's version."""
 
 
 @composite(np.round, np.around, "round")
@@ -26,8 +25,7 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
     if abs(decimals) > _MOST_DECIMALS or kind == "b" or not array.dtype.isnative:
         raise NoKernelError
     if kind in "iu" and decimals >= 0:
-        is_kept = not _ROUNDING_COPIES_INTEGERS and out is None and array is a
-        return a if is_kept else finish(np.copy(array), out)
+        return finish(np.copy(array), out)
     if kind == "c":
         result = creation.empty_like(array)
         result.real, result.imag = around(array.real, decimals), around(array.imag, decimals)
@@ -56,7 +54,6 @@ def quotient_and_remainder(x1: Any, x2: Any, /) -> Any:
 
 @composite(divmod)
 def builtin_divmod(x: Any, y: Any, /) -> Any:
-    types = [it.python_type() if isinstance(it, Traced) else type(it) for it in (x, y)]
-    if not any(issubclass(it, np.ndarray | np.generic) for it in types):
+    if not any(issubclass(type_of(it), np.ndarray | np.generic) for it in (x, y)):
         raise NoKernelError
     return quotient_and_remainder(x, y)

@@ -17,11 +17,7 @@ from anabranch.trace.functions.common import (
     with_axes,
 )
 from anabranch.trace.registry import NoKernelError
-from anabranch.trace.values import Kind, TracedArray
 from anabranch.trace.views import Shape
-
-_COUNTS_ARE_PYTHON_INTS = not hasattr(np.count_nonzero([]), "dtype")
-"""It depends on NumPy's version."""
 
 
 def _axes(axis: Any, ndim: int) -> Shape:
@@ -135,10 +131,7 @@ def average(
 
 @composite(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
-    count = cast(array_of(a), bool).sum(axis, np.intp, keepdims=keepdims)
-    if _COUNTS_ARE_PYTHON_INTS and axis is None and not keepdims:
-        return TracedArray(count.window, Kind.PYTHON_SCALAR)
-    return count
+    return cast(array_of(a), bool).sum(axis, np.intp, keepdims=keepdims)
 
 
 def _replace_nans(a: Any, value: int) -> Any:

@@ -13,12 +13,12 @@ from anabranch.trace.functions.common import (
     cast,
     composite,
     finish,
-    is_traced,
     known_int,
     laid_out,
     with_axes,
 )
 from anabranch.trace.registry import NoKernelError, implements
+from anabranch.trace.values import is_traced
 
 
 @implements(np.take, "take", run_time_ints=True)

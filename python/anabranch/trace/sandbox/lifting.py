@@ -81,7 +81,6 @@ class Sandbox:
             return trusted
         if kind is np.ndarray and native(value.dtype) in DTYPE_NAMES:
             array = TracedArray(self.record.add_input(value, slot), writeable=value.flags.writeable)
-            array.argument = slot
             return self._remember(value, slot, array)
         if isinstance(value, type | ModuleType):
             tests.expect("is", slot, value)
