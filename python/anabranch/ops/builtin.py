@@ -89,9 +89,9 @@ def declaration_of(ufunc: np.ufunc) -> Declaration | None:
 
 
 @cache
-def table() -> _native.OpTable:
+def table() -> _native.ops.OpTable:
     """The declarations as the passes see them."""
-    return _native.OpTable(
+    return _native.ops.OpTable(
         [
             (
                 op.name,

@@ -66,7 +66,7 @@ def compile_call(
 
     spans = merge_overlapping_inputs(record)
     try:
-        plan = record.graph.plan(options.engine == "reference", reference.evaluate)
+        plan = record.graph.plan(int(options.engine == "reference"), reference.evaluate)
     except _native.PlanError as problem:
         origin, is_too_large, cause = problem.args
         kind = MemoryError if is_too_large else RuntimeError

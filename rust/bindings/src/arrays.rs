@@ -10,6 +10,8 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
+use crate::convert;
+
 /// Everything about an array but its address.
 pub struct Layout {
     dtype: Py<PyArrayDescr>,
@@ -116,11 +118,7 @@ pub fn explain_shortage(py: Python<'_>, cause: PyErr, purpose: &str) -> PyErr {
     if !cause.is_instance_of::<PyMemoryError>(py) {
         return cause;
     }
-    let arguments =
-        (py.get_type::<PyMemoryError>(), format!("no memory for {purpose}: {}", cause.value(py)));
-    let error =
-        py.import("anabranch.errors").and_then(|errors| errors.call_method1("error", arguments));
-    error.map_or(cause, PyErr::from_value)
+    convert::error::<PyMemoryError>(format!("no memory for {purpose}: {}", cause.value(py)))
 }
 
 /// The address of an array's first element.

@@ -94,24 +94,23 @@ impl BoundPlan {
         hosts: Vec<HostFields>,
         fail: Slot,
     ) -> PyResult<Self> {
+        let hosted = plan.plan.hosted();
         let expected =
-            (plan.plan.kernels.as_slice().len(), plan.plan.externals.len(), plan.hosted().count());
+            (plan.plan.kernels.as_slice().len(), plan.plan.externals.len(), hosted.len());
         assert_eq!((code.len(), externals.len(), hosts.len()), expected);
-        let hosts = plan.hosted().zip(hosts).map(
-            |((node, _), (function_and_objects, target, results, releases))| {
+        let hosts = hosted.into_iter().zip(hosts).map(
+            |((body, node, _), (function_and_objects, target, results, releases))| {
                 let (passed, returned) = node.outputs.split_at(node.outputs.len() - results);
                 let results = returned
                     .iter()
-                    .map(|view| Pointer::new(&plan.plan, &view.into()).base - FIRST_EXTERNAL_BASE)
+                    .map(|view| Pointer::new(body, &view.into()).base - FIRST_EXTERNAL_BASE)
                     .collect();
                 let views = node
                     .input_views()
                     .map(|view| (view, false))
                     .chain(passed.iter().map(|view| (view, true)));
                 let arrays = views
-                    .map(|(view, writeable)| {
-                        (Pointer::new(&plan.plan, &view.into()), view, writeable)
-                    })
+                    .map(|(view, writeable)| (Pointer::new(body, &view.into()), view, writeable))
                     .filter(|(pointer, ..)| pointer.base >= ARENA_BASE)
                     .map(|(pointer, view, writeable)| {
                         Ok((

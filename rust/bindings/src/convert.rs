@@ -1,9 +1,20 @@
 //! The tuples in which Python describes IR values.
 
 use anabranch_core::ir::{Atom, BufferId, DType, Expr, Literal, Operand, SymbolId, View};
+use pyo3::PyTypeInfo;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyString, PyTuple};
+
+/// An `anabranch.Error` that is also an `E`.
+#[cold]
+pub fn error<E: PyTypeInfo>(message: impl Into<String>) -> PyErr {
+    Python::attach(|py| {
+        let arguments = (py.get_type::<E>(), message.into());
+        let made = py.import("anabranch.errors").and_then(|it| it.call_method1("error", arguments));
+        made.map_or_else(|failure| failure, PyErr::from_value)
+    })
+}
 
 pub fn dtype(name: &str) -> PyResult<DType> {
     DType::from_name(name).ok_or_else(|| PyValueError::new_err(format!("unknown dtype {name}")))

@@ -5,46 +5,18 @@ use std::sync::Arc;
 
 use anabranch_core::error::Problem;
 use anabranch_core::ir::{
-    self, Buffer, BufferId, Declaration, Interval, Literal, Node, Op, Origin, Signature, Storage,
-    SymbolId,
+    self, Buffer, BufferId, EngineId, Interval, Literal, Node, Op, Origin, Storage, SymbolId,
 };
 use anabranch_core::pipeline;
-use anabranch_core::place::Engine;
+
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert;
+use crate::ops::OpTable;
 use crate::plan::Plan;
 
 pyo3::create_exception!(anabranch._native, PlanError, PyException, "(origin, is too large, cause)");
-
-/// `(name, cost, bakes_literal, [(input dtypes, output dtype, native)])`.
-type DeclarationFields = (String, u32, bool, Vec<(Vec<String>, String, bool)>);
-
-#[pyclass(frozen, module = "anabranch._native")]
-pub struct OpTable(Arc<ir::OpTable>);
-
-#[pymethods]
-impl OpTable {
-    #[new]
-    fn new(declarations: Vec<DeclarationFields>) -> PyResult<Self> {
-        let mut table = ir::OpTable::default();
-        for (name, cost, bakes_literal, signatures) in declarations {
-            let signatures = signatures.into_iter().map(|(inputs, output, native)| {
-                let inputs =
-                    inputs.iter().map(|name| convert::dtype(name)).collect::<PyResult<_>>()?;
-                Ok(Signature { inputs, output: convert::dtype(&output)?, native })
-            });
-            table.declare(Declaration {
-                name,
-                cost,
-                bakes_literal,
-                signatures: signatures.collect::<PyResult<_>>()?,
-            });
-        }
-        Ok(Self(Arc::new(table)))
-    }
-}
 
 #[pyclass(module = "anabranch._native")]
 pub struct Graph(ir::Graph);
@@ -121,13 +93,13 @@ impl Graph {
     }
 
     /// Plans the graph and leaves it empty. `evaluate(op, literals, dtype)` folds constants.
-    fn plan(&mut self, py: Python<'_>, reference: bool, evaluate: Py<PyAny>) -> PyResult<Plan> {
+    fn plan(&mut self, py: Python<'_>, engine: u32, evaluate: Py<PyAny>) -> PyResult<Plan> {
         let ops = Arc::clone(&self.0.ops);
-        let graph = std::mem::replace(&mut self.0, ir::Graph::new(Arc::clone(&ops)));
-        let engine = if reference { Engine::Reference } else { Engine::Cpu };
+        let mut graph = std::mem::replace(&mut self.0, ir::Graph::new(Arc::clone(&ops)));
+        graph.engine = EngineId(engine);
         let mut interruption = None;
         let planned = py.detach(|| {
-            pipeline::plan(graph, engine, &mut |op, literals, dtype| {
+            pipeline::plan(graph, &mut |op, literals, dtype| {
                 let literals: Vec<_> = literals.iter().map(convert::literal_fields).collect();
                 let arguments = (&ops[op].name, literals, dtype.name());
                 match Python::attach(|py| evaluate.call1(py, arguments)?.extract::<Vec<u8>>(py)) {

@@ -2,13 +2,19 @@
 //!
 //! Nothing here is public API: its callers are trusted to describe their arrays truthfully.
 
+mod algorithms;
 mod arrays;
 mod bound_plan;
+mod checker;
 mod convert;
 mod dispatch;
 mod graph;
+mod model;
+mod ops;
+mod packing;
 mod plan;
 mod program;
+mod recorder;
 mod script;
 
 use pyo3::prelude::*;
@@ -17,10 +23,29 @@ use pyo3::prelude::*;
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PlanError", module.py().get_type::<graph::PlanError>())?;
-    module.add_class::<graph::OpTable>()?;
+
     module.add_class::<graph::Graph>()?;
     module.add_class::<plan::Plan>()?;
     module.add_class::<bound_plan::BoundPlan>()?;
     module.add_class::<program::Program>()?;
-    module.add_class::<dispatch::Dispatcher>()
+    module.add_class::<dispatch::Dispatcher>()?;
+    add_submodule(module, "algorithms", algorithms::register)?;
+    add_submodule(module, "checker", checker::register)?;
+    add_submodule(module, "model", model::register)?;
+    add_submodule(module, "ops", ops::register)?;
+    add_submodule(module, "packing", packing::register)?;
+    add_submodule(module, "recorder", recorder::register)
+}
+
+fn add_submodule(
+    parent: &Bound<'_, PyModule>,
+    name: &str,
+    register: fn(&Bound<'_, PyModule>) -> PyResult<()>,
+) -> PyResult<()> {
+    let path = format!("anabranch._native.{name}");
+    let module = PyModule::new(parent.py(), &path)?;
+    register(&module)?;
+    // The import system cannot find a module inside an extension by itself.
+    parent.py().import("sys")?.getattr("modules")?.set_item(path, &module)?;
+    parent.add(name, module)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::ir::{Node, Op, OpTable, Operand};
 use anabranch_core::kernel::Kernel;
-use anabranch_core::plan::{self, Home, Instruction};
+use anabranch_core::plan::{self, Base, Body, Home, Instruction};
 use pyo3::prelude::*;
 
 use crate::convert::{LiteralFields, literal_fields};
@@ -18,15 +18,6 @@ pub struct Plan {
 /// `(kind, op, attribute, each input's literal, origin, reason)`, named as in `Graph.add_node`.
 type HostFields =
     (&'static str, Option<String>, u64, Vec<Option<LiteralFields>>, u32, &'static str);
-
-impl Plan {
-    pub fn hosted(&self) -> impl Iterator<Item = (&Node, &'static str)> {
-        self.plan.instructions.iter().filter_map(|instruction| match instruction {
-            Instruction::Host { node, reason } => Some((node, *reason)),
-            _ => None,
-        })
-    }
-}
 
 #[pymethods]
 impl Plan {
@@ -55,10 +46,11 @@ impl Plan {
         let mut externals: Vec<_> =
             self.plan.externals.iter().map(|buffer| (buffer.0, 0)).collect();
         let mut hosts = 0;
-        for instruction in &self.plan.instructions {
+        for instruction in self.plan.body.instructions() {
             hosts += usize::from(matches!(instruction, Instruction::Host { .. }));
             instruction.for_each_buffer(&mut |buffer| {
-                if let Some(Home::External(index)) = self.plan.homes[buffer] {
+                if let Some(Home { base: Base::External(index), .. }) = self.plan.body.homes[buffer]
+                {
                     externals[index].1 = hosts;
                 }
             });
@@ -71,9 +63,10 @@ impl Plan {
     }
 
     fn host_nodes(&self) -> Vec<HostFields> {
-        let describe = |(node, reason): (&Node, &'static str)| {
-            let counts =
-                node.input_views().any(|view| self.plan.homes[view.buffer] == Some(Home::Nowhere));
+        let describe = |(body, node, reason): (&Body, &Node, &'static str)| {
+            let counts = node.input_views().any(|view| {
+                matches!(body.homes[view.buffer], Some(Home { base: Base::Nowhere, .. }))
+            });
             let (kind, attribute) = match node.op {
                 Op::Copy if counts => ("count", 0),
                 Op::Copy => ("copy", 0),
@@ -94,6 +87,6 @@ impl Plan {
             });
             (kind, op, attribute, literals.collect(), node.origin.0, reason)
         };
-        self.hosted().map(describe).collect()
+        self.plan.hosted().into_iter().map(describe).collect()
     }
 }

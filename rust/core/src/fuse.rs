@@ -11,7 +11,7 @@ use crate::cluster::Clusters;
 use crate::hazards::{Hazard, Tie};
 use crate::ir::{BufferId, Graph, IdVec, Node, Op, View};
 use crate::kernel::Carry;
-use crate::place::Engine;
+use crate::place::Placement;
 
 /// The size of a kernel's code, in additions. It bounds compile time, and cuts long unrolled
 /// loops into pieces that share code.
@@ -38,11 +38,11 @@ struct Summary {
     arrays: FxHashSet<BufferId>,
 }
 
-/// `engines` has the engine of each node; `inflated` comes from rematerialisation.
+/// `inflated` comes from rematerialisation.
 pub fn fuse(
     graph: &Graph,
     hazards: &[Hazard],
-    engines: &[Engine],
+    placements: &[Placement],
     inflated: &[BufferId],
     clusters: &mut Clusters,
 ) {
@@ -50,9 +50,9 @@ pub fn fuse(
     let mut summaries: Vec<Option<Summary>> = graph
         .nodes
         .iter()
-        .zip(engines)
-        .map(|(node, &engine)| {
-            summarise(graph, node, &gains).filter(|_| engine != Engine::Reference)
+        .zip(placements)
+        .map(|(node, placement)| {
+            summarise(graph, node, &gains).filter(|_| placement.reason.is_none())
         })
         .collect();
 

@@ -4,7 +4,7 @@
 //! engine runs. No pass recurses over a graph, and none depends on hash or memory order.
 #![forbid(unsafe_code)]
 
-mod arena;
+pub mod checker;
 mod cluster;
 pub mod error;
 mod fuse;
@@ -14,13 +14,16 @@ mod isolate;
 pub mod kernel;
 mod lower;
 mod memory;
+pub mod model;
 mod order;
 pub mod overlap;
 mod pieces;
 pub mod pipeline;
 pub mod place;
 pub mod plan;
+pub mod recorder;
 mod rematerialise;
+pub mod schedule;
 mod simplify;
 #[cfg(test)]
 mod testing;

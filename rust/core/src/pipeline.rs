@@ -10,7 +10,7 @@ use crate::lower::lower;
 use crate::memory::assign_memory;
 use crate::order::order;
 use crate::pieces::read_pieces_in_place;
-use crate::place::{Engine, fallback_reason};
+use crate::place::{REFERENCE, place};
 use crate::plan::Plan;
 use crate::rematerialise::rematerialise;
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
@@ -18,7 +18,7 @@ use crate::verify::{verify, verify_sizes};
 
 pub use crate::simplify::Evaluate;
 
-pub fn plan(mut graph: Graph, engine: Engine, evaluate: &mut Evaluate) -> Result<Plan, Error> {
+pub fn plan(mut graph: Graph, evaluate: &mut Evaluate) -> Result<Plan, Error> {
     verify(&graph)?;
     verify_sizes(&graph)?;
     require_fixed_straight_line(&graph)?;
@@ -26,7 +26,7 @@ pub fn plan(mut graph: Graph, engine: Engine, evaluate: &mut Evaluate) -> Result
     canonicalise(&mut graph);
     // The reference engine is the oracle, so it runs the program as written.
     let mut inflated = Vec::new();
-    if engine != Engine::Reference {
+    if graph.engine != REFERENCE {
         simplify(&mut graph, evaluate);
         read_pieces_in_place(&mut graph);
         canonicalise(&mut graph);
@@ -36,16 +36,14 @@ pub fn plan(mut graph: Graph, engine: Engine, evaluate: &mut Evaluate) -> Result
         verify(&graph)?;
     }
 
-    let reasons: Vec<_> =
-        graph.nodes.iter().map(|node| fallback_reason(&graph, node, engine)).collect();
-    let engines: Vec<Engine> =
-        reasons.iter().map(|reason| reason.map_or(Engine::Cpu, |_| Engine::Reference)).collect();
+    let placements = place(&graph)?;
+    let engines: Vec<_> = placements.iter().map(|it| it.engine).collect();
     let hazards = hazards(&graph, &graph.nodes);
     let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
     let mut clusters = Clusters::new(engines.len(), edges);
-    fuse(&graph, &hazards, &engines, &inflated, &mut clusters);
+    fuse(&graph, &hazards, &placements, &inflated, &mut clusters);
     let groups = order(&mut clusters, &engines);
-    let (instructions, kernels) = lower(&mut graph, &groups, &reasons);
+    let (instructions, kernels) = lower(&mut graph, &groups, &placements);
     Ok(assign_memory(&graph, instructions, kernels))
 }
 

@@ -1,24 +1,38 @@
 //! Chooses the engine for each node.
 
-use crate::ir::{DType, Graph, Node, Op};
+use crate::error::Error;
+use crate::ir::{DType, EngineId, Graph, Node, Op};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Engine {
-    Cpu,
-    /// Runs one node at a time in NumPy, through the host.
-    Reference,
+/// Generates kernels.
+pub const CPU: EngineId = EngineId(0);
+/// Runs one node at a time in NumPy, through the host.
+pub const REFERENCE: EngineId = EngineId(1);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub engine: EngineId,
+    /// Why the node runs through the host, if it does.
+    pub reason: Option<&'static str>,
+}
+
+pub fn place(graph: &Graph) -> Result<Vec<Placement>, Error> {
+    let placements = graph.nodes.iter().map(|node| {
+        let reason = fallback_reason(graph, node, graph.engine);
+        Placement { engine: reason.map_or(CPU, |_| REFERENCE), reason }
+    });
+    Ok(placements.collect())
 }
 
 pub fn has_kernel(graph: &Graph, node: &Node) -> bool {
-    fallback_reason(graph, node, Engine::Cpu).is_none()
+    fallback_reason(graph, node, CPU).is_none()
 }
 
 /// Why `engine` leaves a node to the reference engine, if it does.
-pub fn fallback_reason(graph: &Graph, node: &Node, engine: Engine) -> Option<&'static str> {
+fn fallback_reason(graph: &Graph, node: &Node, engine: EngineId) -> Option<&'static str> {
     match node.op {
         Op::Index(_) => None,
         Op::Call => Some("it has no kernel"),
-        _ if engine == Engine::Reference => Some("the reference engine was asked for"),
+        _ if engine == REFERENCE => Some("the reference engine was asked for"),
         Op::MatMul => product_fallback_reason(graph, node),
         _ => {
             let (op, inputs) = node.function()?;

@@ -1,29 +1,54 @@
 //! The Plan: what an engine runs. It is immutable, and shared by concurrent calls.
+//!
+//! A [`Body`] is a set of streams, each a list of instructions. Streams run side by side, ordered
+//! only by their events, and a body ends when all of its streams have. Branches and loops are
+//! instructions that hold bodies of their own. No event crosses the boundary of a body.
 
-use crate::ir::{BufferId, Expr, IdVec, KernelId, Node, Origin, SymbolId, View};
+use crate::ir::{BufferId, EventId, Expr, IdVec, KernelId, Node, Origin, SymbolId, View};
 use crate::kernel::Kernel;
 
-pub use crate::arena::ALIGNMENT as ARENA_ALIGNMENT;
+/// A cache line, so that no vector straddles two and no two arrays share one.
+pub const ARENA_ALIGNMENT: i64 = 64;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
-    pub instructions: Vec<Instruction>,
+    pub body: Body,
     pub kernels: IdVec<KernelId, Kernel>,
-    /// Where each buffer that the instructions mention lives.
-    pub homes: IdVec<BufferId, Option<Home>>,
     /// The inputs and outputs that the caller supplies, in the order of `Home::External`.
     pub externals: Vec<BufferId>,
     pub symbols: usize,
     pub arena_bytes: i64,
-    /// The most temporary bytes live at once in this order.
+    /// The most temporary bytes live at once in the chosen order.
     pub lower_bound_bytes: i64,
 }
 
+#[derive(Clone, Debug, Default)]
+pub struct Body {
+    pub streams: Vec<Stream>,
+    /// Each event is recorded once in a run of the body, and may be waited for several times.
+    pub events: usize,
+    /// Where each buffer that this body's own instructions mention lives.
+    pub homes: IdVec<BufferId, Option<Home>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Stream {
+    /// The name that the program gave it, if any.
+    pub label: Option<String>,
+    pub instructions: Vec<Instruction>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Home {
+    pub base: Base,
+    pub offset: Expr,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Home {
+pub enum Base {
     External(usize),
-    Arena(i64),
-    /// A counter, which starts at address 0.
+    Arena,
+    /// Address 0, where a counter starts.
     Nowhere,
 }
 
@@ -49,10 +74,42 @@ pub enum Instruction {
         symbol: SymbolId,
         check: Check,
     },
-    /// A node left to the reference engine.
+    /// A node left to an engine that runs in the host language.
     Host {
+        /// Its position in [`Plan::hosted`].
+        number: usize,
         node: Node,
         reason: &'static str,
+    },
+    Record(EventId),
+    Wait(EventId),
+    /// A pair of stream switches, one for true and one for false. It reads a bool once, and sets
+    /// the symbol to 1 or 0, which opens one side for every `Activate` that names the symbol.
+    Switch {
+        predicate: Address,
+        switch: SymbolId,
+    },
+    /// Runs a branch if its side of the switch is open, and otherwise does nothing at all.
+    Activate {
+        switch: SymbolId,
+        side: bool,
+        body: Box<Body>,
+    },
+    /// Where the two branches of an If join. The events before it do the waiting.
+    Merge,
+    /// Runs `condition`, and then `body` and `condition` again for as long as the bool is true.
+    While {
+        condition: Box<Body>,
+        predicate: Address,
+        body: Box<Body>,
+    },
+    /// Runs `body` with the symbol at each value of `range(start, stop, step)`.
+    For {
+        index: SymbolId,
+        start: Expr,
+        stop: Expr,
+        step: i64,
+        body: Box<Body>,
     },
 }
 
@@ -89,6 +146,7 @@ pub struct Split {
 }
 
 impl Instruction {
+    /// The buffers that the instruction itself touches, leaving out those of its bodies.
     pub fn for_each_buffer(&self, visit: &mut dyn FnMut(BufferId)) {
         match self {
             Self::Launch(launch) => {
@@ -99,27 +157,70 @@ impl Instruction {
                     .for_each(|at| visit(at.buffer));
             }
             Self::MatMul(views) => views.iter().for_each(|view| visit(view.buffer)),
-            Self::Index { source, .. } => visit(source.buffer),
+            Self::Index { source: at, .. }
+            | Self::Switch { predicate: at, .. }
+            | Self::While { predicate: at, .. } => visit(at.buffer),
             Self::Host { node, .. } => node.views().for_each(|view| visit(view.buffer)),
+            Self::Record(_)
+            | Self::Wait(_)
+            | Self::Activate { .. }
+            | Self::Merge
+            | Self::For { .. } => {}
         }
     }
 
-    fn is_host(&self) -> bool {
-        matches!(self, Self::Host { .. })
+    pub fn bodies(&self) -> impl Iterator<Item = &Body> {
+        let bodies = match self {
+            Self::Activate { body, .. } | Self::For { body, .. } => [None, Some(body)],
+            Self::While { condition, body, .. } => [Some(condition), Some(body)],
+            _ => [None, None],
+        };
+        bodies.into_iter().flatten().map(|body| &**body)
+    }
+}
+
+impl Body {
+    pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
+        self.streams.iter().flat_map(|stream| &stream.instructions)
+    }
+
+    /// Every instruction with the body that it is in, each followed by those of its own bodies.
+    pub fn walk<'a>(&'a self, visit: &mut dyn FnMut(&'a Self, &'a Instruction)) {
+        for instruction in self.instructions() {
+            visit(self, instruction);
+            instruction.bodies().for_each(|body| body.walk(visit));
+        }
     }
 }
 
 impl Plan {
+    pub fn count(&self, counts: impl Fn(&Instruction) -> bool) -> usize {
+        let mut count = 0;
+        self.body.walk(&mut |_, instruction| count += usize::from(counts(instruction)));
+        count
+    }
+
     /// Generated kernels and library calls.
     pub fn launches(&self) -> usize {
-        self.instructions
-            .iter()
-            .filter(|it| matches!(it, Instruction::Launch(_) | Instruction::MatMul(_)))
-            .count()
+        self.count(|it| matches!(it, Instruction::Launch(_) | Instruction::MatMul(_)))
     }
 
     /// Runs of instructions on one engine.
     pub fn partitions(&self) -> usize {
-        self.instructions.chunk_by(|a, b| a.is_host() == b.is_host()).count()
+        let is_host = |it: &Instruction| matches!(it, Instruction::Host { .. });
+        let instructions: Vec<_> = self.body.instructions().collect();
+        instructions.chunk_by(|a, b| is_host(a) == is_host(b)).count()
+    }
+
+    /// The node and the reason of each `Host` instruction, by number, with the body that it is in.
+    pub fn hosted(&self) -> Vec<(&Body, &Node, &'static str)> {
+        let mut hosted = Vec::new();
+        self.body.walk(&mut |body, instruction| {
+            if let Instruction::Host { number, node, reason } = instruction {
+                hosted.push((*number, (body, node, *reason)));
+            }
+        });
+        hosted.sort_by_key(|(number, _)| *number);
+        hosted.into_iter().map(|(_, host)| host).collect()
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{BufferId, DType, Expr, IdVec, Node, Op, OpTable, Region, SymbolRanges, View};
+use super::{
+    BufferId, DType, EngineId, Expr, IdVec, Node, Op, OpTable, Region, SymbolRanges, View,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Storage {
@@ -27,6 +29,8 @@ pub struct Buffer {
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub ops: Arc<OpTable>,
+    /// The engine that was asked for. Nodes that it cannot take fall back to others.
+    pub engine: EngineId,
     pub buffers: IdVec<BufferId, Buffer>,
     pub symbols: SymbolRanges,
     pub nodes: Region,
@@ -34,7 +38,13 @@ pub struct Graph {
 
 impl Graph {
     pub fn new(ops: Arc<OpTable>) -> Self {
-        Self { ops, buffers: IdVec::default(), symbols: IdVec::default(), nodes: Vec::new() }
+        Self {
+            ops,
+            engine: EngineId(0),
+            buffers: IdVec::default(),
+            symbols: IdVec::default(),
+            nodes: Vec::new(),
+        }
     }
 
     pub fn add_temporary(&mut self, bytes: i64) -> BufferId {

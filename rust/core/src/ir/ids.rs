@@ -28,6 +28,8 @@ macro_rules! ids {
 
 ids! {
     BufferId,
+    EngineId,
+    EventId,
     KernelId,
     OpId,
     /// An integer known only at run time: a loop index, an input size or a loaded value.

@@ -12,6 +12,6 @@ pub use declaration::{Declaration, OpTable, Signature};
 pub use dtype::{DType, Literal};
 pub use expr::{Atom, Expr, Interval, SymbolRanges};
 pub use graph::{Buffer, Graph, Storage};
-pub use ids::{BufferId, Id, IdVec, KernelId, OpId, Origin, SymbolId};
+pub use ids::{BufferId, EngineId, EventId, Id, IdVec, KernelId, OpId, Origin, SymbolId};
 pub use node::{Access, Control, Node, Op, Operand, Region};
 pub use view::{Axis, Dims, View};

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::ir::{Axis, BufferId, Dims, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View};
 use crate::kernel::{Carry, Kernel, Place, Step};
+use crate::place::Placement;
 use crate::plan::{Address, Check, Instruction, Launch, Split};
 use body::Body;
 use nest::Nest;
@@ -26,7 +27,7 @@ struct Lowering<'a> {
 pub fn lower(
     graph: &mut Graph,
     groups: &[Vec<usize>],
-    fallback_reasons: &[Option<&'static str>],
+    placements: &[Placement],
 ) -> (Vec<Instruction>, IdVec<KernelId, Kernel>) {
     let nodes = std::mem::take(&mut graph.nodes);
     // The one group that touches a temporary, as long as there is only one.
@@ -40,13 +41,17 @@ pub fn lower(
     }
 
     let mut lowering = Lowering { graph, kernels: IdVec::default(), known: FxHashMap::default() };
+    let mut hosts = 0;
     let mut instructions = Vec::with_capacity(groups.len());
     for (index, group) in groups.iter().enumerate() {
         let first = &nodes[group[0]];
         let mut views = first.views().cloned();
         let mut view = || views.next().expect("the node is verified");
-        instructions.push(match (fallback_reasons[group[0]], &first.op) {
-            (Some(reason), _) => Instruction::Host { node: first.clone(), reason },
+        instructions.push(match (placements[group[0]].reason, &first.op) {
+            (Some(reason), _) => {
+                hosts += 1;
+                Instruction::Host { number: hosts - 1, node: first.clone(), reason }
+            }
             (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
             (None, &Op::Index(symbol)) => {
                 let bound = Some((0, lowering.graph.symbols[symbol].high + 1));

@@ -3,7 +3,7 @@ use crate::kernel::Step;
 use crate::testing::{apply, copy, graph, inputs, slice};
 
 fn planned(graph: Graph) -> Plan {
-    plan(graph, Engine::Cpu, &mut |_, _, _| None).unwrap()
+    plan(graph, &mut |_, _, _| None).unwrap()
 }
 
 fn applications(plan: &Plan) -> usize {
@@ -60,6 +60,6 @@ fn a_view_outside_its_buffer_is_refused() {
     let mut graph = graph();
     let [a, out] = inputs(&mut graph, 10);
     copy(&mut graph, &slice(&a, 1, 11), &out);
-    let refused = plan(graph, Engine::Cpu, &mut |_, _, _| None).unwrap_err();
+    let refused = plan(graph, &mut |_, _, _| None).unwrap_err();
     assert_eq!(refused.to_string(), "a view leaves its buffer");
 }

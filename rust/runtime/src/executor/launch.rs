@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::sync::{Mutex, PoisonError};
 
 use anabranch_core::ir::Id;
-use anabranch_core::plan::{self, Check, Plan};
+use anabranch_core::plan::{self, Body, Check};
 
 use super::Pointer;
 use crate::pool;
@@ -40,7 +40,7 @@ struct Split {
 }
 
 impl Launch {
-    pub fn new(plan: &Plan, launch: &plan::Launch, code: &[KernelCode]) -> Self {
+    pub fn new(body: &Body, launch: &plan::Launch, code: &[KernelCode]) -> Self {
         let split = launch.split.as_ref().map(|split| {
             let remainder = launch.extents[split.level] - split.chunk * (split.tasks as i64 - 1);
             let extents = [split.chunk, remainder].map(|extent| {
@@ -48,12 +48,12 @@ impl Launch {
                 extents[split.level] = extent;
                 extents
             });
-            let combine = split.combine.as_ref().map(|combine| Self::new(plan, combine, code));
+            let combine = split.combine.as_ref().map(|combine| Self::new(body, combine, code));
             Box::new(Split { extents, tasks: split.tasks, steps: split.steps.clone(), combine })
         });
         Self {
             code: code[launch.kernel.index()],
-            pointers: launch.pointers.iter().map(|address| Pointer::new(plan, address)).collect(),
+            pointers: launch.pointers.iter().map(|address| Pointer::new(body, address)).collect(),
             extents: launch.extents.clone(),
             words: launch.words.clone(),
             checks: launch.checks.clone(),

@@ -3,7 +3,7 @@
 mod launch;
 
 use anabranch_core::ir::{DType, Expr, Id, View};
-use anabranch_core::plan::{Address, Check, Home, Instruction, Plan};
+use anabranch_core::plan::{Address, Base, Body, Check, Instruction, Plan};
 
 use crate::matmul::{BatchAxis, Element, Product, Shape};
 use crate::pool;
@@ -33,14 +33,14 @@ pub struct Pointer {
 }
 
 impl Pointer {
-    pub fn new(plan: &Plan, address: &Address) -> Self {
-        let (base, start) =
-            match plan.homes[address.buffer].expect("every buffer in use has a home") {
-                Home::Nowhere => (0, 0),
-                Home::Arena(offset) => (ARENA_BASE, offset),
-                Home::External(index) => (FIRST_EXTERNAL_BASE + index, 0),
-            };
-        Self { base, offset: &address.offset + &Expr::from(start) }
+    pub fn new(body: &Body, address: &Address) -> Self {
+        let home = body.homes[address.buffer].as_ref().expect("every buffer in use has a home");
+        let base = match home.base {
+            Base::Nowhere => 0,
+            Base::Arena => ARENA_BASE,
+            Base::External(index) => FIRST_EXTERNAL_BASE + index,
+        };
+        Self { base, offset: &address.offset + &home.offset }
     }
 
     #[inline]
@@ -70,22 +70,20 @@ pub struct Executable {
 impl Executable {
     /// `code` has an entry for each of the plan's kernels.
     pub fn new(plan: &Plan, code: &[KernelCode], threads: usize) -> Self {
-        let mut hosts = 0;
-        let steps = plan.instructions.iter().map(|instruction| match instruction {
-            Instruction::Launch(launch) => Step::Launch(Launch::new(plan, launch, code)),
+        let body = &plan.body;
+        let steps = body.instructions().map(|instruction| match instruction {
+            Instruction::Launch(launch) => Step::Launch(Launch::new(body, launch, code)),
             Instruction::MatMul(views) => {
-                let pointers = views.each_ref().map(|view| Pointer::new(plan, &view.into()));
+                let pointers = views.each_ref().map(|view| Pointer::new(body, &view.into()));
                 Step::MatMul(Box::new((Product::new(product_shape(views)), pointers)))
             }
             Instruction::Index { source, symbol, check } => Step::Index {
-                source: Pointer::new(plan, source),
+                source: Pointer::new(body, source),
                 symbol: symbol.index(),
                 check: *check,
             },
-            Instruction::Host { .. } => {
-                hosts += 1;
-                Step::Host(hosts - 1)
-            }
+            Instruction::Host { number, .. } => Step::Host(*number),
+            _ => unreachable!("the pipeline plans one stream and no control flow"),
         });
         Self { steps: steps.collect(), threads }
     }

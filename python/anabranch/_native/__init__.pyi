@@ -3,34 +3,34 @@ from typing import Any, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
+from . import algorithms, checker, model, ops, packing, recorder
+
 __all__ = [
     "BoundPlan",
     "Dispatcher",
     "Graph",
-    "OpTable",
     "Plan",
     "PlanError",
     "Program",
     "__version__",
+    "algorithms",
+    "checker",
+    "model",
+    "ops",
+    "packing",
+    "recorder",
 ]
 __version__: str
 
 _Literal: TypeAlias = tuple[str, bytes]
 _View: TypeAlias = tuple[int, str, int, Sequence[tuple[int, int]], Sequence[int], Sequence[int]]
-_Signature: TypeAlias = tuple[Sequence[str], str, bool]
 _Step: TypeAlias = tuple[str, int, Sequence[int], object]
 
 class PlanError(Exception): ...
 
 @final
-class OpTable:
-    def __new__(
-        cls, declarations: Sequence[tuple[str, int, bool, Sequence[_Signature]]]
-    ) -> Self: ...
-
-@final
 class Graph:
-    def __new__(cls, ops: OpTable) -> Self: ...
+    def __new__(cls, ops: ops.OpTable) -> Self: ...
     def add_buffer(self, bytes: int) -> int: ...
     def set_buffer(self, buffer: int, storage: str, bytes: int, alignment: int) -> None: ...
     def add_symbol(self, low: int, high: int) -> int: ...
@@ -44,9 +44,7 @@ class Graph:
         origin: int,
     ) -> None: ...
     def relocate(self, homes: dict[int, tuple[int, int]]) -> None: ...
-    def plan(
-        self, reference: bool, evaluate: Callable[[str, list[_Literal], str], bytes]
-    ) -> Plan: ...
+    def plan(self, engine: int, evaluate: Callable[[str, list[_Literal], str], bytes]) -> Plan: ...
 
 @final
 class Plan:

@@ -2,14 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// A cache line, so that no vector straddles two and no two arrays share one.
-pub const ALIGNMENT: i64 = 64;
-
-/// A block that is live from instruction `first` to instruction `last`, both included.
+/// A block that is live from `lower` up to `upper`, which is left out.
 #[derive(Clone, Copy, Debug)]
 pub struct Lifetime {
-    pub first: usize,
-    pub last: usize,
+    pub lower: i64,
+    pub upper: i64,
     pub bytes: i64,
 }
 
@@ -21,13 +18,13 @@ pub struct Layout {
 }
 
 /// Best fit in order of birth, the largest of each instruction first.
-pub fn pack(lifetimes: &[Lifetime]) -> Layout {
+pub fn pack(lifetimes: &[Lifetime], alignment: i64) -> Layout {
     let padded =
-        |block: usize| (lifetimes[block].bytes.max(1) + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-    let mut events: Vec<(usize, bool, i64, usize)> = Vec::new();
-    for (block, lifetime) in lifetimes.iter().enumerate() {
-        events.push((lifetime.first, false, -padded(block), block));
-        events.push((lifetime.last, true, 0, block));
+        |block: usize| (lifetimes[block].bytes.max(1) + alignment - 1) / alignment * alignment;
+    let mut events: Vec<(i64, bool, i64, usize)> = Vec::new();
+    for (block, lifetime) in lifetimes.iter().enumerate().filter(|(_, it)| it.lower < it.upper) {
+        events.push((lifetime.lower, false, -padded(block), block));
+        events.push((lifetime.upper - 1, true, 0, block));
     }
     events.sort_unstable();
 
@@ -103,21 +100,21 @@ mod tests {
         for _ in 0..300 {
             let blocks: Vec<Lifetime> = (0..random.below(40))
                 .map(|_| {
-                    let first = random.below(30);
+                    let lower = random.below(30) as i64;
                     Lifetime {
-                        first,
-                        last: first + random.below(8),
+                        lower,
+                        upper: lower + 1 + random.below(8) as i64,
                         bytes: random.below(900) as i64,
                     }
                 })
                 .collect();
-            let layout = pack(&blocks);
+            let layout = pack(&blocks, 64);
             assert!(layout.lower_bound <= layout.bytes);
             let placed: Vec<_> = blocks.iter().zip(layout.offsets).collect();
             for (index, &(a, at)) in placed.iter().enumerate() {
-                assert!(at % ALIGNMENT == 0 && at + a.bytes <= layout.bytes);
+                assert!(at % 64 == 0 && at + a.bytes <= layout.bytes);
                 for &(b, other) in &placed[..index] {
-                    let apart_in_time = a.last < b.first || b.last < a.first;
+                    let apart_in_time = a.upper <= b.lower || b.upper <= a.lower;
                     assert!(apart_in_time || at + a.bytes <= other || other + b.bytes <= at);
                 }
             }
@@ -127,7 +124,7 @@ mod tests {
     #[test]
     fn a_chain_needs_two_blocks() {
         let chain: Vec<Lifetime> =
-            (0..100).map(|first| Lifetime { first, last: first + 1, bytes: 640 }).collect();
-        assert_eq!(pack(&chain).bytes, 1280);
+            (0..100).map(|lower| Lifetime { lower, upper: lower + 2, bytes: 640 }).collect();
+        assert_eq!(pack(&chain, 64).bytes, 1280);
     }
 }

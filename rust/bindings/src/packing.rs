@@ -1,0 +1,7 @@
+//! Packing lifetimes into an arena.
+
+use pyo3::prelude::*;
+
+pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+    Ok(())
+}

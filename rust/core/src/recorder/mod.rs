@@ -1,0 +1,1 @@
+//! Finds the dependencies between opaque operations from their declared reads and writes.
