@@ -59,6 +59,82 @@ enum Step {
     },
     /// The number of this host instruction among all of them.
     Host(usize),
+    Switch {
+        predicate: Pointer,
+        symbol: usize,
+    },
+    Activate {
+        symbol: usize,
+        side: bool,
+        body: Vec<Step>,
+    },
+    While {
+        condition: Vec<Step>,
+        predicate: Pointer,
+        body: Vec<Step>,
+    },
+    For {
+        symbol: usize,
+        range: (Expr, Expr, i64),
+        body: Vec<Step>,
+    },
+}
+
+/// The body's streams, interleaved in an order that respects their events.
+fn interleave(body: &Body, code: &[KernelCode]) -> Vec<Step> {
+    let mut rests: Vec<_> =
+        body.streams.iter().map(|it| it.instructions.iter().peekable()).collect();
+    let mut recorded = vec![false; body.events];
+    let mut steps = Vec::new();
+    while rests.iter_mut().any(|rest| rest.peek().is_some()) {
+        let mut moved = false;
+        for rest in rests.iter_mut().rev() {
+            while let Some(instruction) = rest
+                .next_if(|it| !matches!(it, Instruction::Wait(event) if !recorded[event.index()]))
+            {
+                moved = true;
+                if let Instruction::Record(event) = instruction {
+                    recorded[event.index()] = true;
+                }
+                steps.extend(bind(body, instruction, code));
+            }
+        }
+        assert!(moved, "the streams wait for each other");
+    }
+    steps
+}
+
+fn bind(body: &Body, instruction: &Instruction, code: &[KernelCode]) -> Option<Step> {
+    Some(match instruction {
+        Instruction::Launch(launch) => Step::Launch(Launch::new(body, launch, code)),
+        Instruction::MatMul(views) => {
+            let pointers = views.each_ref().map(|view| Pointer::new(body, &view.into()));
+            Step::MatMul(Box::new((Product::new(product_shape(views)), pointers)))
+        }
+        Instruction::Index { source, symbol, check } => Step::Index {
+            source: Pointer::new(body, source),
+            symbol: symbol.index(),
+            check: *check,
+        },
+        Instruction::Host { number, .. } => Step::Host(*number),
+        Instruction::Record(_) | Instruction::Wait(_) | Instruction::Merge => return None,
+        Instruction::Switch { predicate, switch } => {
+            Step::Switch { predicate: Pointer::new(body, predicate), symbol: switch.index() }
+        }
+        Instruction::Activate { switch, side, body } => {
+            Step::Activate { symbol: switch.index(), side: *side, body: interleave(body, code) }
+        }
+        Instruction::While { condition, predicate, body: inner } => Step::While {
+            condition: interleave(condition, code),
+            predicate: Pointer::new(body, predicate),
+            body: interleave(inner, code),
+        },
+        Instruction::For { index, start, stop, step, body } => Step::For {
+            symbol: index.index(),
+            range: (start.clone(), stop.clone(), *step),
+            body: interleave(body, code),
+        },
+    })
 }
 
 /// A Plan bound to machine code.
@@ -70,22 +146,7 @@ pub struct Executable {
 impl Executable {
     /// `code` has an entry for each of the plan's kernels.
     pub fn new(plan: &Plan, code: &[KernelCode], threads: usize) -> Self {
-        let body = &plan.body;
-        let steps = body.instructions().map(|instruction| match instruction {
-            Instruction::Launch(launch) => Step::Launch(Launch::new(body, launch, code)),
-            Instruction::MatMul(views) => {
-                let pointers = views.each_ref().map(|view| Pointer::new(body, &view.into()));
-                Step::MatMul(Box::new((Product::new(product_shape(views)), pointers)))
-            }
-            Instruction::Index { source, symbol, check } => Step::Index {
-                source: Pointer::new(body, source),
-                symbol: symbol.index(),
-                check: *check,
-            },
-            Instruction::Host { number, .. } => Step::Host(*number),
-            _ => unreachable!("the pipeline plans one stream and no control flow"),
-        });
-        Self { steps: steps.collect(), threads }
+        Self { steps: interleave(&plan.body, code), threads }
     }
 
     /// Runs every instruction. `host` is called with the number of each host instruction.
@@ -102,7 +163,26 @@ impl Executable {
         symbols: &mut [i64],
         mut host: impl FnMut(usize, &mut [usize], &[i64]) -> Result<(), E>,
     ) -> Result<(), Stop<E>> {
-        for step in &self.steps {
+        // SAFETY: by the caller's promise.
+        unsafe { self.run_steps(&self.steps, bases, symbols, &mut host) }
+    }
+
+    unsafe fn run_steps<E>(
+        &self,
+        steps: &[Step],
+        bases: &mut [usize],
+        symbols: &mut [i64],
+        host: &mut impl FnMut(usize, &mut [usize], &[i64]) -> Result<(), E>,
+    ) -> Result<(), Stop<E>> {
+        // SAFETY: a predicate is one bool, in a buffer that the caller vouches for.
+        let holds = |predicate: &Pointer, bases: &[usize], symbols: &[i64]| unsafe {
+            *(predicate.resolve(bases, symbols) as *const u8) != 0
+        };
+        // SAFETY: by the caller's promise.
+        let nested = |steps, bases: &mut _, symbols: &mut _, host: &mut _| unsafe {
+            self.run_steps(steps, bases, symbols, host)
+        };
+        for step in steps {
             match step {
                 // SAFETY: the graph was verified to stay within buffers, which the caller vouches for.
                 Step::Launch(launch) => unsafe { launch.run(bases, symbols, self.threads) }
@@ -128,6 +208,29 @@ impl Executable {
                 Step::Host(number) => {
                     pool::park();
                     host(*number, bases, symbols).map_err(Stop::Host)?;
+                }
+                Step::Switch { predicate, symbol } => {
+                    symbols[*symbol] = holds(predicate, bases, symbols).into();
+                }
+                Step::Activate { symbol, side, body } => {
+                    if (symbols[*symbol] != 0) == *side {
+                        nested(body, bases, symbols, host)?;
+                    }
+                }
+                Step::While { condition, predicate, body } => loop {
+                    nested(condition, bases, symbols, host)?;
+                    if !holds(predicate, bases, symbols) {
+                        break;
+                    }
+                    nested(body, bases, symbols, host)?;
+                },
+                Step::For { symbol, range: (start, stop, step), body } => {
+                    let (mut index, stop) = (start.evaluate(symbols), stop.evaluate(symbols));
+                    while if *step > 0 { index < stop } else { index > stop } {
+                        symbols[*symbol] = index;
+                        nested(body, bases, symbols, host)?;
+                        index = index.saturating_add(*step);
+                    }
                 }
             }
         }
