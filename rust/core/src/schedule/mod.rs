@@ -2,6 +2,8 @@
 //!
 //! Nothing here knows what a task does. The pipeline, the recorder and `ab.plan` all come here.
 
+pub mod dag;
+pub mod lists;
 pub mod pack;
 
 use pack::{Lifetime, pack};

@@ -1,0 +1,146 @@
+"""Checks of what users hand to the planners. Each array returned is a private, contiguous copy."""
+
+import numbers
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from anabranch.errors import error
+
+MAX_NODES = 30_000_000
+MAX_PAIRS = 300_000_000
+MAX_BYTES = 2**62
+"""Of all sizes together, each rounded up to the alignment."""
+
+INT64 = np.iinfo(np.int64)
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = INT64.max) -> int:
+    """One integer from `low` to `high`, both included."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise error(TypeError, f"{name} must be an integer, not {type(value).__name__}")
+    number = operator.index(value)
+    if number < low:
+        raise error(ValueError, f"{name} must be at least {low:,}, not {number:,}")
+    if number > high:
+        raise error(ValueError, f"{name} is past the limit of {high:,}")
+    return number
+
+
+def node_count(n: Any) -> int:
+    return integer("n", n, 0, MAX_NODES)
+
+
+def power_of_two(name: str, value: Any) -> int:
+    number = integer(name, value, 1, MAX_BYTES)
+    if number & (number - 1):
+        raise error(ValueError, f"{name} must be a power of two, not {number}")
+    return number
+
+
+def integers(name: str, values: ArrayLike, length: int | None = None) -> NDArray[np.int64]:
+    """A vector of any integers that fit in 64 bits."""
+    array = _integral(name, values, _vector(name, values, length))
+    if array.size and not INT64.min <= int(array.min()) <= int(array.max()) <= INT64.max:
+        raise error(OverflowError, f"{name} must fit in signed 64-bit integers")
+    return array.astype(np.int64, order="C")
+
+
+def sizes(
+    name: str, values: ArrayLike, length: int | None = None, alignment: int = 1
+) -> NDArray[np.int64]:
+    """A vector of byte counts whose sum cannot overflow."""
+    array = integers(name, values, length)
+    if (array < 0).any():
+        at = int(np.argmax(array < 0))
+        raise error(ValueError, f"{name} must not be negative, but {name}[{at}] is {array[at]}")
+    units = -(-array // alignment)
+    total = (int((units >> 32).sum()) << 32) + int((units & 0xFFFFFFFF).sum())
+    if total * alignment > MAX_BYTES:
+        raise error(OverflowError, f"{name} add up to more than the limit of 2**62")
+    return array
+
+
+def durations(name: str, values: ArrayLike, length: int | None = None) -> NDArray[np.float64]:
+    """A vector of finite numbers, none negative, with a finite sum."""
+    array = _vector(name, values, length)
+    if array.dtype.kind not in "iuf" and not _holds_only(array, numbers.Real):
+        raise error(TypeError, f"{name} must be real numbers, not {array.dtype}")
+    with np.errstate(over="ignore"):
+        try:
+            array = array.astype(np.float64, order="C")
+        except OverflowError:
+            raise error(OverflowError, f"{name} must fit in a float") from None
+        bad = ~(np.isfinite(array) & (array >= 0))
+        if bad.any():
+            at = int(np.argmax(bad))
+            cause = f"{name} must be finite and not negative, but {name}[{at}] is {array[at]}"
+            raise error(ValueError, cause)
+        if not np.isfinite(array.sum()):
+            raise error(OverflowError, f"{name} add up to more than a float holds")
+    return array
+
+
+def rows(name: str, values: ArrayLike, *columns: tuple[str, int]) -> NDArray[np.uint32]:
+    """A table of ids. Each column is described by what it names, and how many of those exist."""
+    array = _array(name, values)
+    if array.shape == (0,):
+        array = array.reshape(0, len(columns))
+    if array.ndim != 2 or array.shape[1] != len(columns):
+        raise error(ValueError, f"{name} must have shape (m, {len(columns)}), not {array.shape}")
+    if len(array) > MAX_PAIRS:
+        raise error(ValueError, f"{name} has more rows than the limit of {MAX_PAIRS:,}")
+    array = _integral(name, values, array)
+    if array.size and (array.min() < 0 or int(array.max()) >= min(it for _, it in columns)):
+        for column, (kind, count) in zip(array.T, columns, strict=True):
+            bad = (column < 0) | (column >= count)
+            if bad.any():
+                at = int(np.argmax(bad))
+                cause = f"{name}[{at}] names {kind} {column[at]}, out of range for {count} {kind}s"
+                raise error(ValueError, cause)
+    return array.astype(np.uint32, order="C")
+
+
+def edges(n: int, values: ArrayLike, name: str = "edges") -> NDArray[np.uint32]:
+    return rows(name, values, ("node", n), ("node", n))
+
+
+def _array(name: str, values: ArrayLike) -> NDArray[Any]:
+    if isinstance(values, range) and values[MAX_PAIRS:]:
+        raise error(ValueError, f"{name} is longer than the limit of {MAX_NODES:,}")
+    try:
+        array = np.asarray(values)
+    except (ValueError, TypeError) as cause:
+        raise error(ValueError, f"{name} is not a regular array: {cause}") from None
+    if array.ndim == 0:
+        raise error(TypeError, f"{name} must be a sequence or array, not {type(values).__name__}")
+    return array
+
+
+def _vector(name: str, values: ArrayLike, length: int | None) -> NDArray[Any]:
+    array = _array(name, values)
+    if array.ndim != 1:
+        raise error(ValueError, f"{name} must have one dimension, not shape {array.shape}")
+    if length is not None and len(array) != length:
+        raise error(ValueError, f"{name} has length {len(array):,}, but {length:,} are needed")
+    if len(array) > MAX_NODES:
+        raise error(ValueError, f"{name} is longer than the limit of {MAX_NODES:,}")
+    return array
+
+
+def _integral(name: str, values: ArrayLike, array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.kind in "iu":
+        return array
+    if array.size == 0:
+        return np.empty(array.shape, np.int64)
+    # NumPy turns a list of integers into floats or objects when no one type holds them all.
+    exact = array if isinstance(values, np.ndarray) else np.array(values, dtype=object)
+    if array.dtype.kind == "b" or not _holds_only(exact, numbers.Integral):
+        raise error(TypeError, f"{name} must be integers, not {array.dtype}")
+    return exact
+
+
+def _holds_only(array: NDArray[Any], kind: type) -> bool:
+    return array.dtype.kind == "O" and all(isinstance(item, kind) for item in array.flat)
