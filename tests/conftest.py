@@ -23,5 +23,6 @@ def pytest_configure(config):
 def private_kernel_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("ANABRANCH_CACHE_DIR", str(tmp_path_factory.mktemp("kernels")))
+        patch.setenv("ANABRANCH_CHECK_PLANS", "1")
         patch.delenv("ANABRANCH_DISABLE", raising=False)
         yield

@@ -194,6 +194,7 @@ def jit(
     strict: bool = ...,
     threads: int | None = ...,
     streams: int | str = ...,
+    memory_limit: int | None = ...,
     check: bool = ...,
     engine: str | None = ...,
     cache_size: int = ...,
@@ -205,6 +206,7 @@ def jit(
     strict: bool = ...,
     threads: int | None = ...,
     streams: int | str = ...,
+    memory_limit: int | None = ...,
     check: bool = ...,
     engine: str | None = ...,
     cache_size: int = ...,
@@ -215,6 +217,7 @@ def jit(
     strict: bool = False,
     threads: int | None = None,
     streams: int | str = "auto",
+    memory_limit: int | None = None,
     check: bool = False,
     engine: str | None = None,
     cache_size: int = 64,
@@ -225,7 +228,10 @@ def jit(
         fn: The function. Without it, `jit` returns a decorator.
         strict: Raise instead of running plain Python when the function cannot be recorded.
         threads: The most threads to use. By default, as many as the process may use.
-        streams: The most streams that a plan may have, or "auto". Plans for the CPU have one.
+        streams: The most streams that a plan may have, or "auto". With "auto" it has one, and
+            one per label, unless more are expected to pay.
+        memory_limit: The most bytes in the arena. The plan gives up concurrency to fit, or
+            raises MemoryError before anything runs.
         check: Also run the plain function on every call, and raise at a difference.
         engine: "cpu", or "reference" to run the recorded ops one by one in NumPy. By default,
             the engine for the arguments' device.
@@ -233,11 +239,7 @@ def jit(
     """
     if engine not in (None, "cpu", "reference"):
         raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
-    if streams != "auto":
-        _count("streams", streams)
-    options = Options(
-        strict, None if threads is None else _count("threads", threads), check, engine
-    )
+    options = checked_options(strict, threads, check, engine, streams, memory_limit)
     cache_size = _count("cache_size", cache_size)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -253,9 +255,22 @@ def jit(
 jit.__module__ = "anabranch"
 
 
-def _count(name: str, value: Any) -> int:
+def checked_options(
+    strict: bool, threads: Any, check: bool, engine: str | None, streams: Any, memory_limit: Any
+) -> Options:
+    if not (isinstance(streams, str) and streams == "auto"):
+        streams = _count("streams", streams)
+    if threads is not None:
+        threads = _count("threads", threads)
+    if memory_limit is not None:
+        memory_limit = _count("memory_limit", memory_limit, range(2**63))
+    return Options(strict, threads, check, engine, streams, memory_limit)
+
+
+def _count(name: str, value: Any, allowed: range = range(1, 2**31)) -> int:
     is_integer = hasattr(value, "__index__") and not isinstance(value, bool)
-    if not is_integer or not 1 <= value < 2**31:
+    if not is_integer or operator.index(value) not in allowed:
         kind = ValueError if is_integer or isinstance(value, str) else TypeError
-        raise error(kind, f"{name} must be a positive integer, not {value!r}")
+        sign = "positive" if allowed.start else "non-negative"
+        raise error(kind, f"{name} must be a {sign} integer, not {value!r}")
     return operator.index(value)

@@ -1,6 +1,6 @@
 """What `explain` tells of a plan."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,11 +23,15 @@ class Report:
     partitions: int
     """Runs of instructions on one engine."""
     streams: int
+    """The most that any one body has."""
     events: int
+    """Waits of one stream for another."""
     arena_bytes: int
     lower_bound_bytes: int
     """The most temporary bytes live at once in the chosen order."""
     fallbacks: list[Fallback]
+    listing: str = field(repr=False)
+    """The plan's instructions, one per line, under their streams."""
 
     def __str__(self) -> str:
         rows = {

@@ -31,10 +31,11 @@ def bind(
         calls.append(call._replace(function=partial(_blamed_on, origin, call.function)))
 
     kept = {result, *(slot for step in after.steps for slot in step.operands)}
-    last_uses = [(record.externals[buffer], count) for buffer, count in plan.externals()]
+    buffers, call_ends = plan.last_uses()
+    last_uses = [(record.externals[buffer], end) for buffer, end in buffers]
     hosts = [
         ([frame.constant(call.function), *call.objects], call.target, call.results, releases)
-        for call, releases in zip(calls, _releases(last_uses, calls, kept), strict=True)
+        for call, releases in zip(calls, _releases(last_uses, calls, call_ends, kept), strict=True)
     ]
     externals = [external for external, _ in last_uses]
     fail = frame.constant(partial(_failure, record.origins))
@@ -43,12 +44,12 @@ def bind(
 
 
 def _releases(
-    last_uses: list[tuple[External, int]], calls: list[Call], kept: set[Slot]
+    last_uses: list[tuple[External, int]], calls: list[Call], call_ends: list[int], kept: set[Slot]
 ) -> list[list[Slot]]:
     """For each call, the results of earlier ones that nothing needs any more when it starts."""
-    ends = {call.target: number + 1 for number, call in enumerate(calls)}
-    for number, call in enumerate(calls):
-        ends.update((slot, number + 1) for slot in call.objects if slot in ends)
+    ends = {call.target: end for call, end in zip(calls, call_ends, strict=True)}
+    for call, end in zip(calls, call_ends, strict=True):
+        ends.update((slot, end) for slot in call.objects if slot in ends)
     for external, calls_until_last_use in last_uses:
         if external.kind == "result":
             ends[external.slot] = calls_until_last_use

@@ -1,6 +1,7 @@
 """Traces one call of a function, and makes a Program of the record."""
 
 import inspect
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -27,6 +28,8 @@ class Options:
     threads: int | None
     check: bool
     engine: str | None
+    streams: int | str = "auto"
+    memory_limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -65,24 +68,35 @@ def compile_call(
         active.reset(token)
 
     spans = merge_overlapping_inputs(record)
-    try:
-        plan = record.graph.plan(int(options.engine == "reference"), reference.evaluate)
-    except _native.PlanError as problem:
-        origin, is_too_large, cause = problem.args
-        kind = MemoryError if is_too_large else RuntimeError
-        raise error(kind, cause, record.origins[origin].location) from None
+    plan = _plan(record, options)
     bound, fallbacks = bind(plan, record, results.after, result, options.threads)
     report = Report(
         name=name,
         kernels=plan.launches,
         partitions=plan.partitions,
-        streams=1,
-        events=0,
+        streams=plan.streams,
+        events=plan.events,
+        listing=plan.listing(),
         arena_bytes=plan.arena_bytes,
         lower_bound_bytes=plan.lower_bound_bytes,
         fallbacks=fallbacks,
     )
     return _program(record, results.before, bound, results.after, result, spans, report, None)
+
+
+def _plan(record: Record, options: Options) -> _native.Plan:
+    streams = options.streams if isinstance(options.streams, int) else None
+    check = options.check or os.environ.get("ANABRANCH_CHECK_PLANS", "") not in ("", "0")
+    limits = streams, options.threads, options.memory_limit, check
+    try:
+        return record.graph.plan(int(options.engine == "reference"), limits, reference.evaluate)
+    except _native.PlanError as problem:
+        origin, is_too_large, cause, related = problem.args
+        for number, remark in related:
+            other = record.origins[number]
+            cause += f"\n  {other.name} at {other.location}: {remark}"
+        kind = MemoryError if is_too_large else RuntimeError
+        raise error(kind, cause, record.origins[origin].location) from None
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, str]:
@@ -113,7 +127,7 @@ def plain_program(
     counts = dict.fromkeys(
         ("kernels", "partitions", "streams", "events", "arena_bytes", "lower_bound_bytes"), 0
     )
-    report = Report(name=refusal.op, fallbacks=[refusal], **counts)
+    report = Report(name=refusal.op, fallbacks=[refusal], listing="", **counts)
     return _program(
         record,
         Script(record.frame),

@@ -5,32 +5,85 @@ use std::sync::Arc;
 
 use anabranch_core::error::Problem;
 use anabranch_core::ir::{
-    self, Buffer, BufferId, EngineId, Interval, Literal, Node, Op, Origin, Storage, SymbolId,
+    self, Buffer, BufferId, Control, EngineId, Interval, Literal, MOST_NESTING, Node, Op, Origin,
+    Region, Storage, SymbolId,
 };
 use anabranch_core::pipeline;
 
-use pyo3::exceptions::{PyException, PyValueError};
+use anabranch_core::schedule::Streams;
+use anabranch_runtime::pool;
+use pyo3::exceptions::{PyException, PyRecursionError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert;
 use crate::ops::OpTable;
 use crate::plan::Plan;
 
-pyo3::create_exception!(anabranch._native, PlanError, PyException, "(origin, is too large, cause)");
+pyo3::create_exception!(
+    anabranch._native,
+    PlanError,
+    PyException,
+    "(origin, is too large, cause, [(related origin, remark)])"
+);
+
+/// `(most streams, threads, memory limit, check)`.
+type OptionFields = (Option<usize>, Option<usize>, Option<i64>, bool);
 
 #[pyclass(module = "anabranch._native")]
-pub struct Graph(ir::Graph);
+pub struct Graph {
+    graph: ir::Graph,
+    /// For each region being recorded, the nodes of the one around it, and its own locals.
+    open: Vec<Region>,
+    /// By handle, until a node takes them.
+    closed: Vec<Option<Region>>,
+}
+
+impl Graph {
+    fn take_region(&mut self, handle: usize) -> PyResult<Region> {
+        let region = self.closed.get_mut(handle).and_then(Option::take);
+        region.ok_or_else(|| PyValueError::new_err("the region is unknown, or in use"))
+    }
+
+    fn enter(&mut self, mut region: Region) -> PyResult<()> {
+        if self.open.len() >= MOST_NESTING {
+            let message = format!("branches and loops nest more than {MOST_NESTING} deep");
+            return Err(convert::error::<PyRecursionError>(message));
+        }
+        std::mem::swap(&mut region.nodes, &mut self.graph.nodes);
+        self.open.push(region);
+        Ok(())
+    }
+
+    fn add_control(
+        &mut self,
+        mut control: Control,
+        predicate: Option<&Bound<'_, PyAny>>,
+        origin: u32,
+    ) -> PyResult<()> {
+        for region in control.regions_mut() {
+            region.locals.retain(|&buffer| self.graph.is_temporary(buffer));
+        }
+        let inputs = predicate.map(convert::operand).into_iter().collect::<PyResult<_>>()?;
+        let op = Op::Control(Box::new(control));
+        self.graph.nodes.push(Node { op, inputs, outputs: Vec::new(), origin: Origin(origin) });
+        Ok(())
+    }
+}
 
 #[pymethods]
 impl Graph {
     #[new]
     fn new(ops: &OpTable) -> Self {
-        Self(ir::Graph::new(Arc::clone(&ops.0)))
+        Self { graph: ir::Graph::new(Arc::clone(&ops.0)), open: Vec::new(), closed: Vec::new() }
     }
 
     /// Adds a temporary, which `set_buffer` can turn into any other kind.
     fn add_buffer(&mut self, bytes: i64) -> u32 {
-        self.0.add_temporary(bytes).0
+        let buffer = self.graph.add_temporary(bytes);
+        if let Some(region) = self.open.last_mut() {
+            region.locals.push(buffer);
+        }
+        buffer.0
     }
 
     fn set_buffer(
@@ -46,12 +99,12 @@ impl Graph {
             "counter" => Storage::Counter,
             _ => return Err(PyValueError::new_err(format!("unknown storage {storage}"))),
         };
-        self.0.buffers[BufferId(buffer)] = Buffer { storage, bytes, alignment };
+        self.graph.buffers[BufferId(buffer)] = Buffer { storage, bytes, alignment };
         Ok(())
     }
 
     fn add_symbol(&mut self, low: i64, high: i64) -> u32 {
-        self.0.symbols.push(Interval { low, high }).0
+        self.graph.symbols.push(Interval { low, high }).0
     }
 
     /// `attribute` is the mask of a reduction, the axis of a scan or the symbol of an index.
@@ -65,7 +118,10 @@ impl Graph {
         origin: u32,
     ) -> PyResult<()> {
         let find = |name| {
-            self.0.ops.find(name).ok_or_else(|| PyValueError::new_err(format!("unknown op {name}")))
+            self.graph
+                .ops
+                .find(name)
+                .ok_or_else(|| PyValueError::new_err(format!("unknown op {name}")))
         };
         let op = match (kind, op.map(find).transpose()?) {
             ("copy", None) => Op::Copy,
@@ -82,24 +138,98 @@ impl Graph {
         };
         let inputs = inputs.iter().map(convert::operand).collect::<PyResult<_>>()?;
         let outputs = outputs.iter().map(convert::view).collect::<PyResult<_>>()?;
-        self.0.nodes.push(Node { op, inputs, outputs, origin: Origin(origin) });
+        self.graph.nodes.push(Node { op, inputs, outputs, origin: Origin(origin) });
         Ok(())
     }
 
+    /// Nodes and temporaries that are added from now on belong to a new region.
+    fn open_region(&mut self) -> PyResult<()> {
+        self.enter(Region::default())
+    }
+
+    /// Adds to a closed region. Closing it again gives a new handle.
+    fn reopen_region(&mut self, handle: usize) -> PyResult<()> {
+        let region = self.take_region(handle)?;
+        self.enter(region)
+    }
+
+    fn close_region(&mut self) -> PyResult<usize> {
+        let mut region =
+            self.open.pop().ok_or_else(|| PyValueError::new_err("no region is open"))?;
+        std::mem::swap(&mut region.nodes, &mut self.graph.nodes);
+        self.closed.push(Some(region));
+        Ok(self.closed.len() - 1)
+    }
+
+    fn add_if(
+        &mut self,
+        predicate: &Bound<'_, PyAny>,
+        if_true: usize,
+        if_false: usize,
+        group: i64,
+        origin: u32,
+    ) -> PyResult<()> {
+        let (if_true, if_false) = (self.take_region(if_true)?, self.take_region(if_false)?);
+        self.add_control(Control::If { group, if_true, if_false }, Some(predicate), origin)
+    }
+
+    fn add_while(
+        &mut self,
+        predicate: &Bound<'_, PyAny>,
+        condition: usize,
+        body: usize,
+        origin: u32,
+    ) -> PyResult<()> {
+        let (condition, body) = (self.take_region(condition)?, self.take_region(body)?);
+        self.add_control(Control::While { condition, body }, Some(predicate), origin)
+    }
+
+    /// The symbol counts from 0. `trips` is a constant and `(symbol, coefficient)` terms.
+    fn add_for(
+        &mut self,
+        symbol: u32,
+        trips: (i64, Vec<(u32, i64)>),
+        body: usize,
+        origin: u32,
+    ) -> PyResult<()> {
+        let (stop, body) = (convert::offset(trips.0, &trips.1), self.take_region(body)?);
+        let control =
+            Control::For { index: SymbolId(symbol), start: 0.into(), stop, step: 1, body };
+        self.add_control(control, None, origin)
+    }
+
+    /// Gives the nodes of an origin a stream label.
+    fn label_origin(&mut self, origin: u32, label: &str) {
+        Arc::make_mut(&mut self.graph.labels).set(Origin(origin), label);
+    }
+
     fn relocate(&mut self, homes: HashMap<u32, (u32, i64)>) {
-        self.0.relocate(|buffer| {
+        self.graph.relocate(|buffer| {
             homes.get(&buffer.0).map(|&(home, offset)| (BufferId(home), offset))
         });
     }
 
     /// Plans the graph and leaves it empty. `evaluate(op, literals, dtype)` folds constants.
-    fn plan(&mut self, py: Python<'_>, engine: u32, evaluate: Py<PyAny>) -> PyResult<Plan> {
-        let ops = Arc::clone(&self.0.ops);
-        let mut graph = std::mem::replace(&mut self.0, ir::Graph::new(Arc::clone(&ops)));
+    fn plan(
+        &mut self,
+        py: Python<'_>,
+        engine: u32,
+        options: OptionFields,
+        evaluate: Py<PyAny>,
+    ) -> PyResult<Plan> {
+        let (streams, threads, memory_limit, check) = options;
+        let options = pipeline::Options {
+            streams: streams.map_or(Streams::Auto, Streams::AtMost),
+            threads: threads.unwrap_or_else(pool::available_threads),
+            memory_limit,
+            check,
+        };
+        let ops = Arc::clone(&self.graph.ops);
+        let mut graph = std::mem::replace(&mut self.graph, ir::Graph::new(Arc::clone(&ops)));
         graph.engine = EngineId(engine);
         let mut interruption = None;
         let planned = py.detach(|| {
-            pipeline::plan(graph, &mut |op, literals, dtype| {
+            pipeline::plan(graph, options, &mut |op, literals, dtype| {
                 let literals: Vec<_> = literals.iter().map(convert::literal_fields).collect();
                 let arguments = (&ops[op].name, literals, dtype.name());
                 match Python::attach(|py| evaluate.call1(py, arguments)?.extract::<Vec<u8>>(py)) {
@@ -117,6 +247,11 @@ impl Graph {
                 error.origin.0,
                 error.problem == Problem::TooLarge,
                 error.cause,
+                error
+                    .related
+                    .into_iter()
+                    .map(|(origin, remark)| (origin.0, remark))
+                    .collect::<Vec<_>>(),
             ))),
             (None, Ok(plan)) => Ok(Plan { plan, ops }),
         }

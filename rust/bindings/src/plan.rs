@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::ir::{Node, Op, OpTable, Operand};
 use anabranch_core::kernel::Kernel;
-use anabranch_core::plan::{self, Base, Body, Home, Instruction};
+use anabranch_core::plan::{self, Base, Body, Home, LastUses};
 use pyo3::prelude::*;
 
 use crate::convert::{LiteralFields, literal_fields};
@@ -41,21 +41,25 @@ impl Plan {
         self.plan.lower_bound_bytes
     }
 
-    /// Each buffer that the caller supplies, and the number of host nodes up to its last use.
-    fn externals(&self) -> Vec<(u32, usize)> {
-        let mut externals: Vec<_> =
-            self.plan.externals.iter().map(|buffer| (buffer.0, 0)).collect();
-        let mut hosts = 0;
-        for instruction in self.plan.body.instructions() {
-            hosts += usize::from(matches!(instruction, Instruction::Host { .. }));
-            instruction.for_each_buffer(&mut |buffer| {
-                if let Some(Home { base: Base::External(index), .. }) = self.plan.body.homes[buffer]
-                {
-                    externals[index].1 = hosts;
-                }
-            });
-        }
-        externals
+    #[getter]
+    fn streams(&self) -> usize {
+        self.plan.streams()
+    }
+
+    #[getter]
+    fn events(&self) -> usize {
+        self.plan.events()
+    }
+
+    fn listing(&self) -> String {
+        self.plan.to_string()
+    }
+
+    /// Each buffer that the caller supplies, with the first host node that surely starts after
+    /// its last use; and for each host node, the first that surely starts after its last run.
+    fn last_uses(&self) -> (Vec<(u32, usize)>, Vec<usize>) {
+        let LastUses { externals, hosts } = self.plan.last_uses();
+        (self.plan.externals.iter().map(|buffer| buffer.0).zip(externals).collect(), hosts)
     }
 
     fn kernels(&self) -> Vec<String> {
@@ -78,7 +82,9 @@ impl Plan {
                 Op::MatMul => ("matmul", 0),
                 Op::Check => ("check", 0),
                 Op::Call => ("call", 0),
-                Op::Index(_) | Op::Control(_) => unreachable!("the executor runs these itself"),
+                Op::Index(_) | Op::Control(_) | Op::Closed(_) => {
+                    unreachable!("the executor runs these itself")
+                }
             };
             let op = node.function().map(|(op, _)| self.ops[op].name.clone());
             let literals = node.inputs.iter().map(|input| match input {

@@ -11,24 +11,28 @@ pub enum Problem {
     /// The node is well formed, but no engine runs it.
     Unsupported,
     TooLarge,
+    /// The checker has found a fault in the planner's work.
+    Unsafe,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error {
     pub problem: Problem,
     pub origin: Origin,
-    pub cause: &'static str,
+    pub cause: String,
+    /// Further nodes that the user should look at, each with a remark.
+    pub related: Vec<(Origin, String)>,
 }
 
 impl Error {
-    pub fn new(problem: Problem, node: &Node, cause: &'static str) -> Self {
-        Self { problem, origin: node.origin, cause }
+    pub fn new(problem: Problem, node: &Node, cause: impl Into<String>) -> Self {
+        Self { problem, origin: node.origin, cause: cause.into(), related: Vec::new() }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.cause)
+        f.write_str(&self.cause)
     }
 }
 

@@ -1,7 +1,9 @@
 //! Groups nodes into kernels.
 //!
-//! Nodes may share a loop nest if they have one domain, carry along the same axes, and every
-//! hazard between them is aligned. Merges are tried from the most valuable to the least, because
+//! Nodes may share a loop nest if they have one domain and one stream label, carry along the same
+//! axes, and every hazard between them is aligned.
+//!
+//! Merges are tried from the most valuable to the least, because
 //! each can rule out others: first those that keep a temporary out of memory altogether, then
 //! those that only save loading something twice.
 
@@ -34,6 +36,7 @@ enum Gain {
 
 struct Summary {
     carry: Carry,
+    label: Option<u32>,
     weight: u32,
     arrays: FxHashSet<BufferId>,
 }
@@ -74,6 +77,10 @@ pub fn fuse(
         let (a, b) = (clusters.find(before), clusters.find(after));
         let (Some(first), Some(second)) = (&summaries[a], &summaries[b]) else { continue };
         let Some(carry) = first.carry.join(second.carry).filter(|_| a != b) else { continue };
+        let label = first.label;
+        if label != second.label {
+            continue;
+        }
         let weight = first.weight + second.weight;
         let arrays = || first.arrays.union(&second.arrays);
         let fits = weight
@@ -82,7 +89,7 @@ pub fn fuse(
         if (fits || gain == Gain::AvoidsInflation)
             && let Ok(kept) = clusters.merge(a, b)
         {
-            let merged = Summary { carry, weight, arrays: arrays().copied().collect() };
+            let merged = Summary { carry, label, weight, arrays: arrays().copied().collect() };
             (summaries[a], summaries[b]) = (None, None);
             summaries[kept] = Some(merged);
         }
@@ -122,6 +129,7 @@ fn summarise(graph: &Graph, node: &Node, gains: &IdVec<BufferId, Option<Gain>>) 
         node.views().filter(|view| gains[view.buffer].is_none() && view.footprint() > 1);
     Some(Summary {
         carry: Carry::of(node),
+        label: graph.labels.of(node.origin),
         weight: 1 + graph.cost(node),
         arrays: in_memory.map(|view| view.buffer).collect(),
     })

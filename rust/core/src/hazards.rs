@@ -6,7 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Access, BufferId, Graph, IdVec, Node, Op, Storage, SymbolId, View};
+use crate::ir::{
+    Access, BufferId, Closed, Effects, Graph, IdVec, Node, Op, Storage, SymbolId, View,
+};
 use crate::overlap::may_overlap;
 
 /// Accesses remembered per buffer. Past it, the next write is ordered after all of them and
@@ -53,34 +55,67 @@ pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
                 edges.push(Hazard { before, after, tie, flow });
             }
         };
-        for access in node.accesses() {
-            histories[access.view.buffer].record(graph, after, access, &mut follow);
+        // The branches of an If only look at what went before, so neither waits for the other.
+        // Their merge then stands for both.
+        let closed = if let Op::Closed(closed) = &node.op { Some(&**closed) } else { None };
+        let is_branch = matches!(closed, Some(Closed::Activate { .. }));
+        if let Some(Closed::Merge(_)) = closed {
+            (after - 2..after).for_each(|branch| follow(branch, Tie::Rigid, None));
         }
+        for access in node.accesses() {
+            let history = &mut histories[access.view.buffer];
+            if is_branch {
+                history.consult(graph, access, &mut follow);
+            } else {
+                history.record(graph, after, access, &mut follow);
+            }
+        }
+        Node::walk(std::slice::from_ref(node), &mut |inner| {
+            inner.for_each_symbol(&mut |symbol| {
+                if let Some(&before) = definitions.get(&symbol) {
+                    follow(before, Tie::Rigid, None);
+                }
+            });
+        });
+        definitions.extend(node.bound_symbol().map(|symbol| (symbol, after)));
+
+        let Effects { fails, calls } = node.effects();
         let is_callers = |view: &View| graph.buffers[view.buffer].storage == Storage::Input;
         if let Some(before) = last_fallible
-            && (node.can_fail() || node.outputs.iter().any(is_callers))
+            && (fails || node.outputs.iter().any(is_callers))
         {
             follow(before, Tie::Failure, None);
         }
-        last_fallible = if node.can_fail() { Some(after) } else { last_fallible };
-        for_each_symbol(node, &mut |symbol| {
-            if let Some(&before) = definitions.get(&symbol) {
-                follow(before, Tie::Rigid, None);
-            }
-        });
-        if let Op::Index(symbol) = node.op {
-            definitions.insert(symbol, after);
-        }
-        if calls(node)
-            && let Some(before) = last_call.replace(after)
-        {
+        if let Some(before) = last_call.filter(|_| calls) {
             follow(before, Tie::Rigid, None);
+        }
+        if !is_branch {
+            last_fallible = if fails { Some(after) } else { last_fallible };
+            last_call = if calls { Some(after) } else { last_call };
         }
     }
     edges
 }
 
 impl<'a> History<'a> {
+    /// Finds what an access has to follow, without remembering it.
+    fn consult(
+        &self,
+        graph: &Graph,
+        access: Access,
+        follow: &mut impl FnMut(usize, Tie, Option<BufferId>),
+    ) {
+        let reads = if access.writes { self.reads.as_slice() } else { &[] };
+        let met = self
+            .writes
+            .iter()
+            .chain(reads)
+            .filter(|(_, earlier)| may_overlap(earlier.view, access.view, &graph.symbols));
+        met.map(|(before, _)| *before)
+            .chain(self.barrier)
+            .for_each(|before| follow(before, Tie::Rigid, None));
+    }
+
     fn record(
         &mut self,
         graph: &Graph,
@@ -121,24 +156,10 @@ impl<'a> History<'a> {
     }
 }
 
-fn for_each_symbol(node: &Node, visit: &mut dyn FnMut(SymbolId)) {
-    node.for_each_symbol(visit);
-    if let Op::Control(control) = &node.op {
-        control.nodes().for_each(|inner| for_each_symbol(inner, visit));
-    }
-}
-
-fn calls(node: &Node) -> bool {
-    match &node.op {
-        Op::Control(control) => control.nodes().any(calls),
-        op => *op == Op::Call,
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Atom, Control, Expr, Interval};
+    use crate::ir::{Atom, Control, Expr, Interval, Region};
     use crate::testing::{self, slice};
 
     fn pairs(graph: &Graph) -> Vec<(usize, usize, bool)> {
@@ -168,7 +189,7 @@ mod tests {
         let mut target = slice(&a, 0, 1);
         target.offset = &Expr::from(Atom::Symbol(index)) * &Expr::from(8);
         testing::copy(&mut graph, &slice(&b, 0, 1), &target);
-        let body = std::mem::take(&mut graph.nodes);
+        let body = Region { nodes: std::mem::take(&mut graph.nodes), locals: vec![] };
         let control = Control::For { index, start: 0.into(), stop: 5.into(), step: 1, body };
         graph.nodes.push(testing::control(control, None));
         testing::copy(&mut graph, &slice(&a, 5, 6), &slice(&b, 5, 6));

@@ -14,7 +14,10 @@ pub fn isolate_overlaps(graph: &mut Graph) {
                 continue;
             };
             let in_step = view == output && node.is_map();
-            if node.op == Op::Call || in_step || !may_overlap(view, output, &graph.symbols) {
+            if matches!(node.op, Op::Call | Op::Closed(_))
+                || in_step
+                || !may_overlap(view, output, &graph.symbols)
+            {
                 continue;
             }
             // Broadcast axes are copied once, and broadcast again afterwards.

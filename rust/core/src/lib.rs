@@ -4,6 +4,7 @@
 //! engine runs. No pass recurses over a graph, and none depends on hash or memory order.
 #![forbid(unsafe_code)]
 
+mod assemble;
 pub mod checker;
 mod cluster;
 pub mod error;
@@ -13,7 +14,7 @@ pub mod ir;
 mod isolate;
 pub mod kernel;
 mod lower;
-mod memory;
+
 pub mod model;
 mod order;
 pub mod overlap;
@@ -22,6 +23,7 @@ pub mod pipeline;
 pub mod place;
 pub mod plan;
 pub mod recorder;
+mod regions;
 mod rematerialise;
 pub mod schedule;
 mod simplify;

@@ -1,64 +1,118 @@
 //! From a graph to a Plan. Every door and every engine goes through [`plan`].
 
+use crate::assemble::{Part, Unit, assemble, finish};
 use crate::cluster::Clusters;
 use crate::error::{Error, Problem};
 use crate::fuse::fuse;
 use crate::hazards::{Tie, hazards};
-use crate::ir::{Graph, Op, View};
+use crate::ir::{Closure, Graph, Node, View};
 use crate::isolate::isolate_overlaps;
-use crate::lower::lower;
-use crate::memory::assign_memory;
+use crate::lower::{Kernels, lower};
 use crate::order::order;
 use crate::pieces::read_pieces_in_place;
 use crate::place::{REFERENCE, place};
 use crate::plan::Plan;
+use crate::regions::{close_regions, hoist_invariants, lower_branches, open};
 use crate::rematerialise::rematerialise;
+use crate::schedule::Streams;
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
 use crate::verify::{verify, verify_sizes};
 
 pub use crate::simplify::Evaluate;
 
-pub fn plan(mut graph: Graph, evaluate: &mut Evaluate) -> Result<Plan, Error> {
-    verify(&graph)?;
-    verify_sizes(&graph)?;
-    require_fixed_straight_line(&graph)?;
-    isolate_overlaps(&mut graph);
-    canonicalise(&mut graph);
-    // The reference engine is the oracle, so it runs the program as written.
-    let mut inflated = Vec::new();
-    if graph.engine != REFERENCE {
-        simplify(&mut graph, evaluate);
-        read_pieces_in_place(&mut graph);
-        canonicalise(&mut graph);
-        remove_dead_nodes(&mut graph);
-        inflated = rematerialise(&mut graph);
-        remove_dead_nodes(&mut graph);
-        verify(&graph)?;
-    }
-
-    let placements = place(&graph)?;
-    let engines: Vec<_> = placements.iter().map(|it| it.engine).collect();
-    let hazards = hazards(&graph, &graph.nodes);
-    let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
-    let mut clusters = Clusters::new(engines.len(), edges);
-    fuse(&graph, &hazards, &placements, &inflated, &mut clusters);
-    let groups = order(&mut clusters, &engines);
-    let (instructions, kernels) = lower(&mut graph, &groups, &placements);
-    Ok(assign_memory(&graph, instructions, kernels))
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub streams: Streams,
+    pub threads: usize,
+    /// The most bytes in the arena.
+    pub memory_limit: Option<i64>,
+    /// Whether the checker has to prove the Plan safe.
+    pub check: bool,
 }
 
-/// The IR and its analyses take regions and symbolic extents; the passes after them do not.
-fn require_fixed_straight_line(graph: &Graph) -> Result<(), Error> {
-    graph.nodes.iter().try_for_each(|node| {
-        let cause = match node.op {
-            Op::Control(_) => "no engine runs branches or loops",
-            _ if !node.views().all(View::has_fixed_layout) => {
-                "no engine runs symbolic extents or strides"
-            }
-            _ => return Ok(()),
-        };
-        Err(Error::new(Problem::Unsupported, node, cause))
-    })
+pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Result<Plan, Error> {
+    verify(&graph)?;
+    verify_sizes(&graph)?;
+    require_fixed_layouts(&graph)?;
+    if graph.engine != REFERENCE {
+        hoist_invariants(&mut graph);
+    }
+    let mut pipeline = Pipeline { evaluate, kernels: Kernels::default() };
+    let root = pipeline.run(&mut graph, options)?;
+    Ok(finish(&graph, root, pipeline.kernels.into_table()))
+}
+
+struct Pipeline<'a, 'b> {
+    evaluate: &'a mut Evaluate<'b>,
+    kernels: Kernels,
+}
+
+impl Pipeline<'_, '_> {
+    /// Plans the whole graph, or one of its regions.
+    fn run(&mut self, graph: &mut Graph, options: Options) -> Result<Part, Error> {
+        close_regions(graph);
+        isolate_overlaps(graph);
+        canonicalise(graph);
+        // The reference engine is the oracle, so it runs the program as written.
+        let mut inflated = Vec::new();
+        if graph.engine != REFERENCE {
+            simplify(graph, self.evaluate);
+            read_pieces_in_place(graph);
+            canonicalise(graph);
+            remove_dead_nodes(graph);
+            inflated = rematerialise(graph);
+            remove_dead_nodes(graph);
+            verify(graph)?;
+        }
+        lower_branches(graph);
+
+        let placements = place(graph)?;
+        let hazards = hazards(graph, &graph.nodes);
+        let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
+        let mut clusters = Clusters::new(placements.len(), edges);
+        fuse(graph, &hazards, &placements, &inflated, &mut clusters);
+        let engines: Vec<_> = placements.iter().map(|it| it.engine).collect();
+        let groups = order(&mut clusters, &engines);
+        drop(clusters);
+
+        let mut nodes = std::mem::take(&mut graph.nodes);
+        let mut units: Vec<Unit> = lower(graph, &nodes, groups, &placements, &mut self.kernels);
+        for unit in &mut units {
+            unit.plan_regions(&mut nodes, |operands, closure| {
+                self.run_region(graph, operands, closure, options)
+            })?;
+        }
+        assemble(graph, &nodes, &hazards, units, &options)
+    }
+
+    fn run_region(
+        &mut self,
+        outer: &mut Graph,
+        operands: &[View],
+        closure: Closure,
+        mut options: Options,
+    ) -> Result<Part, Error> {
+        // A region cannot know how much of a limit is left for it, so it takes the least it can.
+        if options.memory_limit.take().is_some() {
+            options.streams = Streams::AtMost(1);
+        }
+        let mut graph = open(outer, operands, closure);
+        let part = self.run(&mut graph, options);
+        outer.symbols = graph.symbols;
+        part
+    }
+}
+
+/// The IR and its analyses take symbolic extents and strides; the passes after them do not.
+fn require_fixed_layouts(graph: &Graph) -> Result<(), Error> {
+    let mut refused = None;
+    Node::walk(&graph.nodes, &mut |node| {
+        if !node.views().all(View::has_fixed_layout) {
+            refused.get_or_insert(node);
+        }
+    });
+    let cause = "no engine runs symbolic extents or strides";
+    refused.map_or(Ok(()), |node| Err(Error::new(Problem::Unsupported, node, cause)))
 }
 
 #[cfg(test)]

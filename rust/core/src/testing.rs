@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::ir::{
-    Buffer, Control, DType, Declaration, Graph, Node, Op, OpTable, Operand, Origin, Signature,
-    Storage, View,
+    Buffer, BufferId, Control, DType, Declaration, Graph, Id, Node, Op, OpTable, Operand, Origin,
+    Region, Signature, Storage, View,
 };
 
 /// A seeded generator (SplitMix64), so that property tests repeat.
@@ -69,4 +69,12 @@ pub fn apply(graph: &mut Graph, name: &str, arguments: &[&View]) -> View {
         origin: Origin(0),
     });
     result
+}
+
+/// The nodes that `build` adds, with the temporaries that it makes as their locals.
+pub fn region<T>(graph: &mut Graph, build: impl FnOnce(&mut Graph) -> T) -> (Region, T) {
+    let (outer, first) = (std::mem::take(&mut graph.nodes), graph.buffers.as_slice().len());
+    let result = build(graph);
+    let locals = (first..graph.buffers.as_slice().len()).map(BufferId::new).collect();
+    (Region { nodes: std::mem::replace(&mut graph.nodes, outer), locals }, result)
 }

@@ -1,5 +1,7 @@
 //! Checks the invariants that generated code relies on to stay in bounds.
 
+use rustc_hash::FxHashMap;
+
 use crate::error::{Error, Problem};
 use crate::ir::{
     BufferId, Control, DType, Graph, IdVec, Node, Op, Operand, Storage, SymbolId, View,
@@ -15,18 +17,30 @@ fn require(holds: bool, cause: &'static str) -> Verdict {
 const MOST_POINTS: i64 = 1 << 52;
 const MOST_BYTES: i64 = 1 << 61;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Binding {
-    #[default]
-    Unseen,
     /// Used without being bound, so the caller supplies it.
     Free,
     InScope,
     Expired,
 }
 
+/// Where each symbol, and each buffer that is local to a region, may be used by now.
+#[derive(Default)]
+struct Scopes {
+    symbols: FxHashMap<SymbolId, Binding>,
+    locals: FxHashMap<BufferId, Binding>,
+}
+
 pub fn verify(graph: &Graph) -> Result<(), Error> {
-    verify_region(graph, &graph.nodes, &mut graph.symbols.side_table())
+    let mut scopes = Scopes::default();
+    Node::walk(&graph.nodes, &mut |node| {
+        if let Op::Control(control) = &node.op {
+            let locals = control.regions().flat_map(|region| &region.locals);
+            scopes.locals.extend(locals.map(|&buffer| (buffer, Binding::Expired)));
+        }
+    });
+    verify_region(graph, &graph.nodes, &mut scopes)
 }
 
 /// Checks the sizes of a graph as its door built it. Passes only add what fusion removes again.
@@ -38,6 +52,7 @@ pub fn verify_sizes(graph: &Graph) -> Result<(), Error> {
             let extents =
                 access.view.axes.iter().map(|axis| axis.extent.bounds(&graph.symbols).high.max(1));
             if let Some(buffer) = graph.buffers.get(access.view.buffer)
+                && buffer.storage != Storage::Counter
                 && !std::mem::replace(&mut counted[access.view.buffer], true)
             {
                 bytes = bytes.saturating_add(buffer.bytes);
@@ -55,41 +70,45 @@ pub fn verify_sizes(graph: &Graph) -> Result<(), Error> {
 }
 
 /// Recurses once per level of nesting, not per node.
-fn verify_region(
-    graph: &Graph,
-    nodes: &[Node],
-    bindings: &mut IdVec<SymbolId, Binding>,
-) -> Result<(), Error> {
+fn verify_region(graph: &Graph, nodes: &[Node], scopes: &mut Scopes) -> Result<(), Error> {
     let mut bound = Vec::new();
     for node in nodes {
         let malformed = |cause| Error::new(Problem::Malformed, node, cause);
-        verify_node(graph, node).and_then(|()| bind_symbols(node, bindings)).map_err(malformed)?;
-        match &node.op {
-            Op::Index(symbol) => bound.push(*symbol),
-            Op::Control(control) => {
-                control.regions().try_for_each(|region| verify_region(graph, region, bindings))?;
-                if let Control::For { index, .. } = **control {
-                    bindings[index] = Binding::Expired;
-                }
-            }
-            _ => {}
+        verify_node(graph, node).and_then(|()| scopes.admit(node)).map_err(malformed)?;
+        let Op::Control(control) = &node.op else {
+            bound.extend(node.bound_symbol());
+            continue;
+        };
+        for region in control.regions() {
+            let is_temporary = |&buffer: &BufferId| {
+                graph.buffers.get(buffer).is_some_and(|it| it.storage == Storage::Temporary)
+            };
+            require(region.locals.iter().all(is_temporary), "a local is not a temporary")
+                .map_err(malformed)?;
+            scopes.locals.extend(region.locals.iter().map(|&buffer| (buffer, Binding::InScope)));
+            verify_region(graph, &region.nodes, scopes)?;
+            scopes.locals.extend(region.locals.iter().map(|&buffer| (buffer, Binding::Expired)));
         }
+        scopes.symbols.extend(control.index().map(|index| (index, Binding::Expired)));
     }
-    bound.into_iter().for_each(|symbol| bindings[symbol] = Binding::Expired);
+    scopes.symbols.extend(bound.into_iter().map(|symbol| (symbol, Binding::Expired)));
     Ok(())
 }
 
-/// Overlap analysis takes a symbol to have one value wherever it is seen.
-fn bind_symbols(node: &Node, bindings: &mut IdVec<SymbolId, Binding>) -> Verdict {
-    let mut in_scope = true;
-    node.for_each_symbol(&mut |symbol| match bindings[symbol] {
-        Binding::Unseen => bindings[symbol] = Binding::Free,
-        binding => in_scope &= binding != Binding::Expired,
-    });
-    require(in_scope, "a symbol is used outside its region")?;
-    let Some(symbol) = node.bound_symbol() else { return Ok(()) };
-    let before = std::mem::replace(&mut bindings[symbol], Binding::InScope);
-    require(before == Binding::Unseen, "a symbol is bound twice, or after it is used")
+impl Scopes {
+    /// Overlap analysis takes a symbol to have one value wherever it is seen.
+    fn admit(&mut self, node: &Node) -> Verdict {
+        let mut in_scope = true;
+        node.for_each_symbol(&mut |symbol| {
+            in_scope &= *self.symbols.entry(symbol).or_insert(Binding::Free) != Binding::Expired;
+        });
+        require(in_scope, "a symbol is used outside its region")?;
+        let is_gone = |view: &View| self.locals.get(&view.buffer) == Some(&Binding::Expired);
+        require(!node.views().any(is_gone), "a buffer is used outside its region")?;
+        let Some(symbol) = node.bound_symbol() else { return Ok(()) };
+        let before = self.symbols.insert(symbol, Binding::InScope);
+        require(before.is_none(), "a symbol is bound twice, or after it is used")
+    }
 }
 
 fn verify_node(graph: &Graph, node: &Node) -> Verdict {
@@ -141,7 +160,7 @@ fn verify_operands(graph: &Graph, node: &Node) -> Verdict {
     let indices = |operands: &[Operand]| operands.iter().all(|index| index.dtype() == DType::Int64);
     let well_formed = match (&node.op, node.inputs.as_slice(), node.outputs.as_slice()) {
         (Op::Copy, [source], [target]) => source.dtype() == target.dtype,
-        (Op::Elementwise(_), [_, ..], [_]) | (Op::Call, _, _) => true,
+        (Op::Elementwise(_), [_, ..], [_]) | (Op::Call | Op::Closed(_), _, _) => true,
         (Op::Control(control), inputs, []) => is_control(graph, control, inputs),
         (Op::Reduce { axes, .. }, [Operand::View(_), Operand::Literal(identity)], [result]) => {
             let reduced = |axis: usize| axis < 64 && axes >> axis & 1 == 1;

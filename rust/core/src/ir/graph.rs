@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    BufferId, DType, EngineId, Expr, IdVec, Node, Op, OpTable, Region, SymbolRanges, View,
+    BufferId, DType, EngineId, Expr, IdVec, Labels, Node, Op, OpTable, SymbolRanges, View,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Storage {
     /// The caller's memory. Distinct inputs do not overlap if either is written.
     Input,
@@ -14,11 +14,14 @@ pub enum Storage {
     Output,
     /// Memory that the plan owns, if it needs any at all.
     Temporary,
+    /// To a region, a temporary or an output of the graph around it. Like an input it holds a
+    /// value on entry, but after a failure nobody sees it.
+    Outer,
     /// Read-only int64 elements that equal their own position. It takes no memory.
     Counter,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Buffer {
     pub storage: Storage,
     pub bytes: i64,
@@ -33,7 +36,8 @@ pub struct Graph {
     pub engine: EngineId,
     pub buffers: IdVec<BufferId, Buffer>,
     pub symbols: SymbolRanges,
-    pub nodes: Region,
+    pub labels: Arc<Labels>,
+    pub nodes: Vec<Node>,
 }
 
 impl Graph {
@@ -43,6 +47,7 @@ impl Graph {
             engine: EngineId(0),
             buffers: IdVec::default(),
             symbols: IdVec::default(),
+            labels: Arc::default(),
             nodes: Vec::new(),
         }
     }
@@ -61,6 +66,11 @@ impl Graph {
         self.buffers[buffer].storage == Storage::Temporary
     }
 
+    /// Whether the buffer holds a value before the first node runs.
+    pub fn is_given(&self, buffer: BufferId) -> bool {
+        matches!(self.buffers[buffer].storage, Storage::Input | Storage::Outer)
+    }
+
     pub fn is_whole(&self, view: &View) -> bool {
         view.fills(self.buffers[view.buffer].bytes)
     }
@@ -68,18 +78,14 @@ impl Graph {
     /// Makes buffers into parts of others: `placement` gives a buffer's new home and its offset
     /// there. This is how a door states that arguments overlap.
     pub fn relocate(&mut self, placement: impl Fn(BufferId) -> Option<(BufferId, i64)>) {
-        let mut pending: Vec<&mut Node> = self.nodes.iter_mut().collect();
-        while let Some(node) = pending.pop() {
+        Node::walk_mut(&mut self.nodes, &mut |node| {
             for view in node.views_mut() {
                 if let Some((home, offset)) = placement(view.buffer) {
                     view.buffer = home;
                     view.offset = &view.offset + &Expr::from(offset);
                 }
             }
-            if let Op::Control(control) = &mut node.op {
-                pending.extend(control.nodes_mut());
-            }
-        }
+        });
     }
 
     /// For each buffer, the ascending positions of the nodes that write it.

@@ -38,7 +38,7 @@ ids! {
     Origin,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct IdVec<I, T>(Vec<T>, PhantomData<I>);
 
 impl<I, T> Default for IdVec<I, T> {
@@ -63,6 +63,10 @@ impl<I: Id, T> IdVec<I, T> {
 
     pub fn iter(&self) -> impl Iterator<Item = (I, &T)> {
         self.0.iter().enumerate().map(|(index, value)| (I::new(index), value))
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.0.iter_mut()
     }
 
     /// A side table with a default entry for each entry of this one.

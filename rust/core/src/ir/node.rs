@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Axis, DType, Expr, Literal, OpId, Origin, SymbolId, View};
+use super::{Axis, Closed, Control, DType, Effects, Literal, OpId, Origin, SymbolId, View};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operand {
@@ -65,54 +65,9 @@ pub enum Op {
     /// outputs, and stays in order with all other calls.
     Call,
     Control(Box<Control>),
-}
-
-/// Nodes in program order. Values are carried in buffers, which a region updates in place.
-pub type Region = Vec<Node>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Control {
-    /// The node's one input is the predicate.
-    If {
-        if_true: Region,
-        if_false: Region,
-    },
-    /// The node's one input is the predicate, which `condition` writes before each test.
-    While {
-        condition: Region,
-        body: Region,
-    },
-    For {
-        index: SymbolId,
-        start: Expr,
-        stop: Expr,
-        step: i64,
-        body: Region,
-    },
-}
-
-impl Control {
-    pub fn regions(&self) -> impl Iterator<Item = &Region> {
-        let (first, second) = match self {
-            Self::If { if_true, if_false } => (if_true, Some(if_false)),
-            Self::While { condition, body } => (condition, Some(body)),
-            Self::For { body, .. } => (body, None),
-        };
-        [first].into_iter().chain(second)
-    }
-
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.regions().flatten()
-    }
-
-    pub fn nodes_mut(&mut self) -> impl Iterator<Item = &mut Node> {
-        let (first, second) = match self {
-            Self::If { if_true, if_false } => (if_true, Some(if_false)),
-            Self::While { condition, body } => (condition, Some(body)),
-            Self::For { body, .. } => (body, None),
-        };
-        [first].into_iter().chain(second).flatten()
-    }
+    /// `[buffers only read...] -> [buffers written...]`, after the predicate if there is one. Like
+    /// a call, it may read its outputs.
+    Closed(Box<Closed>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -150,7 +105,7 @@ impl Node {
                 axes.get(..(axes.len() + 1).checked_sub(self.inputs.len())?)
             }
             Op::Check => Some(&self.inputs.first()?.view()?.axes),
-            Op::MatMul | Op::Index(_) | Op::Call | Op::Control(_) => None,
+            Op::MatMul | Op::Index(_) | Op::Call | Op::Control(_) | Op::Closed(_) => None,
         }
     }
 
@@ -161,7 +116,43 @@ impl Node {
 
     /// Such a node is kept even when nothing uses its outputs.
     pub fn can_fail(&self) -> bool {
-        !self.is_map() && !matches!(self.op, Op::Reduce { .. } | Op::Scan { .. } | Op::MatMul)
+        self.effects().fails
+    }
+
+    pub fn effects(&self) -> Effects {
+        match &self.op {
+            Op::Copy | Op::Elementwise(_) | Op::Reduce { .. } | Op::Scan { .. } | Op::MatMul => {
+                Effects::default()
+            }
+            Op::Gather | Op::Scatter { .. } | Op::Check | Op::Index(_) => {
+                Effects { fails: true, calls: false }
+            }
+            Op::Call => Effects { fails: true, calls: true },
+            Op::Control(control) => {
+                let fails = matches!(**control, Control::While { .. });
+                control.nodes().map(Self::effects).chain([Effects { fails, calls: false }]).sum()
+            }
+            Op::Closed(closed) => closed.effects(),
+        }
+    }
+
+    /// Visits nodes, each followed by those of its open regions.
+    pub fn walk<'a>(nodes: &'a [Self], visit: &mut dyn FnMut(&'a Self)) {
+        for node in nodes {
+            visit(node);
+            if let Op::Control(control) = &node.op {
+                control.regions().for_each(|region| Self::walk(&region.nodes, visit));
+            }
+        }
+    }
+
+    pub fn walk_mut(nodes: &mut [Self], visit: &mut dyn FnMut(&mut Self)) {
+        for node in nodes {
+            visit(node);
+            if let Op::Control(control) = &mut node.op {
+                control.regions_mut().for_each(|region| Self::walk_mut(&mut region.nodes, visit));
+            }
+        }
     }
 
     /// The scalar function that the node applies, and the dtypes of its arguments.
@@ -211,25 +202,23 @@ impl Node {
     pub fn bound_symbol(&self) -> Option<SymbolId> {
         match &self.op {
             Op::Index(symbol) => Some(*symbol),
-            Op::Control(control) => {
-                if let Control::For { index, .. } = **control {
-                    Some(index)
-                } else {
-                    None
-                }
-            }
+            Op::Control(control) => control.index(),
+            Op::Closed(closed) => match **closed {
+                Closed::Switch(symbol) => Some(symbol),
+                _ => None,
+            },
             _ => None,
         }
     }
 
-    /// The symbols that the node itself uses. Like the methods below, this does not enter regions.
+    /// The symbols that the node itself uses. Like the methods below, this does not enter open
+    /// regions.
     pub fn for_each_symbol(&self, visit: &mut dyn FnMut(SymbolId)) {
         self.views().for_each(|view| view.for_each_symbol(visit));
-        if let Op::Control(control) = &self.op
-            && let Control::For { start, stop, .. } = &**control
-        {
-            start.for_each_symbol(visit);
-            stop.for_each_symbol(visit);
+        match &self.op {
+            Op::Control(control) => control.for_each_symbol_of_bounds(visit),
+            Op::Closed(closed) => closed.for_each_symbol(visit),
+            _ => {}
         }
     }
 

@@ -6,7 +6,10 @@ mod split;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Axis, BufferId, Dims, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View};
+use crate::assemble::Unit;
+use crate::ir::{
+    Axis, BufferId, Closed, Control, Dims, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View,
+};
 use crate::kernel::{Carry, Kernel, Place, Step};
 use crate::place::Placement;
 use crate::plan::{Address, Check, Instruction, Launch, Split};
@@ -18,18 +21,35 @@ use split::Cut;
 /// That leaves registers for the others.
 const NEIGHBOURLY_ELEMENTS: i64 = 4;
 
+/// The distinct kernels of a Plan.
+#[derive(Default)]
+pub struct Kernels {
+    table: IdVec<KernelId, Kernel>,
+    known: FxHashMap<Kernel, KernelId>,
+}
+
+impl Kernels {
+    fn add(&mut self, kernel: Kernel) -> KernelId {
+        *self.known.entry(kernel).or_insert_with_key(|kernel| self.table.push(kernel.clone()))
+    }
+
+    pub fn into_table(self) -> IdVec<KernelId, Kernel> {
+        self.table
+    }
+}
+
 struct Lowering<'a> {
     graph: &'a mut Graph,
-    kernels: IdVec<KernelId, Kernel>,
-    known: FxHashMap<Kernel, KernelId>,
+    kernels: &'a mut Kernels,
 }
 
 pub fn lower(
     graph: &mut Graph,
-    groups: &[Vec<usize>],
+    nodes: &[Node],
+    groups: Vec<Vec<usize>>,
     placements: &[Placement],
-) -> (Vec<Instruction>, IdVec<KernelId, Kernel>) {
-    let nodes = std::mem::take(&mut graph.nodes);
+    kernels: &mut Kernels,
+) -> Vec<Unit> {
     // The one group that touches a temporary, as long as there is only one.
     let mut owners: IdVec<BufferId, Option<Option<usize>>> = graph.buffers.side_table();
     for (index, group) in groups.iter().enumerate() {
@@ -40,18 +60,14 @@ pub fn lower(
         }
     }
 
-    let mut lowering = Lowering { graph, kernels: IdVec::default(), known: FxHashMap::default() };
-    let mut hosts = 0;
-    let mut instructions = Vec::with_capacity(groups.len());
-    for (index, group) in groups.iter().enumerate() {
-        let first = &nodes[group[0]];
+    let mut lowering = Lowering { graph, kernels };
+    let units = groups.into_iter().enumerate().map(|(index, group)| {
+        let (first, placement) = (&nodes[group[0]], placements[group[0]]);
         let mut views = first.views().cloned();
         let mut view = || views.next().expect("the node is verified");
-        instructions.push(match (placements[group[0]].reason, &first.op) {
-            (Some(reason), _) => {
-                hosts += 1;
-                Instruction::Host { number: hosts - 1, node: first.clone(), reason }
-            }
+        let instruction = match (placement.reason, &first.op) {
+            (_, Op::Closed(closed)) => control_instruction(closed, || (&view()).into()),
+            (Some(reason), _) => Instruction::Host { number: 0, node: first.clone(), reason },
             (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
             (None, &Op::Index(symbol)) => {
                 let bound = Some((0, lowering.graph.symbols[symbol].high + 1));
@@ -69,9 +85,29 @@ pub fn lower(
                     true,
                 ))
             }
-        });
+        };
+        Unit::new(group, placement.engine, instruction)
+    });
+    units.collect()
+}
+
+/// The instruction without its bodies, which are planned afterwards.
+fn control_instruction(closed: &Closed, predicate: impl FnOnce() -> Address) -> Instruction {
+    let body = Box::default;
+    match *closed {
+        Closed::Switch(switch) => Instruction::Switch { predicate: predicate(), switch },
+        Closed::Activate { switch, side, .. } => {
+            Instruction::Activate { switch, side, body: body() }
+        }
+        Closed::Merge(_) => Instruction::Merge,
+        Closed::Control(Control::While { .. }) => {
+            Instruction::While { condition: body(), predicate: predicate(), body: body() }
+        }
+        Closed::Control(Control::For { index, ref start, ref stop, step, .. }) => {
+            Instruction::For { index, start: start.clone(), stop: stop.clone(), step, body: body() }
+        }
+        Closed::Control(Control::If { .. }) => unreachable!("branches have been lowered"),
     }
-    (instructions, lowering.kernels)
 }
 
 impl Lowering<'_> {
@@ -122,10 +158,7 @@ impl Lowering<'_> {
             steps: body.steps,
         };
         Launch {
-            kernel: *self
-                .known
-                .entry(kernel)
-                .or_insert_with_key(|kernel| self.kernels.push(kernel.clone())),
+            kernel: self.kernels.add(kernel),
             pointers: leaders.iter().map(|&place| Address::from(&body.places[place])).collect(),
             extents: nest.loops.iter().map(|level| level.extent).collect(),
             words,

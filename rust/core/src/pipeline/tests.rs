@@ -2,8 +2,11 @@ use super::*;
 use crate::kernel::Step;
 use crate::testing::{apply, copy, graph, inputs, slice};
 
+const OPTIONS: Options =
+    Options { streams: Streams::AtMost(1), threads: 1, memory_limit: None, check: true };
+
 fn planned(graph: Graph) -> Plan {
-    plan(graph, &mut |_, _, _| None).unwrap()
+    plan(graph, OPTIONS, &mut |_, _, _| None).unwrap()
 }
 
 fn applications(plan: &Plan) -> usize {
@@ -60,6 +63,6 @@ fn a_view_outside_its_buffer_is_refused() {
     let mut graph = graph();
     let [a, out] = inputs(&mut graph, 10);
     copy(&mut graph, &slice(&a, 1, 11), &out);
-    let refused = plan(graph, &mut |_, _, _| None).unwrap_err();
+    let refused = plan(graph, OPTIONS, &mut |_, _, _| None).unwrap_err();
     assert_eq!(refused.to_string(), "a view leaves its buffer");
 }

@@ -26,7 +26,7 @@ pub fn reuse_values(graph: &mut Graph) {
         if let [output] = node.outputs.as_slice()
             && node.accesses().iter().any(|access| access.overwrites)
             && writers[output.buffer].len() == 1
-            && graph.buffers[output.buffer].storage != Storage::Input
+            && !graph.is_given(output.buffer)
             && graph.is_whole(output)
         {
             let unchanged = |source: &&View| {

@@ -3,7 +3,7 @@
 //! After `t = a + b; t *= c` the first value of `t` is a temporary written once, as if the
 //! program had no mutation. That is the form which the other rewrites look for.
 
-use crate::ir::{BufferId, Graph, IdVec, Storage};
+use crate::ir::{BufferId, Graph, IdVec};
 
 pub fn split_versions(graph: &mut Graph) {
     let writers = graph.writers();
@@ -15,7 +15,7 @@ pub fn split_versions(graph: &mut Graph) {
             .iter()
             .find(|access| access.overwrites && graph.is_whole(access.view))
             .map(|access| access.view.buffer)
-            .filter(|&buffer| graph.buffers[buffer].storage != Storage::Input)
+            .filter(|&buffer| !graph.is_given(buffer))
             .filter(|&buffer| writers[buffer][0] < position);
         for view in &mut node.outputs {
             view.buffer = earlier[view.buffer].unwrap_or(view.buffer);

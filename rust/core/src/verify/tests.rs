@@ -1,9 +1,9 @@
 use super::*;
-use crate::ir::{Atom, Expr, Interval};
-use crate::testing::{control, copy, graph, inputs};
+use crate::ir::{Atom, Expr, Interval, Region};
+use crate::testing::{apply, control, copy, graph, inputs, region};
 
-fn cause(graph: &Graph) -> Option<&'static str> {
-    verify(graph).err().map(|error| error.cause)
+fn cause(graph: &Graph) -> String {
+    verify(graph).err().map(|error| error.cause).unwrap_or_default()
 }
 
 /// `for i in range(stop): a[i:] = b[i:]` on ten elements, with `i` declared to stay below ten.
@@ -17,7 +17,7 @@ fn triangular_loop(stop: i64) -> Graph {
         view
     });
     copy(&mut graph, &b, &a);
-    let body = std::mem::take(&mut graph.nodes);
+    let body = Region { nodes: std::mem::take(&mut graph.nodes), locals: vec![] };
     graph.nodes.push(control(
         Control::For { index, start: 0.into(), stop: stop.into(), step: 1, body },
         None,
@@ -27,18 +27,18 @@ fn triangular_loop(stop: i64) -> Graph {
 
 #[test]
 fn a_loop_must_keep_its_index_in_range() {
-    assert_eq!(cause(&triangular_loop(10)), None);
-    assert_eq!(cause(&triangular_loop(11)), Some("the operands do not fit the op"));
+    assert_eq!(cause(&triangular_loop(10)), "");
+    assert_eq!(cause(&triangular_loop(11)), "the operands do not fit the op");
 }
 
 #[test]
 fn a_symbol_has_one_binding_and_one_scope() {
     let mut graph = triangular_loop(10);
     graph.nodes.push(graph.nodes[0].clone());
-    assert_eq!(cause(&graph), Some("a symbol is bound twice, or after it is used"));
+    assert_eq!(cause(&graph), "a symbol is bound twice, or after it is used");
     let Op::Control(first) = graph.nodes[0].op.clone() else { unreachable!() };
     graph.nodes[1] = first.nodes().next().unwrap().clone();
-    assert_eq!(cause(&graph), Some("a symbol is used outside its region"));
+    assert_eq!(cause(&graph), "a symbol is used outside its region");
 }
 
 #[test]
@@ -46,15 +46,31 @@ fn a_predicate_is_one_bool() {
     let mut graph = graph();
     let [a, b] = inputs(&mut graph, 10);
     copy(&mut graph, &b, &a);
-    let body = std::mem::take(&mut graph.nodes);
+    let body = Region { nodes: std::mem::take(&mut graph.nodes), locals: vec![] };
     let flag = graph.add_array(DType::Bool, &[]);
-    let branch = Control::If { if_true: body.clone(), if_false: vec![] };
-    for region in [branch, Control::While { condition: vec![], body }] {
+    let branch = Control::If { group: 0, if_true: body.clone(), if_false: Region::default() };
+    for region in [branch, Control::While { condition: Region::default(), body }] {
         graph.nodes = vec![control(region.clone(), Some(&flag))];
-        assert_eq!((cause(&graph), graph.writers()[a.buffer].as_slice()), (None, [0].as_slice()));
+        assert_eq!(
+            (cause(&graph), graph.writers()[a.buffer].as_slice()),
+            (String::new(), [0].as_slice())
+        );
         graph.relocate(|buffer| (buffer == a.buffer).then_some((b.buffer, 8)));
-        assert_eq!(cause(&graph), Some("a view leaves its buffer"));
+        assert_eq!(cause(&graph), "a view leaves its buffer");
         graph.nodes = vec![control(region, Some(&a))];
-        assert_eq!(cause(&graph), Some("the operands do not fit the op"));
+        assert_eq!(cause(&graph), "the operands do not fit the op");
     }
+}
+
+#[test]
+fn a_local_stays_in_its_region() {
+    let mut graph = graph();
+    let [a] = inputs(&mut graph, 10);
+    let flag = graph.add_array(DType::Bool, &[]);
+    let (if_true, local) = region(&mut graph, |graph| apply(graph, "exp", &[&a]));
+    let branch = Control::If { group: 0, if_true, if_false: Region::default() };
+    graph.nodes.push(control(branch, Some(&flag)));
+    assert_eq!(cause(&graph), "");
+    copy(&mut graph, &local, &a);
+    assert_eq!(cause(&graph), "a buffer is used outside its region");
 }

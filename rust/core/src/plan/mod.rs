@@ -4,6 +4,11 @@
 //! only by their events, and a body ends when all of its streams have. Branches and loops are
 //! instructions that hold bodies of their own. No event crosses the boundary of a body.
 
+mod last_uses;
+mod listing;
+
+pub use last_uses::LastUses;
+
 use crate::ir::{BufferId, EventId, Expr, IdVec, KernelId, Node, Origin, SymbolId, View};
 use crate::kernel::Kernel;
 
@@ -177,11 +182,24 @@ impl Instruction {
         };
         bodies.into_iter().flatten().map(|body| &**body)
     }
+
+    pub fn bodies_mut(&mut self) -> impl Iterator<Item = &mut Body> {
+        let bodies = match self {
+            Self::Activate { body, .. } | Self::For { body, .. } => [None, Some(body)],
+            Self::While { condition, body, .. } => [Some(condition), Some(body)],
+            _ => [None, None],
+        };
+        bodies.into_iter().flatten().map(|body| &mut **body)
+    }
 }
 
 impl Body {
     pub fn instructions(&self) -> impl Iterator<Item = &Instruction> {
         self.streams.iter().flat_map(|stream| &stream.instructions)
+    }
+
+    pub fn instructions_mut(&mut self) -> impl Iterator<Item = &mut Instruction> {
+        self.streams.iter_mut().flat_map(|stream| &mut stream.instructions)
     }
 
     /// Every instruction with the body that it is in, each followed by those of its own bodies.
@@ -205,11 +223,37 @@ impl Plan {
         self.count(|it| matches!(it, Instruction::Launch(_) | Instruction::MatMul(_)))
     }
 
-    /// Runs of instructions on one engine.
+    /// Runs of work on one engine, within each stream.
     pub fn partitions(&self) -> usize {
-        let is_host = |it: &Instruction| matches!(it, Instruction::Host { .. });
-        let instructions: Vec<_> = self.body.instructions().collect();
-        instructions.chunk_by(|a, b| is_host(a) == is_host(b)).count()
+        let mut count = 0;
+        for stream in &self.body.streams {
+            let mut last = None;
+            let mut visit = |instruction: &Instruction| {
+                let is_host = match instruction {
+                    Instruction::Host { .. } => Some(true),
+                    Instruction::Record(_) | Instruction::Wait(_) => last,
+                    _ => Some(false),
+                };
+                count += usize::from(std::mem::replace(&mut last, is_host) != is_host);
+            };
+            for instruction in &stream.instructions {
+                visit(instruction);
+                instruction.bodies().for_each(|body| body.walk(&mut |_, inner| visit(inner)));
+            }
+        }
+        count
+    }
+
+    /// The most streams in any one body.
+    pub fn streams(&self) -> usize {
+        let mut most = 1;
+        self.body.walk(&mut |body, _| most = body.streams.len().max(most));
+        most
+    }
+
+    /// Pairs of a record and a wait.
+    pub fn events(&self) -> usize {
+        self.count(|it| matches!(it, Instruction::Wait(_)))
     }
 
     /// The node and the reason of each `Host` instruction, by number, with the body that it is in.

@@ -1,0 +1,75 @@
+//! Rough run times, in nanoseconds on one thread. They only steer the choice of streams.
+
+use super::Unit;
+use crate::ir::{Graph, Node, View};
+use crate::plan::Instruction;
+use crate::schedule::Task;
+
+/// Handing work to another thread, and the cache misses that follow.
+pub const EVENT: f64 = 5_000.0;
+const DISPATCH: f64 = 15.0;
+const HOST_CALL: f64 = 2_000.0;
+/// One vectorised addition, per element.
+const ADDITION: f64 = 0.08;
+/// One multiplication and addition in a matrix product, per byte of an element.
+const PRODUCT_TERM: f64 = 0.006;
+/// Moving a byte between the caches and the core.
+const BYTE: f64 = 0.02;
+/// A product that takes longer than this spreads over the threads by itself.
+const WIDE_PRODUCT: f64 = 8_000.0;
+/// Assumed of a loop whose count is not known.
+const TRIPS: f64 = 16.0;
+
+/// The cost of a unit, and the threads that it keeps busy.
+pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (f64, u32) {
+    let members = || unit.nodes.iter().map(|&node| &nodes[node]);
+    let arithmetic = || -> f64 {
+        let points = |node: &Node| -> f64 {
+            let extents = node.domain().unwrap_or_default().iter();
+            extents.filter_map(|axis| axis.extent.as_constant()).map(|it| it as f64).product()
+        };
+        members().map(|node| points(node) * f64::from(1 + graph.cost(node)) * ADDITION).sum()
+    };
+    let bytes = |view: &View| view.footprint() as f64 * view.dtype.size() as f64;
+    let all_threads = u32::try_from(threads).unwrap_or(u32::MAX);
+    let regions = || unit.regions.iter().map(|region| &region.part);
+    let repeated = |times: f64| {
+        let cost = times * regions().map(|part| DISPATCH + part.cost).sum::<f64>();
+        (cost, regions().map(|part| part.width).max().unwrap_or(1))
+    };
+    match &unit.instruction {
+        Instruction::Launch(launch) => {
+            let largest = members().flat_map(Node::views).map(bytes).fold(0.0, f64::max);
+            let traffic = largest * launch.pointers.len() as f64 * BYTE;
+            let width = launch.split.as_ref().map_or(1, |split| split.tasks as u32);
+            (DISPATCH + arithmetic().max(traffic), width)
+        }
+        Instruction::MatMul(views) => {
+            let [a, _, c] = &**views;
+            let depth = a.shape().last().map_or(0.0, |&depth| depth as f64);
+            let traffic = views.iter().map(bytes).sum::<f64>() * BYTE;
+            let cost = DISPATCH + (bytes(c) * depth * PRODUCT_TERM).max(traffic);
+            (cost, if cost > WIDE_PRODUCT { all_threads } else { 1 })
+        }
+        // The library behind a call may have threads of its own.
+        Instruction::Host { node, .. } => {
+            (HOST_CALL + arithmetic() + node.views().map(bytes).sum::<f64>() * BYTE, all_threads)
+        }
+        // Counted as sure to run, the two branches would seem to gain from a stream each.
+        Instruction::Activate { .. } => repeated(0.5),
+        Instruction::While { .. } => repeated(TRIPS),
+        Instruction::For { start, stop, step, .. } => {
+            let span = (stop - start).as_constant();
+            repeated(span.map_or(TRIPS, |span| (span as f64 / *step as f64).max(0.0)))
+        }
+        _ => (1.0, 1),
+    }
+}
+
+/// The cost of a whole body, and the threads that it keeps busy on average.
+pub fn total(tasks: &[Task], streams: usize, threads: usize) -> (f64, u32) {
+    let cost: f64 = tasks.iter().map(|task| task.cost).sum();
+    let time = |task: &Task| task.cost / (task.width.max(1) as f64).min(threads as f64);
+    let width = cost / tasks.iter().map(time).sum::<f64>().max(1.0);
+    (cost, (width.round() as u32).max(streams as u32))
+}

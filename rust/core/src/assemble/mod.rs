@@ -1,0 +1,149 @@
+//! Hands a graph's instructions to the scheduler, and makes a Body of its answer.
+
+mod costs;
+mod unit;
+mod workload;
+
+use rustc_hash::FxHashMap;
+
+use crate::error::{Error, Problem};
+use crate::hazards::Hazard;
+use crate::ir::{BufferId, EventId, Expr, Graph, Id, IdVec, KernelId, Node, Storage};
+use crate::kernel::Kernel;
+use crate::pipeline::Options;
+use crate::plan::{ARENA_ALIGNMENT, Base, Body, Home, Instruction, Plan, Stream};
+use crate::schedule::{Arena, Limits, OverLimit, Schedule, schedule};
+pub use unit::Unit;
+use workload::Work;
+
+/// The largest live buffers that an error lists.
+const LISTED_BUFFERS: usize = 5;
+
+/// A planned graph. Its homes count from an arena and from externals of its own.
+pub struct Part {
+    body: Body,
+    externals: Vec<BufferId>,
+    arena: Arena,
+    /// Nanoseconds for one run on one thread.
+    cost: f64,
+    /// The threads that it keeps busy, on average.
+    width: u32,
+}
+
+pub fn assemble(
+    graph: &mut Graph,
+    nodes: &[Node],
+    hazards: &[Hazard],
+    mut units: Vec<Unit>,
+    options: &Options,
+) -> Result<Part, Error> {
+    unit::add_scratch(graph, &mut units);
+    let work = Work::new(graph, nodes, hazards, &units, options.threads);
+    let limits = Limits {
+        streams: options.streams,
+        threads: options.threads,
+        event_cost: costs::EVENT,
+        memory: options.memory_limit,
+        alignment: ARENA_ALIGNMENT,
+    };
+    let schedule = schedule(&work.workload, &limits)
+        .map_err(|over| explain_limit(&over, &work, nodes, &units, options))?;
+
+    let mut homes: IdVec<BufferId, Option<Home>> = graph.buffers.side_table();
+    for (&buffer, &offset) in work.temporaries.iter().zip(&schedule.offsets) {
+        homes[buffer] = Some(Home { base: Base::Arena, offset: offset.into() });
+    }
+    let mut externals = Vec::new();
+    for unit in &units {
+        unit.for_each_buffer(nodes, &mut |buffer| {
+            homes[buffer].get_or_insert_with(|| {
+                let base = if graph.buffers[buffer].storage == Storage::Counter {
+                    Base::Nowhere
+                } else {
+                    externals.push(buffer);
+                    Base::External(externals.len() - 1)
+                };
+                Home { base, offset: Expr::default() }
+            });
+        });
+    }
+    let instructions = units.iter_mut().map(|unit| unit.take_instruction(&homes)).collect();
+    let mut body = interleave_events(&schedule, instructions);
+    for (stream, tasks) in body.streams.iter_mut().zip(&schedule.streams) {
+        let label = tasks.iter().find_map(|&task| work.workload.tasks[task as usize].label);
+        stream.label = label.map(|label| graph.labels.name(label).to_owned());
+    }
+    body.homes = homes;
+    let (cost, width) = costs::total(&work.workload.tasks, body.streams.len(), options.threads);
+    let arena = schedule.arenas.first().copied().unwrap_or_default();
+    Ok(Part { body, externals, arena, cost, width })
+}
+
+/// Makes a Plan of the outermost part.
+pub fn finish(graph: &Graph, mut root: Part, kernels: IdVec<KernelId, Kernel>) -> Plan {
+    number_hosts(&mut root.body, &mut 0);
+    Plan {
+        body: root.body,
+        kernels,
+        externals: root.externals,
+        symbols: graph.symbols.as_slice().len(),
+        arena_bytes: root.arena.bytes,
+        lower_bound_bytes: root.arena.lower_bound,
+    }
+}
+
+/// Deals the instructions out to their streams, with a record after each sender and a wait
+/// before each receiver.
+fn interleave_events(schedule: &Schedule, mut instructions: Vec<Option<Instruction>>) -> Body {
+    let mut records: FxHashMap<u32, EventId> = FxHashMap::default();
+    let mut waits: FxHashMap<u32, Vec<EventId>> = FxHashMap::default();
+    for &(sender, receiver) in &schedule.events {
+        let next = EventId::new(records.len());
+        waits.entry(receiver).or_default().push(*records.entry(sender).or_insert(next));
+    }
+    let streams = schedule.streams.iter().map(|tasks| {
+        let mut stream = Stream::default();
+        for task in tasks {
+            let awaited = waits.get(task).into_iter().flatten().copied();
+            stream.instructions.extend(awaited.map(Instruction::Wait));
+            stream.instructions.extend(instructions[*task as usize].take());
+            stream.instructions.extend(records.get(task).copied().map(Instruction::Record));
+        }
+        stream
+    });
+    Body { streams: streams.collect(), events: records.len(), homes: IdVec::default() }
+}
+
+fn number_hosts(body: &mut Body, next: &mut usize) {
+    for instruction in body.instructions_mut() {
+        if let Instruction::Host { number, .. } = instruction {
+            *number = std::mem::replace(next, *next + 1);
+        }
+        instruction.bodies_mut().for_each(|body| number_hosts(body, next));
+    }
+}
+
+fn explain_limit(
+    over: &OverLimit,
+    work: &Work,
+    nodes: &[Node],
+    units: &[Unit],
+    options: &Options,
+) -> Error {
+    let describe = |&block: &u32| {
+        let (task, _) = *work.workload.uses.iter().find(|&&(_, used)| used == block)?;
+        let members = units[task as usize].nodes.iter().map(|&node| &nodes[node]);
+        let buffer = work.temporaries[block as usize];
+        let writes = |node: &&Node| node.outputs.iter().any(|view| view.buffer == buffer);
+        let maker = members.clone().find(writes).or(members.last())?;
+        Some((maker.origin, format!("{} bytes", work.workload.blocks[block as usize].bytes)))
+    };
+    let related: Vec<_> = over.live.iter().take(LISTED_BUFFERS).filter_map(describe).collect();
+    let cause = format!(
+        "the plan needs {} bytes, but memory_limit is {}; the largest live buffers are",
+        over.needed,
+        options.memory_limit.unwrap_or_default()
+    );
+    let origin = related.first().map_or(nodes[0].origin, |(origin, _)| *origin);
+    Error { problem: Problem::TooLarge, origin, cause, related }
+}
