@@ -135,7 +135,7 @@ fn explain_limit(
         let members = units[task as usize].nodes.iter().map(|&node| &nodes[node]);
         let buffer = work.temporaries[block as usize];
         let writes = |node: &&Node| node.outputs.iter().any(|view| view.buffer == buffer);
-        let maker = members.clone().find(writes).or(members.last())?;
+        let maker = members.clone().find(writes).or_else(|| members.clone().next_back())?;
         Some((maker.origin, format!("{} bytes", work.workload.blocks[block as usize].bytes)))
     };
     let related: Vec<_> = over.live.iter().take(LISTED_BUFFERS).filter_map(describe).collect();
