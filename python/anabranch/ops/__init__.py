@@ -1,6 +1,17 @@
-"""Declarations of the scalar functions that nodes apply."""
+"""The declarations of ops and engines."""
 
-from anabranch.ops.builtin import DECLARATIONS, declaration_of, table
-from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration
+from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration, Engine
+from anabranch.ops.elementwise import declaration_of
+from anabranch.ops.registry import BUILT_IN, declare, find, table
 
-__all__ = ["DECLARATIONS", "DTYPE_CODES", "DTYPE_NAMES", "Declaration", "declaration_of", "table"]
+__all__ = [
+    "BUILT_IN",
+    "DTYPE_CODES",
+    "DTYPE_NAMES",
+    "Declaration",
+    "Engine",
+    "declaration_of",
+    "declare",
+    "find",
+    "table",
+]

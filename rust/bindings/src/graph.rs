@@ -8,6 +8,7 @@ use anabranch_core::ir::{
     self, Buffer, BufferId, Control, EngineId, Interval, Literal, MOST_NESTING, Node, Op, Origin,
     Region, Storage, SymbolId,
 };
+use anabranch_core::ops::Callee;
 use anabranch_core::pipeline;
 
 use anabranch_core::schedule::Streams;
@@ -201,6 +202,11 @@ impl Graph {
     /// Gives the nodes of an origin a stream label.
     fn label_origin(&mut self, origin: u32, label: &str) {
         Arc::make_mut(&mut self.graph.labels).set(Origin(origin), label);
+    }
+
+    /// States what the declaration of its op says about the call with this origin.
+    fn describe_call(&mut self, origin: u32, cost: u32, pure: bool) {
+        Arc::make_mut(&mut self.graph.callees).insert(Origin(origin), Callee { cost, pure });
     }
 
     fn relocate(&mut self, homes: HashMap<u32, (u32, i64)>) {

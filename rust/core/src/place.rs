@@ -1,9 +1,13 @@
-//! Chooses the engine for each node.
+//! Chooses the engine for each node: the one that was asked for, or else the cheapest that has a
+//! kernel for the node's op and dtypes.
 
-use crate::error::Error;
-use crate::ir::{DType, EngineId, Graph, Node, Op};
+use smallvec::SmallVec;
 
-/// Generates kernels.
+use crate::error::{Error, Problem};
+use crate::ir::{DType, EngineId, Graph, Node, Op, Operand};
+use crate::ops::Declaration;
+
+/// Generates kernels. Every table starts with this engine and the next.
 pub const CPU: EngineId = EngineId(0);
 /// Runs one node at a time in NumPy, through the host.
 pub const REFERENCE: EngineId = EngineId(1);
@@ -11,45 +15,76 @@ pub const REFERENCE: EngineId = EngineId(1);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placement {
     pub engine: EngineId,
-    /// Why the node runs through the host, if it does.
+    /// Why the node is not native code of the engine that was asked for, if it is not.
     pub reason: Option<&'static str>,
 }
 
+/// The error names every node that no engine takes.
 pub fn place(graph: &Graph) -> Result<Vec<Placement>, Error> {
-    let placements = graph.nodes.iter().map(|node| {
-        let reason = fallback_reason(graph, node, graph.engine);
-        Placement { engine: reason.map_or(CPU, |_| REFERENCE), reason }
-    });
-    Ok(placements.collect())
-}
-
-pub fn has_kernel(graph: &Graph, node: &Node) -> bool {
-    fallback_reason(graph, node, CPU).is_none()
-}
-
-/// Why `engine` leaves a node to the reference engine, if it does.
-fn fallback_reason(graph: &Graph, node: &Node, engine: EngineId) -> Option<&'static str> {
-    match node.op {
-        Op::Index(_) => None,
-        Op::Call => Some("it has no kernel"),
-        _ if engine == REFERENCE => Some("the reference engine was asked for"),
-        Op::MatMul => product_fallback_reason(graph, node),
-        _ => {
-            let (op, inputs) = node.function()?;
-            let native = graph.ops[op].signature(&inputs, node.outputs[0].dtype)?.native;
-            (!native).then_some("it has no kernel for this dtype")
-        }
+    let placements: Vec<_> = graph.nodes.iter().map(|node| choose(graph, node)).collect();
+    let mut refused = graph.nodes.iter().zip(&placements).filter(|(_, found)| found.is_none());
+    if let Some((first, _)) = refused.next() {
+        let cause = "no engine has a kernel for it";
+        let related = refused.map(|(node, _)| (node.origin, cause.into())).collect();
+        return Err(Error { related, ..Error::new(Problem::Unsupported, first, cause) });
     }
+    Ok(placements.into_iter().flatten().collect())
 }
 
-fn product_fallback_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
-    let result = &node.outputs[0];
-    let alignment = match result.dtype {
-        DType::Float32 | DType::Complex64 => 4,
-        DType::Float64 | DType::Complex128 => 8,
-        _ => return Some("the matrix library lacks this dtype"),
+/// Whether the node will be native code of the engine that was asked for.
+pub fn has_kernel(graph: &Graph, node: &Node) -> bool {
+    choose(graph, node).is_some_and(|placement| placement.reason.is_none())
+}
+
+fn choose(graph: &Graph, node: &Node) -> Option<Placement> {
+    let Some(primitive) = graph.ops.primitive(&node.op) else {
+        return Some(Placement { engine: CPU, reason: None });
     };
-    let suits_library = node.views().all(|view| {
+    let engines = graph.ops.engines();
+    let Some(reason) = refusal(graph, node, primitive, graph.engine) else {
+        let reason = match node.op {
+            _ if !engines[graph.engine].hosted => None,
+            Op::Call => Some(NO_KERNEL),
+            _ if graph.engine == REFERENCE => Some("the reference engine was asked for"),
+            _ => Some("the engine that was asked for runs through the host"),
+        };
+        return Some(Placement { engine: graph.engine, reason });
+    };
+    let willing = engines.iter().filter(|&(id, _)| refusal(graph, node, primitive, id).is_none());
+    let (engine, _) = willing.min_by_key(|(_, engine)| engine.cost)?;
+    Some(Placement { engine, reason: Some(reason) })
+}
+
+const NO_KERNEL: &str = "it has no kernel";
+
+/// Why an engine does not take a node, if it does not.
+fn refusal(
+    graph: &Graph,
+    node: &Node,
+    primitive: &Declaration,
+    engine: EngineId,
+) -> Option<&'static str> {
+    let library = node.op == Op::MatMul && graph.ops.engines()[engine].uses_matrix_library;
+    let takes = |op: &Declaration, inputs: &[DType]| match node.outputs.first() {
+        Some(output) => op.kernels(inputs, output.dtype).contains(engine),
+        None => op.engines.contains(engine),
+    };
+    let inputs: SmallVec<[DType; 4]> = node.inputs.iter().map(Operand::dtype).collect();
+    if !takes(primitive, &inputs) {
+        return Some(if library { "the matrix library lacks this dtype" } else { NO_KERNEL });
+    }
+    if node.function().is_some_and(|(op, inputs)| !takes(&graph.ops[op], &inputs)) {
+        return Some("it has no kernel for this dtype");
+    }
+    (library && !suits_matrix_library(graph, node))
+        .then_some("the matrix library cannot take this layout")
+}
+
+fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
+    let result = &node.outputs[0];
+    let is_complex = matches!(result.dtype, DType::Complex64 | DType::Complex128);
+    let alignment = result.dtype.size() / if is_complex { 2 } else { 1 };
+    let operands_suit = node.views().all(|view| {
         let aligned =
             graph.buffers[view.buffer].alignment >= alignment && view.is_aligned_to(alignment);
         aligned
@@ -58,6 +93,61 @@ fn product_fallback_reason(graph: &Graph, node: &Node) -> Option<&'static str> {
     });
     let mut matrix = result.clone();
     matrix.axes.drain(..result.axes.len() - 2);
-    (!suits_library || matrix.dense_bytes().is_none())
-        .then_some("the matrix library cannot take this layout")
+    operands_suit && matrix.dense_bytes().is_some()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::ir::Origin;
+    use crate::ops::Engine;
+    use crate::testing::{apply, graph, inputs};
+
+    /// `exp`, `add` and `exp` again, where only the given engines have `exp`. Engines 2 and 3
+    /// are native, and cost 7 and 3.
+    fn program(with_exp: &[u32]) -> Graph {
+        let mut graph = graph();
+        let ops = Arc::make_mut(&mut graph.ops);
+        for cost in [7, 3] {
+            let name = format!("device {cost}");
+            ops.add_engine(Engine { name, cost, hosted: false, uses_matrix_library: false });
+        }
+        for (name, engines) in [("ir.elementwise", &[0, 1, 2, 3][..]), ("exp", with_exp)] {
+            let mut op = ops[ops.find(name).unwrap()].clone();
+            op.engines = engines.iter().copied().map(EngineId).collect();
+            op.signatures.clear();
+            ops.declare(op);
+        }
+        let [x] = inputs(&mut graph, 4);
+        let y = apply(&mut graph, "exp", &[&x]);
+        let z = apply(&mut graph, "add", &[&x, &y]);
+        apply(&mut graph, "exp", &[&z]);
+        graph.nodes.iter_mut().zip(0..).for_each(|(node, number)| node.origin = Origin(number));
+        graph
+    }
+
+    fn engines(graph: &Graph) -> Vec<(u32, bool)> {
+        place(graph).unwrap().iter().map(|it| (it.engine.0, it.reason.is_some())).collect()
+    }
+
+    #[test]
+    fn a_declined_node_goes_to_the_cheapest_engine_that_takes_it() {
+        assert_eq!(engines(&program(&[1, 2, 3])), [(3, true), (0, false), (3, true)]);
+        assert_eq!(engines(&program(&[1, 2])), [(2, true), (0, false), (2, true)]);
+    }
+
+    #[test]
+    fn the_engine_that_was_asked_for_beats_cheaper_ones() {
+        let graph = Graph { engine: EngineId(2), ..program(&[0, 1, 2, 3]) };
+        assert_eq!(engines(&graph), [(2, false), (0, true), (2, false)]);
+    }
+
+    #[test]
+    fn all_unplaceable_nodes_are_reported_at_once() {
+        let error = place(&program(&[])).unwrap_err();
+        let others: Vec<_> = error.related.iter().map(|(origin, _)| *origin).collect();
+        assert_eq!((error.origin, others), (Origin(0), vec![Origin(2)]));
+    }
 }

@@ -6,6 +6,8 @@ use crate::ir::{
     Buffer, BufferId, Control, DType, Declaration, Graph, Id, Node, Op, OpTable, Operand, Origin,
     Region, Signature, Storage, View,
 };
+use crate::ops::{Class, Engine, EngineSet, Promotion, Rule, ShapeRule};
+use crate::place::{CPU, REFERENCE};
 
 /// A seeded generator (SplitMix64), so that property tests repeat.
 pub struct Random(u64);
@@ -26,14 +28,31 @@ impl Random {
 /// An empty graph that knows `add` and `exp` on float64.
 pub fn graph() -> Graph {
     let mut ops = OpTable::default();
+    for (name, cost, hosted) in [("cpu", 1, false), ("reference", 100, true)] {
+        ops.add_engine(Engine { name: name.into(), cost, hosted, uses_matrix_library: !hosted });
+    }
+    let both: EngineSet = [CPU, REFERENCE].into_iter().collect();
+    for (name, class, cost, engines) in [
+        ("ir.copy", Class::Elementwise, 0, both),
+        ("ir.elementwise", Class::Elementwise, 0, both),
+        ("ir.reduce", Class::Reduce, 0, both),
+        ("ir.scan", Class::Scan, 0, both),
+        ("ir.gather", Class::Gather, 6, both),
+        ("ir.scatter", Class::Scatter, 6, both),
+        ("ir.matmul", Class::MatMul, 1, both),
+        ("ir.check", Class::Reduce, 1, both),
+        ("ir.call", Class::Opaque, 20, [REFERENCE].into_iter().collect()),
+    ] {
+        ops.declare(Declaration { cost, engines, ..Declaration::new(name, class) });
+    }
     for (name, arity, cost) in [("add", 2, 1), ("exp", 1, 20)] {
-        let signature =
-            Signature { inputs: vec![DType::Float64; arity], output: DType::Float64, native: true };
+        let inputs = vec![DType::Float64; arity];
         ops.declare(Declaration {
-            name: name.into(),
-            signatures: vec![signature],
+            inputs: arity..=arity,
+            rule: Some(Rule::Declared(ShapeRule::Broadcast, Promotion::Loop)),
+            signatures: vec![Signature { inputs, output: DType::Float64, engines: both }],
             cost,
-            bakes_literal: false,
+            ..Declaration::new(name, Class::Elementwise)
         });
     }
     Graph::new(Arc::new(ops))

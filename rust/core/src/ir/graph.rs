@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashMap;
+
 use super::{
-    BufferId, DType, EngineId, Expr, IdVec, Labels, Node, Op, OpTable, SymbolRanges, View,
+    BufferId, DType, EngineId, Expr, IdVec, Labels, Node, Op, OpTable, Origin, SymbolRanges, View,
 };
+use crate::ops::Callee;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Storage {
@@ -38,6 +41,8 @@ pub struct Graph {
     pub symbols: SymbolRanges,
     pub labels: Arc<Labels>,
     pub nodes: Vec<Node>,
+    /// The calls of declared ops, by their origins.
+    pub callees: Arc<FxHashMap<Origin, Callee>>,
 }
 
 impl Graph {
@@ -49,6 +54,7 @@ impl Graph {
             symbols: IdVec::default(),
             labels: Arc::default(),
             nodes: Vec::new(),
+            callees: Arc::default(),
         }
     }
 
@@ -99,13 +105,23 @@ impl Graph {
         writers
     }
 
-    /// Time per point of a looping node's domain, in additions.
+    /// Time in additions: per point of a looping node's domain, per element of a call's largest
+    /// operand, or per term of a matrix product.
     pub fn cost(&self, node: &Node) -> u32 {
+        let own = self.ops.primitive(&node.op).map_or(1, |primitive| primitive.cost);
         match node.op {
-            Op::Copy => 0,
-            Op::Elementwise(op) | Op::Reduce { op, .. } | Op::Scan { op, .. } => self.ops[op].cost,
-            Op::Gather | Op::Scatter { .. } => 6 * node.inputs.len() as u32,
-            _ => 1,
+            Op::Elementwise(op) | Op::Reduce { op, .. } | Op::Scan { op, .. } => {
+                own + self.ops[op].cost
+            }
+            Op::Gather | Op::Scatter { .. } => own * node.inputs.len() as u32,
+            Op::Call => self.callees.get(&node.origin).map_or(own, |callee| callee.cost),
+            _ => own,
         }
+    }
+
+    /// Whether the node is kept even when nothing uses its outputs.
+    pub fn must_run(&self, node: &Node) -> bool {
+        let is_pure = |origin| self.callees.get(origin).is_some_and(|callee| callee.pure);
+        node.can_fail() && !(node.op == Op::Call && is_pure(&node.origin))
     }
 }

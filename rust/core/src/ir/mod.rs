@@ -1,7 +1,6 @@
 //! The intermediate representation: nodes that read and write strided views of buffers.
 
 mod control;
-mod declaration;
 mod dtype;
 mod expr;
 mod graph;
@@ -10,8 +9,8 @@ mod labels;
 mod node;
 mod view;
 
+pub use crate::ops::{Declaration, OpTable, Signature};
 pub use control::{Capture, Closed, Closure, Control, Effects, MOST_NESTING, Region};
-pub use declaration::{Declaration, OpTable, Signature};
 pub use dtype::{DType, Literal};
 pub use expr::{Atom, Expr, Interval, SymbolRanges};
 pub use graph::{Buffer, Graph, Storage};

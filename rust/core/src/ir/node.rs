@@ -114,7 +114,6 @@ impl Node {
         matches!(self.op, Op::Copy | Op::Elementwise(_))
     }
 
-    /// Such a node is kept even when nothing uses its outputs.
     pub fn can_fail(&self) -> bool {
         self.effects().fails
     }

@@ -103,6 +103,7 @@ pub fn open(outer: &mut Graph, operands: &[View], closure: Closure) -> Graph {
         ops: outer.ops.clone(),
         engine: outer.engine,
         labels: outer.labels.clone(),
+        callees: outer.callees.clone(),
         symbols: std::mem::take(&mut outer.symbols),
         buffers,
         nodes: closure.nodes,

@@ -9,7 +9,7 @@ pub fn remove_dead_nodes(graph: &mut Graph) {
     }
     let mut kept = Vec::new();
     for node in std::mem::take(&mut graph.nodes).into_iter().rev() {
-        if !node.can_fail() && !node.outputs.iter().any(|view| needed[view.buffer]) {
+        if !graph.must_run(&node) && !node.outputs.iter().any(|view| needed[view.buffer]) {
             continue;
         }
         for access in node.accesses().iter().rev() {

@@ -1,0 +1,21 @@
+"""The engines, in the order of their ids."""
+
+from anabranch.codegen.llvm.elementwise import supports
+from anabranch.ops.declaration import Engine, Signature
+
+_GENERATED = {
+    f"ir.{name}" for name in ("copy", "elementwise", "reduce", "scan", "gather", "scatter", "check")
+}
+_LIBRARY_DTYPES = ("float32", "float64", "complex64", "complex128")
+
+
+def _cpu_takes(name: str, signature: Signature | None) -> bool:
+    if signature is None:
+        return name in _GENERATED
+    return signature[1] in _LIBRARY_DTYPES if name == "ir.matmul" else supports(name, *signature)
+
+
+ENGINES = (
+    Engine("cpu", cost=1, hosted=False, takes=_cpu_takes, uses_matrix_library=True),
+    Engine("reference", cost=100, hosted=True, takes=lambda name, signature: True),
+)

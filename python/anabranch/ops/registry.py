@@ -1,0 +1,58 @@
+"""The ops that have been declared, by name and as the table that Rust reads."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from anabranch import _native
+from anabranch.errors import error
+from anabranch.ops import arrays, elementwise, primitives
+from anabranch.ops.declaration import Declaration, Signature
+from anabranch.ops.engines import ENGINES
+
+BUILT_IN = {
+    declaration.name: declaration
+    for module in (primitives, elementwise, arrays)
+    for declaration in module.DECLARATIONS
+}
+_STRUCTURAL = """Data Const Variable NoOp If While Switch Merge Enter Exit NextIteration LoopCond
+    Send Recv""".split()  # noqa: SIM905
+"""Nodes to which a graph itself gives a meaning."""
+
+_declared = dict(BUILT_IN)
+_table: _native.ops.OpTable | None = None
+_lock = threading.RLock()
+
+
+def find(name: str) -> Declaration | None:
+    return _declared.get(name)
+
+
+def table() -> _native.ops.OpTable:
+    """The declarations as they are now. It is built on first use, to keep the import quick."""
+    global _table
+    with _lock:
+        if _table is None:
+            _table = _extended(_native.ops.OpTable(ENGINES), BUILT_IN.values())
+        return _table
+
+
+def declare(declaration: Declaration) -> None:
+    """Add a user's op, in place of an earlier one of its name."""
+    global _table
+    if declaration.name in BUILT_IN or declaration.name in _STRUCTURAL:
+        raise error(ValueError, f"{declaration.name!r} is a built-in op, which cannot be replaced")
+    with _lock:
+        _table = _extended(table(), [declaration])
+        _declared[declaration.name] = declaration
+
+
+def _extended(base: _native.ops.OpTable, more: Iterable[Declaration]) -> _native.ops.OpTable:
+    return base.extended([(declaration, _kernels(declaration)) for declaration in more])
+
+
+def _kernels(op: Declaration) -> Any:
+    def engines(signature: Signature | None) -> list[int]:
+        return [at for at, engine in enumerate(ENGINES) if engine.takes(op.name, signature)]
+
+    return engines(None), [(*signature, engines(signature)) for signature in op.signatures()]
