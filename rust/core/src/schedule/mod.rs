@@ -2,13 +2,27 @@
 //!
 //! Nothing here knows what a task does. The pipeline, the recorder and `ab.plan` all come here.
 
+mod budget;
 pub mod dag;
 pub mod lists;
+mod memory;
+mod order;
 pub mod pack;
+pub mod partition;
+mod problem;
+mod slots;
+mod streams;
 
-use pack::{Lifetime, pack};
+#[cfg(test)]
+mod tests;
 
-/// Tasks are numbered from 0 in the order of the program, so every edge leads upwards.
+use dag::{Cycle, Sort};
+use order::Engines;
+use problem::Problem;
+use streams::Planner;
+
+/// Tasks are numbered from 0. The order of the program is that of their numbers, as far as the
+/// edges allow it.
 #[derive(Clone, Debug, Default)]
 pub struct Workload {
     pub tasks: Vec<Task>,
@@ -37,6 +51,7 @@ pub struct Task {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Block {
+    /// A block without bytes or without users takes no room, and gets offset 0.
     pub bytes: i64,
     /// Each device has an arena of its own. Devices are numbered from 0.
     pub device: u32,
@@ -44,6 +59,7 @@ pub struct Block {
 
 /// A permission to work in place: `task` may write `output` at the offset of `input`, provided
 /// that it comes after every other user of `input` and before every other user of `output`.
+/// It is taken up only for blocks of about one size, since both then hold the room of the larger.
 #[derive(Clone, Copy, Debug)]
 pub struct Overwrite {
     pub task: u32,
@@ -90,7 +106,7 @@ pub struct Schedule {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Arena {
     pub bytes: i64,
-    /// The most bytes live at once in `order`.
+    /// The most bytes live at once in `order`. Blocks that overwrite each other count as one.
     pub lower_bound: i64,
 }
 
@@ -102,24 +118,60 @@ pub struct OverLimit {
     pub live: Vec<u32>,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Failure {
+    Cycle(Cycle),
+    OverLimit(OverLimit),
+}
+
+/// Asked between the steps of a search. Once it says yes, the best answer so far is completed.
+pub type Stop<'a> = &'a dyn Fn() -> bool;
+
+const ACYCLIC: &str = "the edges of a program form no cycle";
+
+/// Plans a workload that is known to have no cycle.
 pub fn schedule(workload: &Workload, limits: &Limits) -> Result<Schedule, OverLimit> {
-    let mut lifetimes: Vec<Lifetime> = workload
-        .blocks
-        .iter()
-        .map(|block| Lifetime { lower: i64::MAX, upper: 0, bytes: block.bytes })
-        .collect();
-    for &(task, block) in &workload.uses {
-        let lifetime = &mut lifetimes[block as usize];
-        lifetime.lower = lifetime.lower.min(task.into());
-        lifetime.upper = lifetime.upper.max(i64::from(task) + 1);
+    plan(&Problem::new(workload, limits.alignment, &|| false).expect(ACYCLIC), limits)
+}
+
+/// Plans any workload, and can be cut short.
+pub fn try_schedule(workload: &Workload, limits: &Limits, stop: Stop) -> Result<Schedule, Failure> {
+    let problem = Problem::new(workload, limits.alignment, stop).map_err(Failure::Cycle)?;
+    plan(&problem, limits).map_err(Failure::OverLimit)
+}
+
+fn plan(problem: &Problem, limits: &Limits) -> Result<Schedule, OverLimit> {
+    let order = order::order(problem, Engines::Together);
+    let (planner, timetable, events) = Planner::fastest(problem, limits, &order);
+    let arenas = memory::place_concurrently(problem, &timetable, &events);
+    let fastest = timetable.schedule(events, arenas);
+    match limits.memory {
+        Some(limit) if fastest.largest_arena() > limit => {
+            budget::fit(problem, &planner, &order, &timetable, limit)
+        }
+        _ => Ok(fastest),
     }
-    let layout = pack(&lifetimes, limits.alignment);
-    let order: Vec<u32> = (0..workload.tasks.len() as u32).collect();
-    Ok(Schedule {
-        streams: if order.is_empty() { vec![] } else { vec![order.clone()] },
-        order,
-        events: Vec::new(),
-        offsets: layout.offsets,
-        arenas: vec![Arena { bytes: layout.bytes, lower_bound: layout.lower_bound }],
-    })
+}
+
+/// Only the order of a schedule on one stream.
+pub fn low_memory_order(workload: &Workload, stop: Stop) -> Result<Vec<u32>, Cycle> {
+    Ok(order::order(&Problem::new(workload, 1, stop)?, Engines::Together))
+}
+
+impl Workload {
+    /// First the tasks that wait for nothing, then the others as they become ready.
+    pub fn fifo_order(&self) -> Vec<u32> {
+        dag::Dag::new(self.tasks.len(), self.edges.iter().copied()).sort(Sort::Fifo).expect(ACYCLIC)
+    }
+
+    /// The most bytes live at once, on all devices together, if the tasks run in `order`.
+    pub fn peak(&self, order: &[u32], alignment: i64) -> i64 {
+        Problem::new(self, alignment, &|| false).expect(ACYCLIC).peak(order)
+    }
+}
+
+impl Schedule {
+    fn largest_arena(&self) -> i64 {
+        self.arenas.iter().map(|arena| arena.bytes).max().unwrap_or(0)
+    }
 }

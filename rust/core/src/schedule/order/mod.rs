@@ -1,0 +1,187 @@
+//! Orders tasks for few changes of engine first, and a low peak of live bytes second.
+//!
+//! No one rule wins on all graphs, so several are tried, and the best few orders are improved. An
+//! order replaces the program's only if it is strictly better.
+
+mod demand;
+mod greedy;
+mod search;
+mod walk;
+
+use super::dag::Sort;
+use super::lists::Lists;
+use super::partition::{Partitions, partition};
+use super::problem::{Problem, positions};
+use super::slots::Slots;
+use walk::Walk;
+
+/// Above this many tasks, the rules that seldom win are left out.
+const THOROUGH_TASKS: usize = 10_000;
+/// Above this many, a window is too small a part of the graph to be worth a search.
+const SEARCHED_TASKS: usize = 2_000;
+const SEARCHED_WINDOWS: usize = 4;
+const POLISHED_ORDERS: usize = 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Engines {
+    Together,
+    Ignored,
+}
+
+pub fn order(problem: &Problem, engines: Engines) -> Vec<u32> {
+    let mut contest = Contest::new(problem, engines);
+    contest.enter(problem.program.clone());
+    if !contest.is_over() {
+        let forwards = Walk::new(problem, &problem.forward, &problem.backward);
+        try_rules(&mut contest, &forwards);
+        polish(&mut contest, &forwards);
+        search_peaks(&mut contest);
+    }
+    contest.leaders.swap_remove(0).order
+}
+
+fn try_rules(contest: &mut Contest, forwards: &Walk) {
+    let problem = contest.problem;
+    let (forward, backward) = (&problem.forward, &problem.backward);
+    let born = born_with(problem);
+    let sinks = || problem.program.iter().copied().filter(|&it| forward.successors(it).is_empty());
+    let sorted = |sort| forward.sort(sort).unwrap_or_default();
+    contest.try_rule(|| {
+        demand::post_order(&demand::hungriest_first(backward, &problem.program, &born), sinks())
+    });
+    contest.try_rule(|| greedy::least_change(forwards.clone()));
+    contest.try_rule(|| sorted(Sort::Dfs));
+    contest.try_rule(|| sorted(Sort::ReverseDfs));
+    contest.try_rule(|| forward.clone().linked_by_number().sort(Sort::Bfs).unwrap_or_default());
+    if born.iter().any(|&bytes| bytes != born[0]) {
+        contest.try_rule(|| greedy::least_peak(forwards.clone(), &born));
+    }
+    if problem.tasks() <= THOROUGH_TASKS {
+        contest.try_rule(|| demand::post_order(backward, sinks()));
+        contest.try_rule(|| sorted(Sort::Fifo));
+    }
+}
+
+/// The bytes of the blocks that each task is the first to use in the program.
+fn born_with(problem: &Problem) -> Vec<i64> {
+    let mut unborn = problem.bytes.clone();
+    let mut born = vec![0; problem.tasks()];
+    for &task in &problem.program {
+        for &block in &problem.touched[task] {
+            born[task as usize] += std::mem::take(&mut unborn[block as usize]);
+        }
+    }
+    born
+}
+
+/// Moves tasks that free memory earlier, and then those that take it later.
+fn polish(contest: &mut Contest, forwards: &Walk) {
+    let (problem, mixed) = (contest.problem, contest.is_mixed());
+    let backwards = Walk::new(problem, &problem.backward, &problem.forward);
+    for Entry { order, peak, .. } in contest.leaders.clone() {
+        contest.try_rule(|| {
+            let early = demand::hoist(forwards.clone(), order.into_iter(), peak, mixed);
+            let mut late = demand::hoist(backwards.clone(), early.into_iter().rev(), peak, mixed);
+            late.reverse();
+            late
+        });
+    }
+}
+
+/// Searches round the highest point, for as long as that lowers it.
+fn search_peaks(contest: &mut Contest) {
+    let (problem, count) = (contest.problem, contest.problem.tasks());
+    let mut order = contest.leaders[0].order.clone();
+    let length = count.min(search::LONGEST_WINDOW);
+    for _ in 0..if length == count { 1 } else { SEARCHED_WINDOWS } {
+        if count > SEARCHED_TASKS || contest.is_over() {
+            return;
+        }
+        let peak = Slots::new(problem, &order, |_| true).peak(0..problem.bytes.len() as u32);
+        let start = (peak.at as usize).saturating_sub(length / 2).min(count - length);
+        let (window, position) = (start..start + length, positions(&order));
+        match search::improve(problem, &order, &position, window.clone(), contest.is_mixed()) {
+            Some(improved) => order[window].copy_from_slice(&improved),
+            None => return,
+        }
+        contest.enter(order.clone());
+    }
+}
+
+#[derive(Clone)]
+struct Entry {
+    partitions: u32,
+    peak: i64,
+    order: Vec<u32>,
+}
+
+struct Contest<'a> {
+    problem: &'a Problem<'a>,
+    /// The fewest partitions, with tasks as early and as late as can be. None for one engine.
+    groupings: Vec<Partitions>,
+    /// No order has a lower peak.
+    floor: i64,
+    /// The best first, and the earlier among equals.
+    leaders: Vec<Entry>,
+}
+
+impl<'a> Contest<'a> {
+    fn new(problem: &'a Problem, engines: Engines) -> Self {
+        let mut groupings = Vec::new();
+        let labels: Vec<u32> = problem.workload.tasks.iter().map(|task| task.engine).collect();
+        if engines == Engines::Together && labels.iter().any(|&engine| engine != labels[0]) {
+            groupings.extend(partition(&problem.forward, &labels));
+            groupings.extend(partition(&problem.backward, &labels).map(Partitions::mirrored));
+        }
+        let mut needs: Vec<i64> = (0..problem.tasks() as u32)
+            .map(|task| problem.touched[task].iter().map(|&it| problem.bytes[it as usize]).sum())
+            .collect();
+        for overwrite in &problem.workload.overwrites {
+            let need = &mut needs[overwrite.task as usize];
+            *need = need.saturating_sub(problem.bytes[overwrite.output as usize]);
+        }
+        let floor = needs.into_iter().fold(0, i64::max);
+        Self { problem, groupings, floor, leaders: Vec::new() }
+    }
+
+    fn is_mixed(&self) -> bool {
+        !self.groupings.is_empty()
+    }
+
+    fn is_over(&self) -> bool {
+        self.leaders[0].peak <= self.floor || (self.problem.stop)()
+    }
+
+    fn try_rule(&mut self, rule: impl FnOnce() -> Vec<u32>) {
+        if !self.is_over() {
+            self.enter(rule());
+        }
+    }
+
+    /// An order with too many partitions is regrouped, so the leader never has too many.
+    fn enter(&mut self, order: Vec<u32>) {
+        let engine = |task: &u32| self.problem.engine(*task);
+        let partitions = match self.is_mixed() {
+            true => order.chunk_by(|a, b| engine(a) == engine(b)).count() as u32,
+            false => 1,
+        };
+        if self.groupings.iter().all(|grouping| partitions <= grouping.count) {
+            return self.rank(partitions, order);
+        }
+        for index in 0..self.groupings.len() {
+            let Partitions { numbers, count } = &self.groupings[index];
+            let members = order.iter().map(|&task| (numbers[task as usize], task));
+            self.rank(*count, Lists::new(*count as usize, members).items().to_vec());
+        }
+    }
+
+    fn rank(&mut self, partitions: u32, order: Vec<u32>) {
+        if self.leaders.iter().all(|leader| leader.order != order) {
+            let peak = self.problem.peak(&order);
+            let at =
+                self.leaders.partition_point(|it| (it.partitions, it.peak) <= (partitions, peak));
+            self.leaders.insert(at, Entry { partitions, peak, order });
+            self.leaders.truncate(POLISHED_ORDERS);
+        }
+    }
+}
