@@ -1,6 +1,7 @@
 //! Hands a graph's instructions to the scheduler, and makes a Body of its answer.
 
 mod costs;
+mod proof;
 mod unit;
 mod workload;
 
@@ -67,6 +68,7 @@ pub fn assemble(
             });
         });
     }
+    let meaning = options.check.then(|| proof::describe(graph, nodes, &units));
     let instructions = units.iter_mut().map(|unit| unit.take_instruction(&homes)).collect();
     let mut body = interleave_events(&schedule, instructions);
     for (stream, tasks) in body.streams.iter_mut().zip(&schedule.streams) {
@@ -76,6 +78,10 @@ pub fn assemble(
     body.homes = homes;
     let (cost, width) = costs::total(&work.workload.tasks, body.streams.len(), options.threads);
     let arena = schedule.arenas.first().copied().unwrap_or_default();
+    if let Some(meaning) = meaning {
+        proof::prove(meaning, graph, &body, &schedule.streams, arena.bytes)
+            .map_err(|failure| proof::blame(&failure, nodes, &units))?;
+    }
     Ok(Part { body, externals, arena, cost, width })
 }
 

@@ -1,0 +1,162 @@
+//! Puts a finished body before the checker.
+//!
+//! Streams, events and offsets are read from the body, and what the ops mean from the graph's
+//! nodes. The hazards play no part, so a fault in finding them is caught too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::FxHashMap;
+
+use super::Unit;
+use crate::checker::{self, Access, Failure, Footprint, Guard, Place, Schedule, Step, Term};
+use crate::error::{Error, Problem};
+use crate::ir::{Atom, Closed, Graph, Node, Op, Storage, View};
+use crate::plan::{Base, Body, Home, Instruction};
+
+/// What the instructions of a body mean. Op `i` is unit `i`.
+pub fn describe(graph: &Graph, nodes: &[Node], units: &[Unit]) -> Schedule {
+    let mut atoms = BTreeMap::new();
+    let mut owners = vec![0; nodes.len()];
+    let ops = (0..).zip(units).map(|(number, unit)| {
+        unit.nodes.iter().for_each(|&node| owners[node] = number);
+        describe_unit(graph, nodes, unit, &mut atoms)
+    });
+    let ops = ops.collect();
+    Schedule { ops, must_precede: orderings(graph, nodes, &owners), ..Schedule::default() }
+}
+
+/// `streams` has the unit of each instruction that is not an event.
+pub fn prove(
+    mut schedule: Schedule,
+    graph: &Graph,
+    body: &Body,
+    streams: &[Vec<u32>],
+    arena_bytes: i64,
+) -> Result<(), Failure> {
+    let steps = body.streams.iter().zip(streams).map(|(stream, units)| {
+        let mut units = units.iter().copied();
+        let steps = stream.instructions.iter().filter_map(|instruction| match instruction {
+            Instruction::Record(event) => Some(Step::Record(event.0)),
+            Instruction::Wait(event) => Some(Step::Wait(event.0)),
+            _ => units.next().map(Step::Op),
+        });
+        steps.collect()
+    });
+    schedule.streams = steps.collect();
+    let buffers = graph.buffers.iter().map(|(buffer, it)| {
+        let place = match body.homes.get(buffer) {
+            Some(Some(Home { base: Base::Arena, offset })) => {
+                Place::Arena { arena: 0, offset: offset.constant_term() }
+            }
+            _ => Place::External,
+        };
+        checker::Buffer { bytes: it.bytes, place }
+    });
+    schedule.buffers = buffers.collect();
+    schedule.arenas = vec![arena_bytes];
+    checker::check(&schedule)
+}
+
+pub fn blame(failure: &Failure, nodes: &[Node], units: &[Unit]) -> Error {
+    let ops = match failure {
+        Failure::Unordered { ops }
+        | Failure::Race { ops, .. }
+        | Failure::Clash { ops, .. }
+        | Failure::Undecided { ops, .. } => ops.as_slice(),
+        Failure::OutsideBuffer { op, .. } => std::slice::from_ref(op),
+        _ => &[],
+    };
+    let node = |op: u32| &nodes[units[op as usize].nodes[0]];
+    let cause = format!("the plan is unsafe, which is a fault in anabranch: {failure}");
+    Error {
+        related: ops.iter().map(|&op| (node(op).origin, format!("op {op}"))).collect(),
+        ..Error::new(Problem::Unsafe, node(ops.first().copied().unwrap_or(0)), cause)
+    }
+}
+
+fn describe_unit(
+    graph: &Graph,
+    nodes: &[Node],
+    unit: &Unit,
+    atoms: &mut BTreeMap<Atom, u32>,
+) -> checker::Op {
+    let mut op = checker::Op::default();
+    match unit.instruction {
+        Instruction::Merge => return op,
+        Instruction::Launch(_) => op.pointwise = true,
+        Instruction::Activate { switch, side, .. } => {
+            op.guard = Some(Guard { switch: switch.0, side });
+        }
+        _ => {}
+    }
+    let mut private = BTreeSet::new();
+    unit.for_each_buffer(nodes, &mut |buffer| _ = private.insert(buffer));
+    for &position in &unit.nodes {
+        for access in nodes[position].accesses() {
+            private.remove(&access.view.buffer);
+            op.accesses.push(Access {
+                buffer: access.view.buffer.0,
+                write: access.writes,
+                position: position as u64,
+                footprint: footprint(graph, access.view, atoms),
+            });
+        }
+    }
+    // What no node mentions is the instruction's scratch: partial sums, or a region's arena.
+    op.accesses.extend(private.into_iter().map(|buffer| Access {
+        buffer: buffer.0,
+        write: true,
+        position: unit.nodes[0] as u64,
+        footprint: Footprint::range(0..graph.buffers[buffer].bytes),
+    }));
+    op
+}
+
+fn footprint(graph: &Graph, view: &View, atoms: &mut BTreeMap<Atom, u32>) -> Footprint {
+    let terms = view.offset.terms().iter().map(|(atom, coefficient)| {
+        let (next, bounds) = (atoms.len() as u32, atom.bounds(&graph.symbols));
+        let symbol = *atoms.entry(atom.clone()).or_insert(next);
+        Term {
+            symbol,
+            coefficient: *coefficient,
+            low: bounds.low,
+            high: bounds.high.max(bounds.low),
+        }
+    });
+    Footprint {
+        offset: view.offset.constant_term(),
+        element: view.dtype.size(),
+        axes: view.shape().into_iter().zip(view.strides()).collect(),
+        terms: terms.collect(),
+    }
+}
+
+/// A symbol is bound before it is used. Whatever can fail, or writes to the caller's arrays,
+/// follows all that could fail before it.
+fn orderings(graph: &Graph, nodes: &[Node], owners: &[u32]) -> Vec<(u32, u32)> {
+    let mut pairs = Vec::new();
+    let mut binders = FxHashMap::default();
+    let (mut fallible, mut fallible_branches) = (Vec::new(), Vec::new());
+    for (node, &op) in nodes.iter().zip(owners) {
+        let closed = if let Op::Closed(closed) = &node.op { Some(&**closed) } else { None };
+        if let Some(Closed::Merge(_)) = closed {
+            if !fallible_branches.is_empty() {
+                fallible = std::mem::take(&mut fallible_branches);
+            }
+            continue;
+        }
+        node.for_each_symbol(&mut |symbol| pairs.extend(binders.get(&symbol).map(|&it| (it, op))));
+        binders.extend(node.bound_symbol().map(|symbol| (symbol, op)));
+        let is_callers = |view: &View| graph.buffers[view.buffer].storage == Storage::Input;
+        if node.can_fail() || node.outputs.iter().any(is_callers) {
+            pairs.extend(fallible.iter().map(|&earlier| (earlier, op)));
+        }
+        match closed {
+            _ if !node.can_fail() => {}
+            Some(Closed::Activate { .. }) => fallible_branches.push(op),
+            _ => fallible = vec![op],
+        }
+    }
+    pairs.retain(|(before, after)| before != after);
+    pairs
+}
