@@ -13,6 +13,7 @@ MAX_NODES = 30_000_000
 MAX_PAIRS = 300_000_000
 MAX_BYTES = 2**62
 """Of all sizes together, each rounded up to the alignment."""
+MAX_DURATION = 1e290
 
 INT64 = np.iinfo(np.int64)
 
@@ -48,6 +49,14 @@ def integers(name: str, values: ArrayLike, length: int | None = None) -> NDArray
     return array.astype(np.int64, order="C")
 
 
+def labels(name: str, values: ArrayLike, length: int) -> NDArray[np.int64]:
+    """A vector of integers or bools that are only ever compared for equality."""
+    array = _vector(name, values, length)
+    if array.dtype.kind in "biu":
+        return array.astype(np.int64, order="C")
+    return integers(name, values, length)
+
+
 def sizes(
     name: str, values: ArrayLike, length: int | None = None, alignment: int = 1
 ) -> NDArray[np.int64]:
@@ -64,7 +73,7 @@ def sizes(
 
 
 def durations(name: str, values: ArrayLike, length: int | None = None) -> NDArray[np.float64]:
-    """A vector of finite numbers, none negative, with a finite sum."""
+    """A vector of finite numbers, none negative, whose sum cannot overflow."""
     array = _vector(name, values, length)
     if array.dtype.kind not in "iuf" and not _holds_only(array, numbers.Real):
         raise error(TypeError, f"{name} must be real numbers, not {array.dtype}")
@@ -78,9 +87,23 @@ def durations(name: str, values: ArrayLike, length: int | None = None) -> NDArra
             at = int(np.argmax(bad))
             cause = f"{name} must be finite and not negative, but {name}[{at}] is {array[at]}"
             raise error(ValueError, cause)
-        if not np.isfinite(array.sum()):
-            raise error(OverflowError, f"{name} add up to more than a float holds")
-    return array
+        if array.sum() > MAX_DURATION:
+            raise error(OverflowError, f"the sum of {name} is past the limit of {MAX_DURATION}")
+    # The planners sort times by their bits, and those of -0.0 would come last.
+    return np.abs(array)
+
+
+def duration(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise error(TypeError, f"{name} must be a real number, not {type(value).__name__}")
+    return float(durations(name, np.array([value], dtype=object))[0])
+
+
+def ids(
+    name: str, values: ArrayLike, kind: str, count: int, length: int | None = None
+) -> NDArray[np.uint32]:
+    """A vector of numbers below `count`, each of which names a `kind`."""
+    return rows(name, integers(name, values, length)[:, None], (kind, count))[:, 0]
 
 
 def rows(name: str, values: ArrayLike, *columns: tuple[str, int]) -> NDArray[np.uint32]:
@@ -108,7 +131,7 @@ def edges(n: int, values: ArrayLike, name: str = "edges") -> NDArray[np.uint32]:
 
 
 def _array(name: str, values: ArrayLike) -> NDArray[Any]:
-    if isinstance(values, range) and values[MAX_PAIRS:]:
+    if isinstance(values, range) and values[MAX_NODES:]:
         raise error(ValueError, f"{name} is longer than the limit of {MAX_NODES:,}")
     try:
         array = np.asarray(values)
@@ -135,9 +158,11 @@ def _integral(name: str, values: ArrayLike, array: NDArray[Any]) -> NDArray[Any]
         return array
     if array.size == 0:
         return np.empty(array.shape, np.int64)
+    if array.dtype.kind == "b":
+        raise error(TypeError, f"{name} must be integers, not bool")
     # NumPy turns a list of integers into floats or objects when no one type holds them all.
     exact = array if isinstance(values, np.ndarray) else np.array(values, dtype=object)
-    if array.dtype.kind == "b" or not _holds_only(exact, numbers.Integral):
+    if not _holds_only(exact, numbers.Integral):
         raise error(TypeError, f"{name} must be integers, not {array.dtype}")
     return exact
 

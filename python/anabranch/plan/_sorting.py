@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from anabranch._native import algorithms
 from anabranch.errors import error
 from anabranch.plan import _arguments
+from anabranch.plan._workload import describe
 
 
 def toposort(
@@ -23,3 +24,29 @@ def toposort(
     if not isinstance(order, str) or order not in ("dfs", "reverse_dfs", "bfs"):
         raise error(ValueError, f'order must be "dfs", "reverse_dfs" or "bfs", not {order!r}')
     return algorithms.toposort(n, _arguments.edges(n, edges), order)
+
+
+def order(n: int, edges: ArrayLike, sizes: ArrayLike, *, keep: ArrayLike = ()) -> NDArray[np.int64]:
+    """Return the nodes in a topological order with a low peak of live results.
+
+    Node i's result takes `sizes[i]` from the start of i to the end of its last successor, or to
+    the end of the run if i is in `keep`. The nodes stay in their own order unless another is
+    strictly better.
+    """
+    n = _arguments.node_count(n)
+    workload = describe(n, edges, sizes=sizes)
+    kept = _arguments.ids("keep", keep, "node", n)
+    if not len(kept):
+        return algorithms.order(workload)
+    return algorithms.order(workload.with_last_reader(kept))[:-1]
+
+
+def partition(n: int, edges: ArrayLike, engines: ArrayLike) -> NDArray[np.int64]:
+    """Return each node's partition. Partitions hold one engine each, and can run in order from 0.
+
+    `engines[i]` is any integer that labels node i. With two engines, there is no way to have fewer
+    partitions. A partition need not be connected.
+    """
+    n = _arguments.node_count(n)
+    labels = _arguments.labels("engines", engines, n)
+    return algorithms.partition(_arguments.edges(n, edges), labels)

@@ -1,11 +1,21 @@
 //! The planning algorithms on bare arrays, which `anabranch.plan` has checked and copied.
 
+use std::cell::{Cell, OnceCell};
+use std::time::{Duration, Instant};
+
 use anabranch_core::schedule::dag::{Cycle, Dag, Sort};
-use numpy::{PyArray1, PyReadonlyArray2};
-use pyo3::exceptions::PyValueError;
+use anabranch_core::schedule::{
+    self as planner, Block, Failure, Limits, OverLimit, Overwrite, Stop, Streams, Task, Workload,
+};
+use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert::error;
+
+/// Taking the GIL can mean a wait, so signals are not looked for more often than this.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+const BLOCKS_NAMED: usize = 5;
 
 type Numbers<'py> = Bound<'py, PyArray1<i64>>;
 
@@ -20,6 +30,75 @@ fn pairs(flat: &[u32]) -> impl Iterator<Item = (u32, u32)> + Clone {
 fn cycle_error(py: Python<'_>, cycle: Cycle) -> PyErr {
     let raised = error::<PyValueError>(format!("the graph has a cycle: {cycle}"));
     raised.value(py).setattr("cycle", cycle.0).err().unwrap_or(raised)
+}
+
+fn over_limit_error(py: Python<'_>, workload: &Workload, over: OverLimit) -> PyErr {
+    let describe = |&it: &u32| format!("block {it} ({} bytes)", workload.blocks[it as usize].bytes);
+    let largest: Vec<String> = over.live.iter().take(BLOCKS_NAMED).map(describe).collect();
+    let raised = error::<PyMemoryError>(format!(
+        "the most frugal plan needs {} bytes, which is over memory_limit; the largest of the {} \
+         blocks live at its peak: {}",
+        over.needed,
+        over.live.len(),
+        largest.join(", ")
+    ));
+    let value = raised.value(py);
+    let noted =
+        value.setattr("needed", over.needed).and_then(|()| value.setattr("live", over.live));
+    noted.err().unwrap_or(raised)
+}
+
+/// Runs `work` without the GIL, and tells it to stop when a signal handler raises.
+fn interruptibly<T: Send>(py: Python<'_>, work: impl FnOnce(Stop) -> T + Send) -> PyResult<T> {
+    py.detach(|| {
+        let (looked, raised) = (Cell::new(Instant::now()), OnceCell::new());
+        let result = work(&|| {
+            if raised.get().is_none() && looked.get().elapsed() >= SIGNAL_INTERVAL {
+                if let Err(error) = Python::attach(|py| py.check_signals()) {
+                    raised.get_or_init(|| error);
+                }
+                looked.set(Instant::now());
+            }
+            raised.get().is_some()
+        });
+        raised.into_inner().map_or(Ok(result), Err)
+    })
+}
+
+/// The fields of `anabranch.plan._workload.Workload`.
+#[derive(FromPyObject)]
+struct Arrays<'py> {
+    edges: PyReadonlyArray2<'py, u32>,
+    costs: PyReadonlyArray1<'py, f64>,
+    widths: PyReadonlyArray1<'py, u32>,
+    engines: PyReadonlyArray1<'py, u32>,
+    labels: PyReadonlyArray1<'py, i64>,
+    sizes: PyReadonlyArray1<'py, i64>,
+    devices: PyReadonlyArray1<'py, u32>,
+    uses: PyReadonlyArray2<'py, u32>,
+    overwrites: PyReadonlyArray2<'py, u32>,
+}
+
+impl Arrays<'_> {
+    fn workload(&self) -> PyResult<Workload> {
+        let (costs, widths) = (self.costs.as_slice()?, self.widths.as_slice()?);
+        let (engines, labels) = (self.engines.as_slice()?, self.labels.as_slice()?);
+        let task = |at: usize| Task {
+            cost: costs[at],
+            width: widths[at],
+            engine: engines[at],
+            label: labels[at].try_into().ok(),
+        };
+        let blocks = self.sizes.as_slice()?.iter().zip(self.devices.as_slice()?);
+        let overwrite = |row: &[u32]| Overwrite { task: row[0], input: row[1], output: row[2] };
+        Ok(Workload {
+            tasks: (0..costs.len()).map(task).collect(),
+            edges: pairs(self.edges.as_slice()?).collect(),
+            blocks: blocks.map(|(&bytes, &device)| Block { bytes, device }).collect(),
+            uses: pairs(self.uses.as_slice()?).collect(),
+            overwrites: self.overwrites.as_slice()?.chunks_exact(3).map(overwrite).collect(),
+        })
+    }
 }
 
 #[pyfunction]
@@ -41,6 +120,63 @@ fn toposort<'py>(
     Ok(numbers(py, &sorted.map_err(|cycle| cycle_error(py, cycle))?))
 }
 
+#[pyfunction]
+fn partition<'py>(
+    py: Python<'py>,
+    edges: PyReadonlyArray2<u32>,
+    engines: PyReadonlyArray1<i64>,
+) -> PyResult<Numbers<'py>> {
+    let (edges, engines) = (pairs(edges.as_slice()?), engines.as_slice()?);
+    let found =
+        py.detach(|| planner::partition::partition(&Dag::new(engines.len(), edges), engines));
+    Ok(numbers(py, &found.map_err(|cycle| cycle_error(py, cycle))?.numbers))
+}
+
+#[pyfunction]
+fn order<'py>(py: Python<'py>, workload: Arrays) -> PyResult<Numbers<'py>> {
+    let workload = workload.workload()?;
+    let order = interruptibly(py, |stop| planner::low_memory_order(&workload, stop))?;
+    Ok(numbers(py, &order.map_err(|cycle| cycle_error(py, cycle))?))
+}
+
+/// The order, the streams end to end, their lengths, the events end to end, the offsets, and each
+/// arena's size and lower bound.
+type Planned<'py> =
+    (Numbers<'py>, Numbers<'py>, Vec<usize>, Numbers<'py>, Numbers<'py>, Vec<(i64, i64)>);
+
+/// Without `max_streams`, the costs decide whether streams pay.
+#[pyfunction]
+fn schedule<'py>(
+    py: Python<'py>,
+    workload: Arrays,
+    max_streams: Option<usize>,
+    threads: usize,
+    event_cost: f64,
+    memory: Option<i64>,
+    alignment: i64,
+) -> PyResult<Planned<'py>> {
+    let workload = workload.workload()?;
+    let streams = max_streams.map_or(Streams::Auto, Streams::AtMost);
+    let limits = Limits { streams, threads, event_cost, memory, alignment };
+    let planned = interruptibly(py, |stop| planner::try_schedule(&workload, &limits, stop))?;
+    let planned = planned.map_err(|failure| match failure {
+        Failure::Cycle(cycle) => cycle_error(py, cycle),
+        Failure::OverLimit(over) => over_limit_error(py, &workload, over),
+    })?;
+    let events: Vec<u32> = planned.events.into_iter().flat_map(<[u32; 2]>::from).collect();
+    Ok((
+        numbers(py, &planned.order),
+        numbers(py, &planned.streams.concat()),
+        planned.streams.iter().map(Vec::len).collect(),
+        numbers(py, &events),
+        PyArray1::from_vec(py, planned.offsets),
+        planned.arenas.iter().map(|arena| (arena.bytes, arena.lower_bound)).collect(),
+    ))
+}
+
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(order, module)?)?;
+    module.add_function(wrap_pyfunction!(partition, module)?)?;
+    module.add_function(wrap_pyfunction!(schedule, module)?)?;
     module.add_function(wrap_pyfunction!(toposort, module)?)
 }
