@@ -4,5 +4,6 @@ from anabranch import plan
 from anabranch._native import __version__
 from anabranch.errors import Error, FallbackWarning
 from anabranch.function import jit
+from anabranch.graph import Graph
 
-__all__ = ["Error", "FallbackWarning", "__version__", "jit", "plan"]
+__all__ = ["Error", "FallbackWarning", "Graph", "__version__", "jit", "plan"]

@@ -27,3 +27,24 @@ pub struct Tensor {
     pub shape: Vec<i64>,
     pub data: Arc<[u8]>,
 }
+
+/// The most lists that may lie inside one another.
+pub const MAX_LIST_DEPTH: usize = 32;
+
+/// Floats are compared by their bits: a NaN equals itself, and the two zeros differ.
+impl PartialEq for Attribute {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::None, Self::None) => true,
+            (Self::Bool(a), Self::Bool(b)) => a == b,
+            (Self::Int(a), Self::Int(b)) => a == b,
+            (Self::Float(a), Self::Float(b)) => a.to_bits() == b.to_bits(),
+            (Self::String(a), Self::String(b)) => a == b,
+            (Self::Bytes(a), Self::Bytes(b)) => a == b,
+            (Self::DType(a), Self::DType(b)) => a == b,
+            (Self::Tensor(a), Self::Tensor(b)) => a == b,
+            (Self::List(a), Self::List(b)) => a == b,
+            _ => false,
+        }
+    }
+}

@@ -1,7 +1,31 @@
 //! The graph that frameworks build: named nodes with numbered ports, joined by edges.
 
 mod attribute;
+mod build;
+mod copy;
+mod edges;
+mod edit;
+mod equal;
+mod error;
+mod infer;
+mod layout;
+mod names;
+pub mod op;
+mod sort;
+mod store;
+mod symbols;
 mod tensor;
+mod text;
+mod variable;
+mod verify;
 
-pub use attribute::{Attribute, Attributes, Tensor};
+pub use attribute::{Attribute, Attributes, MAX_LIST_DEPTH, Tensor};
+pub use build::{NewNode, Position};
+pub use error::{Error, Kind, Result};
+pub use infer::Inference;
+pub use layout::{Conflict, LayoutInference, Layouts};
+pub use sort::Order;
+pub use store::{Edge, GraphId, MAX_DEPTH, MAX_PORTS, Model, NodeId, Port};
+pub use symbols::Symbols;
 pub use tensor::{Dimension, TensorType};
+pub use variable::{State, Variable};

@@ -1,7 +1,0 @@
-//! The graph that frameworks build.
-
-use pyo3::prelude::*;
-
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
-}

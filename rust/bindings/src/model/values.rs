@@ -1,0 +1,233 @@
+//! Names, attributes, tensors and types, to and from Python.
+
+use std::sync::Arc;
+
+use anabranch_core::ir::DType;
+use anabranch_core::model::{
+    Attribute, Attributes, Dimension, MAX_LIST_DEPTH, State, Symbols, Tensor, TensorType, Variable,
+};
+use numpy::ndarray::ArrayView1;
+use numpy::{PyArray1, PyArrayDescr, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
+
+use crate::convert::error;
+
+type Any<'py> = Bound<'py, PyAny>;
+
+/// A string from the user.
+pub struct Text(pub String);
+
+impl<'a, 'py> FromPyObject<'a, 'py> for Text {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'a, 'py, PyAny>) -> PyResult<Self> {
+        let text = value.cast::<PyString>().map_err(|_| unexpected(&value, "a string"))?;
+        let text =
+            text.to_str().map_err(|_| error::<PyValueError>("a string has a lone surrogate"));
+        Ok(Self(text?.into()))
+    }
+}
+
+fn unexpected(value: &Any, wanted: &str) -> PyErr {
+    match value.get_type().name() {
+        Ok(found) => error::<PyTypeError>(format!("expected {wanted}, not {found}")),
+        Err(failure) => failure,
+    }
+}
+
+fn integer(value: &Any) -> PyResult<i64> {
+    value.extract().map_err(|_| error::<PyOverflowError>("an integer does not fit in 64 bits"))
+}
+
+pub fn attributes(values: &Bound<'_, PyDict>) -> PyResult<Attributes> {
+    values.iter().map(|(key, value)| Ok((key.extract::<Text>()?.0, attribute(&value)?))).collect()
+}
+
+pub fn attribute(value: &Any) -> PyResult<Attribute> {
+    nested_attribute(value, 0)
+}
+
+fn nested_attribute(value: &Any, depth: usize) -> PyResult<Attribute> {
+    Ok(if value.is_none() {
+        Attribute::None
+    } else if let Ok(flag) = value.cast::<PyBool>() {
+        Attribute::Bool(flag.is_true())
+    } else if value.is_instance_of::<PyInt>() {
+        Attribute::Int(integer(value)?)
+    } else if let Ok(number) = value.cast::<PyFloat>() {
+        Attribute::Float(number.value())
+    } else if value.is_instance_of::<PyString>() {
+        Attribute::String(value.extract::<Text>()?.0)
+    } else if let Ok(bytes) = value.cast::<PyBytes>() {
+        Attribute::Bytes(bytes.as_bytes().into())
+    } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
+        if depth == MAX_LIST_DEPTH {
+            return Err(error::<PyValueError>(format!(
+                "lists may nest at most {MAX_LIST_DEPTH} deep"
+            )));
+        }
+        let items = value.try_iter()?.map(|item| nested_attribute(&item?, depth + 1));
+        Attribute::List(items.collect::<PyResult<_>>()?)
+    } else if let Ok(array) = value.cast::<PyUntypedArray>() {
+        Attribute::Tensor(tensor(array)?)
+    } else if value.is_instance_of::<PyArrayDescr>() || value.is_instance_of::<PyType>() {
+        Attribute::DType(dtype(value)?)
+    } else if is_real_scalar(value)? {
+        nested_attribute(&value.call_method0("item")?, depth)?
+    } else {
+        return Err(unexpected(
+            value,
+            "None, a real number, a string, bytes, a dtype, an array or a list",
+        ));
+    })
+}
+
+/// Whether it is a NumPy scalar that a Python bool, int or float holds exactly.
+fn is_real_scalar(value: &Any) -> PyResult<bool> {
+    let is_scalar = value.is_instance(&value.py().import("numpy")?.getattr("generic")?)?;
+    Ok(is_scalar
+        && !matches!(dtype(&value.getattr("dtype")?)?, DType::Complex64 | DType::Complex128))
+}
+
+/// Lists become tuples, so that nobody takes a change to one for a change to the graph.
+pub fn attribute_to_python<'py>(py: Python<'py>, value: &Attribute) -> PyResult<Any<'py>> {
+    match value {
+        Attribute::None => py.None().into_bound_py_any(py),
+        Attribute::Bool(flag) => flag.into_bound_py_any(py),
+        Attribute::Int(number) => number.into_bound_py_any(py),
+        Attribute::Float(number) => number.into_bound_py_any(py),
+        Attribute::String(text) => text.into_bound_py_any(py),
+        Attribute::Bytes(bytes) => PyBytes::new(py, bytes).into_bound_py_any(py),
+        Attribute::DType(dtype) => PyArrayDescr::new(py, dtype.name())?.into_bound_py_any(py),
+        Attribute::Tensor(tensor) => tensor_to_python(py, tensor),
+        Attribute::List(items) => {
+            let items = items.iter().map(|item| attribute_to_python(py, item));
+            PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_bound_py_any(py)
+        }
+    }
+}
+
+pub fn dtype(value: &Any) -> PyResult<DType> {
+    let name = PyArrayDescr::new(value.py(), value).and_then(|it| it.getattr("name"));
+    let known =
+        name.and_then(|it| it.extract::<String>()).ok().and_then(|it| DType::from_name(&it));
+    known
+        .ok_or_else(|| error::<PyTypeError>(format!("{value:?} is not a boolean or numeric dtype")))
+}
+
+/// Keeps a tensor's bytes alive under the arrays that show them.
+#[pyclass(frozen, module = "anabranch._native.model")]
+struct TensorData(Arc<[u8]>);
+
+/// The bytes of an array from [`tensor_to_python`] are shared, and any others copied.
+fn tensor(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
+    let dtype = dtype(array.dtype().as_any())?;
+    let dense =
+        array.py().import("numpy")?.call_method1("ascontiguousarray", (array, dtype.name()))?;
+    let flat = dense.call_method1("reshape", (-1,))?.call_method1("view", ("uint8",))?;
+    let flat = flat.cast_into::<PyArray1<u8>>()?.try_readonly()?;
+    let bytes = flat.as_slice()?;
+    let mut owner = dense;
+    while owner.is_instance_of::<PyUntypedArray>() {
+        owner = owner.getattr("base")?;
+    }
+    let shared = owner.cast::<TensorData>().ok().map(|it| it.get().0.clone());
+    let data = shared.filter(|it| std::ptr::eq(&**it, bytes)).unwrap_or_else(|| bytes.into());
+    Ok(Tensor { dtype, shape: array.shape().iter().map(|&it| it as i64).collect(), data })
+}
+
+/// A read-only array on the tensor's own bytes.
+fn tensor_to_python<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Any<'py>> {
+    let owner = Bound::new(py, TensorData(tensor.data.clone()))?.into_any();
+    // SAFETY: the owner keeps the bytes alive and in place, and the array is made read-only at once.
+    let bytes = unsafe { PyArray1::borrow_from_array(&ArrayView1::from(&*tensor.data), owner) };
+    bytes.call_method1("setflags", (false,))?;
+    bytes.call_method1("view", (tensor.dtype.name(),))?.call_method1("reshape", (&tensor.shape,))
+}
+
+/// A variable is the user's own array, so nodes that were given one array share it.
+#[derive(Debug)]
+struct ArrayState {
+    array: Py<PyUntypedArray>,
+    tensor_type: TensorType,
+}
+
+impl State for ArrayState {
+    fn identity(&self) -> usize {
+        self.array.as_ptr() as usize
+    }
+
+    fn tensor_type(&self) -> TensorType {
+        self.tensor_type.clone()
+    }
+
+    fn read(&self) -> Option<Tensor> {
+        Python::attach(|py| tensor(self.array.bind(py)).ok())
+    }
+}
+
+pub fn variable(array: &Bound<'_, PyUntypedArray>) -> PyResult<Variable> {
+    let shape: Vec<_> = array.shape().iter().map(|&it| it as i64).collect();
+    let tensor_type = TensorType::fixed(dtype(array.dtype().as_any())?, &shape);
+    Ok(Arc::new(ArrayState { array: array.clone().unbind(), tensor_type }))
+}
+
+/// A new array that starts with these values.
+pub fn new_variable(py: Python<'_>, tensor: &Tensor) -> PyResult<Variable> {
+    variable(tensor_to_python(py, tensor)?.call_method0("copy")?.cast()?)
+}
+
+pub fn variable_to_python(py: Python<'_>, variable: &Variable) -> Option<Py<PyUntypedArray>> {
+    let state: &dyn std::any::Any = &**variable;
+    state.downcast_ref::<ArrayState>().map(|it| it.array.clone_ref(py))
+}
+
+/// From a shape and a dtype, either of which may be `None`.
+pub fn tensor_type(symbols: &mut Symbols, shape: &Any, element: &Any) -> PyResult<TensorType> {
+    let dtype = (!element.is_none()).then(|| dtype(element)).transpose()?;
+    if shape.is_none() {
+        return Ok(TensorType { dtype, shape: None });
+    }
+    if !shape.is_instance_of::<PyTuple>() && !shape.is_instance_of::<PyList>() {
+        return Err(unexpected(shape, "a tuple of dimensions"));
+    }
+    let shape = shape.try_iter()?.map(|it| dimension(symbols, &it?)).collect::<PyResult<_>>()?;
+    Ok(TensorType { dtype, shape: Some(shape) })
+}
+
+fn dimension(symbols: &mut Symbols, value: &Any) -> PyResult<Dimension> {
+    if value.is_none() {
+        return Ok(None);
+    }
+    if value.is_instance_of::<PyString>() {
+        return symbols.parse(&value.extract::<Text>()?.0).map(Some).map_err(super::raise);
+    }
+    if value.is_instance_of::<PyBool>() || !value.hasattr("__index__")? {
+        return Err(unexpected(value, "an integer, a string or None as a dimension"));
+    }
+    match integer(value)? {
+        extent @ 0.. => Ok(Some(extent.into())),
+        _ => Err(error::<PyValueError>("a dimension cannot be negative; None stands for unknown")),
+    }
+}
+
+pub type TypeFields<'py> = (Option<Bound<'py, PyTuple>>, Option<Bound<'py, PyArrayDescr>>);
+
+/// `(shape, dtype)`.
+pub fn type_to_python<'py>(
+    py: Python<'py>,
+    symbols: &Symbols,
+    tensor: &TensorType,
+) -> PyResult<TypeFields<'py>> {
+    let entry = |dimension: &Dimension| match dimension {
+        Some(expr) if expr.as_constant().is_none() => symbols.show(expr).into_bound_py_any(py),
+        _ => dimension.as_ref().map(|it| it.constant_term()).into_bound_py_any(py),
+    };
+    let tuple =
+        |shape: &[_]| PyTuple::new(py, shape.iter().map(entry).collect::<PyResult<Vec<_>>>()?);
+    let dtype = tensor.dtype.map(|it| PyArrayDescr::new(py, it.name())).transpose()?;
+    Ok((tensor.shape.as_deref().map(tuple).transpose()?, dtype))
+}

@@ -1,0 +1,6 @@
+//! The text form of a graph, which parses back to an equal graph. `docs/graph.md` has its grammar.
+
+pub(super) mod cursor;
+mod number;
+mod parse;
+mod print;
