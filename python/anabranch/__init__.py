@@ -5,5 +5,6 @@ from anabranch._native import __version__
 from anabranch.errors import Error, FallbackWarning
 from anabranch.function import jit
 from anabranch.graph import Graph
+from anabranch.ops.user import register_op
 
-__all__ = ["Error", "FallbackWarning", "Graph", "__version__", "jit", "plan"]
+__all__ = ["Error", "FallbackWarning", "Graph", "__version__", "jit", "plan", "register_op"]

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from anabranch.ops.declaration import Array, Class, Declaration, Function, built_in
 
@@ -20,13 +21,15 @@ def _slice(value: Array, *, starts: _Bounds, stops: _Bounds, steps: _Bounds, axe
     if axes is None:
         axes = range(max(len(it or ()) for it in bounds))
     index: list[Any] = [slice(None)] * value.ndim
-    for entry, axis in enumerate(axes):
+    for entry, axis in enumerate(normalize_axis_tuple(axes, value.ndim)):
         index[axis] = slice(*(it and it[entry] for it in bounds))
     return value[(*index, ...)]
 
 
 def _along(source: Array, indices: Array, axis: int) -> tuple[Array, ...]:
     """The subscripts of `take_along_axis`."""
+    if indices.ndim != source.ndim:
+        raise ValueError("the indices need as many axes as the array")
     grid: list[Array] = list(np.indices(source.shape, sparse=True))
     grid[axis] = indices
     return tuple(grid)
@@ -82,10 +85,10 @@ _REDUCTIONS = {
     "argmax": ("position", "int64"),
     "argmin": ("position", "int64"),
 }
-_UPDATES: dict[str, Function] = {
-    "assign": _assign,
-    "assign_add": partial(_update, np.add),
-    "assign_subtract": partial(_update, np.subtract),
+_UPDATES: dict[str, tuple[Function, str]] = {
+    "assign": (_assign, "update"),
+    "assign_add": (partial(_update, np.add), "update"),
+    "assign_subtract": (partial(_update, np.subtract), "numeric_update"),
 }
 _INDEXING: dict[str, Any] = {"defaults": {"axis": 0}, "cost": 12}
 
@@ -147,7 +150,7 @@ DECLARATIONS = [
         for name, it in (("scatter", _scatter), ("scatter_add", _scatter_add))
     ),
     *(
-        built_in(name, "elementwise", it, ("update", "update"), inputs=(2, 2), writes=(0,))
-        for name, it in _UPDATES.items()
+        built_in(name, "elementwise", it, ("update", dtype), inputs=(2, 2), writes=(0,))
+        for name, (it, dtype) in _UPDATES.items()
     ),
 ]

@@ -63,7 +63,9 @@ def _ufunc(name: str, cost: int) -> Declaration:
 
 def _special(name: str) -> Declaration:
     def function(value: Array, **out: Array) -> Any:
-        return getattr(importlib.import_module("scipy.special"), name)(value, **out)
+        # SciPy's own choice of a loop for narrow dtypes differs between its releases.
+        dtype = np.promote_types(value.dtype, np.float32)
+        return getattr(importlib.import_module("scipy.special"), name)(value, dtype=dtype, **out)
 
     def signatures() -> list[Signature]:
         return [((dtype,), dtype) for dtype in ("float32", "float64")]

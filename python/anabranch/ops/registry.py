@@ -9,6 +9,7 @@ from anabranch.errors import error
 from anabranch.ops import arrays, elementwise, primitives
 from anabranch.ops.declaration import Declaration, Signature
 from anabranch.ops.engines import ENGINES
+from anabranch.ops.parameters import as_attribute
 
 BUILT_IN = {
     declaration.name: declaration
@@ -37,18 +38,23 @@ def table() -> _native.ops.OpTable:
         return _table
 
 
-def declare(declaration: Declaration) -> None:
-    """Add a user's op, in place of an earlier one of its name."""
+def declare(declaration: Declaration) -> _native.ops.OpTable:
+    """Add a user's op, in place of an earlier one of its name. The new table is returned."""
     global _table
     if declaration.name in BUILT_IN or declaration.name in _STRUCTURAL:
         raise error(ValueError, f"{declaration.name!r} is a built-in op, which cannot be replaced")
     with _lock:
         _table = _extended(table(), [declaration])
         _declared[declaration.name] = declaration
+        return _table
 
 
 def _extended(base: _native.ops.OpTable, more: Iterable[Declaration]) -> _native.ops.OpTable:
-    return base.extended([(declaration, _kernels(declaration)) for declaration in more])
+    return base.extended([(op, _defaults(op), _kernels(op)) for op in more])
+
+
+def _defaults(op: Declaration) -> dict[str, Any]:
+    return {name: as_attribute(value) for name, value in op.defaults.items()}
 
 
 def _kernels(op: Declaration) -> Any:

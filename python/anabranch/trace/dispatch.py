@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.errors import Error, located
-from anabranch.trace import fallback, functions, scalars, selections  # noqa: F401
+from anabranch.errors import Error
+from anabranch.trace import declared, fallback, functions, scalars, selections  # noqa: F401
 from anabranch.trace.arrays import operators, ufuncs
-from anabranch.trace.record import Origin, current
+from anabranch.trace.operation import Operation, is_ufunc_error
+from anabranch.trace.record import current
 from anabranch.trace.registry import IMPLEMENTATIONS, NoKernelError
 from anabranch.trace.values import Attribute, Method, Opaque, Scalar, leaves, map_leaves
 
-_NUMPY_ERRORS = (ValueError, IndexError, ArithmeticError)
 _SCALAR_METHODS = {"item", "conjugate", "is_integer", "bit_length", "as_integer_ratio", "astype"}
 
 
@@ -24,18 +24,8 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     if np.ndarray in map(type, leaves((*args, *kwargs.values()))):
         # It could only be copied in, and writes through a view of the copy would be lost.
         record.refuse(f"{_name(function)} is given an array whose creation was not recorded")
-    # This is the user's own operation. The nodes and errors of all that it expands into are its.
-    record.origin = origin = Origin(record.location(), _name(function))
-    try:
+    with Operation(_name(function)):
         return _route(function, args, kwargs)
-    except Exception as cause:
-        if isinstance(cause, Error) or not (
-            isinstance(cause, _NUMPY_ERRORS) or _is_ufunc_error(cause)
-        ):
-            raise
-        raise located(cause, origin.location) from None
-    finally:
-        record.origin = None
 
 
 def _route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -60,7 +50,7 @@ def _route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str
         pass
     except TypeError as cause:
         # An argument that the implementation lacks. If NumPy lacks it too, NumPy will say so.
-        if isinstance(cause, Error) or _is_ufunc_error(cause):
+        if isinstance(cause, Error) or is_ufunc_error(cause):
             raise
     return fallback.call(function, args, kwargs)
 
@@ -73,10 +63,6 @@ def _works_on_scalars(function: object) -> bool:
         or isinstance(function, np.ufunc | type | Attribute)
         or getattr(function, "__module__", None) in ("math", "cmath", "builtins")
     )
-
-
-def _is_ufunc_error(cause: Exception) -> bool:
-    return isinstance(cause, TypeError) and type(cause).__module__.startswith("numpy")
 
 
 def _name(function: Any) -> str:

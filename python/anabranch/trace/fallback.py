@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ops import Declaration
 from anabranch.trace import catalogue, scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import constant
@@ -36,6 +37,10 @@ _PLAIN_DATA = (
 )
 
 
+def is_recordable(leaf: object) -> bool:
+    return leaf is None or leaf is Ellipsis or isinstance(leaf, (Traced, *_PLAIN_DATA))
+
+
 def fix_int(value: Any) -> Any:
     is_int = isinstance(value, Scalar) and isinstance(value.value, int | np.integer)
     return value.concrete() if is_int else value
@@ -47,7 +52,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         record.refuse(f"it uses {feature}")
     arguments: Arguments = map_leaves(fix_int, (args, kwargs))
     for leaf in leaves(arguments):
-        if not (leaf is None or leaf is Ellipsis or isinstance(leaf, (Traced, *_PLAIN_DATA))):
+        if not is_recordable(leaf):
             record.refuse(f"{name} is given an object that cannot be recorded")
     written = catalogue.written_arguments(function, *arguments)
     for target in written:
@@ -69,7 +74,7 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         return _fixed(function, arguments, written, probe, is_constant)
     if any(probe.view_of(leaf) is not None for leaf in leaves(probe.result)):
         record.refuse(f"{name} returns a view that depends on the values in an array")
-    return _split(Opaque(_emit(function, arguments, written, None), False), probe.result)
+    return split(Opaque(emit(function, arguments, written, None), False), probe.result)
 
 
 def _unprobed(
@@ -86,22 +91,22 @@ def _unprobed(
             f"{nodes.origin().name} mixes arrays with values whose shape depends on data"
         )
     returns_target = written and not catalogue.only_writes(function)
-    slot = _emit(function, arguments, written, [] if written else None)
+    slot = emit(function, arguments, written, [] if written else None)
     if written:
         return written[0] if returns_target else None
     return Opaque(slot, catalogue.keeps_axes(function, *arguments))
 
 
-def _split(whole: Opaque, example: Any) -> Any:
+def split(whole: Opaque, example: Any) -> Any:
     """Give a run-time result the tuple structure of its example, so that it can be unpacked."""
     if not isinstance(example, tuple):
         whole.has_axes = isinstance(example, np.ndarray) and example.ndim > 0
         return whole
     items = (
-        Opaque(_emit(operator.getitem, ((whole, at), {}), [], None), False)
+        Opaque(emit(operator.getitem, ((whole, at), {}), [], None), False)
         for at in range(len(example))
     )
-    return getattr(type(example), "_make", tuple)(map(_split, items, example))
+    return getattr(type(example), "_make", tuple)(map(split, items, example))
 
 
 def _fixed(
@@ -147,15 +152,16 @@ def _fixed(
 
     result = map_leaves(stand_in, probe.result)
     if written or any(view is not None for view in outputs):
-        _emit(function, arguments, written, outputs)
+        emit(function, arguments, written, outputs)
     return result
 
 
-def _emit(
+def emit(
     function: Callable[..., Any],
     arguments: Arguments,
     written: list[Any],
     outputs: list[View | None] | None,
+    op: Declaration | None = None,
 ) -> Slot:
     """Add the node. With `outputs`, the result's leaves become those; else it is kept whole."""
     record = current()
@@ -171,6 +177,8 @@ def _emit(
     results = [view for view in outputs or [] if view is not None]
     views = [*(it.window for it in targets), *results]
     number = record.add("call", [nodes.raw(it.window) for it in sources], [*map(nodes.raw, views)])
+    if op is not None:
+        record.graph.describe_call(number, op.cost, op.pure)
     for view in results:
         record.make_external(view.storage, External("result", record.frame.new_slot()))
     record.calls[number] = Call(invocation, slots, record.frame.new_slot(), len(results))
@@ -181,7 +189,7 @@ def run_time_slot(value: Traced) -> Slot:
     """The slot that holds a scalar or an opaque value. A selection is carried out to get one."""
     assert isinstance(value, Scalar | Opaque)
     if isinstance(value, Opaque) and value.selection is not None:
-        value.slot = _emit(operator.getitem, (value.selection[:2], {}), [], None)
+        value.slot = emit(operator.getitem, (value.selection[:2], {}), [], None)
         value.selection = None
     assert value.slot is not None
     return value.slot

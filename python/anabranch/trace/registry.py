@@ -21,6 +21,18 @@ class Implementation(NamedTuple):
 
 
 IMPLEMENTATIONS: dict[object, Implementation] = {}
+CALLEES: dict[type, Callable[..., Any]] = {}
+"""By the type of a callable object, `record(sandbox, callee, *args, **kwargs)`."""
+
+
+def records_calls_of(kind: type) -> Callable[[Function], Function]:
+    """Register the function that records a call of any object of this type, which never changes."""
+
+    def register(function: Function) -> Function:
+        CALLEES[kind] = function
+        return function
+
+    return register
 
 
 def implements(*targets: object, run_time_ints: bool = False) -> Callable[[Function], Function]:

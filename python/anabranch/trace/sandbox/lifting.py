@@ -15,6 +15,7 @@ from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import native
 from anabranch.trace.frames import compares_identities, obstacle
 from anabranch.trace.record import Record
+from anabranch.trace.registry import CALLEES
 from anabranch.trace.sandbox import library, plainness
 from anabranch.trace.sandbox.identity import require_distinct
 from anabranch.trace.sandbox.namespace import Namespace
@@ -166,6 +167,9 @@ class Sandbox:
 
     def callable_for(self, value: Any, slot: Slot) -> Callable[..., Any] | None:
         """What to run inside for a function from outside, or None if it is none."""
+        if type(value) in CALLEES:
+            self.tests.expect("is", slot, value)
+            return functools.partial(CALLEES[type(value)], self, value)
         if isinstance(value, _native.Dispatcher):
             return self.lift_attribute(value, slot, "__wrapped__", self.name(slot))  # type: ignore[no-any-return]
         if isinstance(value, MethodType):

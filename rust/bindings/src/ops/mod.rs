@@ -30,7 +30,6 @@ struct DeclarationFields<'py> {
     inputs: (usize, Option<usize>),
     outputs: usize,
     required: Vec<String>,
-    defaults: Bound<'py, PyDict>,
     rule: Bound<'py, PyAny>,
     layout: Bound<'py, PyAny>,
     writes: Vec<usize>,
@@ -41,6 +40,9 @@ struct DeclarationFields<'py> {
 
 /// The engines with a kernel for all dtypes, and `(input dtypes, output dtype, engines)` entries.
 type Kernels = (Vec<u32>, Vec<(Vec<String>, String, Vec<u32>)>);
+
+/// With the defaults of its attributes.
+type Entry<'py> = (DeclarationFields<'py>, Bound<'py, PyDict>, Kernels);
 
 /// It never changes, so whatever holds one keeps its meaning.
 #[pyclass(frozen, module = "anabranch._native.ops")]
@@ -60,10 +62,10 @@ impl OpTable {
     }
 
     /// A table with these declarations too, in place of any of their names.
-    fn extended(&self, declarations: Vec<(DeclarationFields<'_>, Kernels)>) -> PyResult<Self> {
+    fn extended(&self, declarations: Vec<Entry<'_>>) -> PyResult<Self> {
         let mut table = ops::OpTable::clone(&self.0);
-        for (fields, kernels) in declarations {
-            table.declare(declaration(fields, kernels)?);
+        for entry in declarations {
+            table.declare(declaration(entry)?);
         }
         Ok(Self(Arc::new(table)))
     }
@@ -81,14 +83,14 @@ impl OpTable {
     }
 }
 
-fn declaration(fields: DeclarationFields, (engines, signatures): Kernels) -> PyResult<Declaration> {
+fn declaration((fields, defaults, (engines, signatures)): Entry) -> PyResult<Declaration> {
     let set = |engines: Vec<u32>| engines.into_iter().map(EngineId).collect::<EngineSet>();
     let signatures = signatures.into_iter().map(|(inputs, output, engines)| {
         let inputs = inputs.iter().map(|name| convert::dtype(name)).collect::<PyResult<_>>()?;
         Ok(Signature { inputs, output: convert::dtype(&output)?, engines: set(engines) })
     });
     let required = fields.required.into_iter().map(|name| (name, None));
-    let defaults = types::attributes(&fields.defaults)?.into_iter();
+    let defaults = types::attributes(&defaults)?.into_iter();
     Ok(Declaration {
         name: fields.name,
         class: class(&fields.kind)?,

@@ -92,6 +92,7 @@ fn promotion(name: &str) -> PyResult<Promotion> {
         "choice" => Promotion::Choice,
         "first" => Promotion::First,
         "update" => Promotion::Update,
+        "numeric_update" => Promotion::NumericUpdate,
         "indexed" => Promotion::Indexed,
         "sum" => Promotion::Sum,
         "mean" => Promotion::Mean,

@@ -17,9 +17,11 @@ pub enum Promotion {
     /// The same, leaving out the first input.
     Choice,
     First,
-    /// The first input's. The second is cast to it, within its kind.
+    /// The first input's. The second must not promote it to another kind.
     Update,
-    /// The first input's. The second holds indices, and any third is cast as for an update.
+    /// The same, but booleans are refused.
+    NumericUpdate,
+    /// The first input's. The second holds indices, and any third is as in an update.
     Indexed,
     /// The first input's, with integers widened to 64 bits.
     Sum,
@@ -105,7 +107,10 @@ impl Promotion {
             Self::Common => known(inputs).map(|inputs| common(&inputs)),
             Self::Choice => inputs.get(1..).and_then(known).map(|inputs| common(&inputs)),
             Self::First => first,
-            Self::Update => stored(inputs.get(1), first)?,
+            Self::NumericUpdate if first == Some(Bool) => {
+                return Err("it is not defined for bool".into());
+            }
+            Self::Update | Self::NumericUpdate => stored(inputs.get(1), first)?,
             Self::Indexed => match inputs.get(1) {
                 Some(&Some(index)) if index == Bool || !casts_safely(index, Int64) => {
                     return Err(format!("indices must fit int64, but are {}", index.name()));
@@ -146,7 +151,7 @@ fn only_output(signatures: &[Signature]) -> Option<DType> {
 
 fn stored(value: Option<&Option<DType>>, target: Option<DType>) -> Result<Option<DType>, String> {
     match (value, target) {
-        (Some(&Some(value)), Some(target)) if kind(value) > kind(target) => {
+        (Some(&Some(value)), Some(target)) if kind(common(&[value, target])) != kind(target) => {
             Err(format!("{} cannot be stored in {} without a cast", value.name(), target.name()))
         }
         _ => Ok(target),

@@ -1,0 +1,198 @@
+"""Records a call of a user's op: as the nodes of its kernel, or else as one opaque node.
+
+Whatever a kernel or a reference returns is compared with the op's rule, and then copied. So a
+result never shares memory with an input, another result or the op's own state.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from anabranch.errors import located
+from anabranch.ops import DTYPE_NAMES
+from anabranch.ops.parameters import as_attribute
+from anabranch.ops.rules import Fields, TypeRule
+from anabranch.ops.user import RegisteredOp, joined, overlaps
+from anabranch.trace import fallback, scalars
+from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays.operands import as_array, dtype_of, weak_type
+from anabranch.trace.operation import Operation
+from anabranch.trace.record import current
+from anabranch.trace.registry import records_calls_of
+from anabranch.trace.values import Opaque, Traced, TracedArray, leaves, map_leaves
+
+if TYPE_CHECKING:
+    from anabranch.trace.sandbox import Sandbox
+
+
+@records_calls_of(RegisteredOp)
+def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> Any:
+    declaration = op._declaration
+    inputs, attributes = op._bind(args, kwargs)
+    with Operation(op.name):
+        _require_recordable(op, inputs, attributes)
+        if any(isinstance(it, Opaque) for it in inputs):
+            return _call_unshaped(op, inputs, attributes)
+        for position in declaration.writes:
+            nodes.writable(inputs[position])
+        try:
+            types = _infer(op, inputs, attributes)
+        except ValueError as cause:
+            raise located(cause, nodes.origin().location, f"{op.name}: ") from None
+        if "cpu" not in declaration.kernels:
+            if all(map(_is_complete, types)):
+                return _call_reference(op, inputs, attributes, types)
+            return _call_unshaped(op, inputs, attributes)
+    # The kernel's operations are the user's own, each with its line.
+    return _call_kernel(sandbox, op, inputs, attributes, types)
+
+
+def _require_recordable(op: RegisteredOp, inputs: list[Any], keywords: dict[str, Any]) -> None:
+    record = current()
+    if not all(isinstance(it, Traced) or scalars.is_number(it) for it in inputs):
+        record.refuse(f"an input of {op.name} is neither an array nor a number")
+    for name, value in keywords.items():
+        if not all(map(fallback.is_recordable, leaves(value))):
+            record.refuse(f"{op.name} is given an object that cannot be recorded, as {name}")
+
+
+def _types(inputs: Sequence[Any]) -> list[Fields]:
+    """A Python number is taken to have the dtype that it would get beside the other inputs."""
+    strong = [dtype_of(it) for it in inputs if not weak_type(it)]
+
+    def type_of(value: Any) -> Fields:
+        dtype = np.result_type(*strong, weak()) if (weak := weak_type(value)) else dtype_of(value)
+        shape = value.shape if isinstance(value, TracedArray | np.ndarray) else ()
+        return DTYPE_NAMES[nodes.native(dtype)], shape
+
+    return [type_of(it) for it in inputs]
+
+
+def _infer(op: RegisteredOp, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Fields]:
+    rule = op._declaration.rule
+    # Only the attributes that the rule looks at have to be fixed for the plan.
+    wanted = isinstance(rule, TypeRule) and rule.parameters.takes
+    known = {
+        name: as_attribute(map_leaves(_fixed, value)) if wanted and wanted(name) else None
+        for name, value in attributes.items()
+    }
+    return op._table.infer(op.name, _types(inputs), known)
+
+
+def _fixed(leaf: Any) -> Any:
+    return leaf.concrete("an attribute") if isinstance(leaf, Traced) else leaf
+
+
+def _is_complete(declared: Fields) -> bool:
+    dtype, shape = declared
+    return dtype is not None and shape is not None and all(type(it) is int for it in shape)
+
+
+def _verify(results: Sequence[Any], types: Sequence[Fields], source: str) -> None:
+    for number, (result, (dtype, shape)) in enumerate(zip(results, types, strict=True)):
+        fits = shape is None or shape == result.shape or _could_be(shape, result.shape)
+        found = DTYPE_NAMES.get(nodes.native(result.dtype))
+        if not fits or found is None or dtype not in (None, found):
+            which = f" as output {number}" if len(types) > 1 else ""
+            raise (TypeError if fits else ValueError)(
+                f"its {source} returned {result.dtype} of shape {result.shape}{which}, "
+                f"but its rule says {dtype} of shape {shape}"
+            )
+
+
+def _could_be(declared: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
+    pairs = zip(declared, shape, strict=False)
+    return len(declared) == len(shape) and all(a == b or type(a) is not int for a, b in pairs)
+
+
+def _call_kernel(
+    sandbox: "Sandbox",
+    op: RegisteredOp,
+    inputs: list[Any],
+    attributes: dict[str, Any],
+    types: list[Fields],
+) -> Any:
+    kernel = sandbox.lift_constant(op._declaration.kernels["cpu"], f"the kernel of {op.name}")
+    guarded = [
+        TracedArray(it.window, it.kind, writeable=False)
+        if isinstance(it, TracedArray) and position not in op._declaration.writes
+        else it
+        for position, it in enumerate(inputs)
+    ]
+    # A default comes from outside, like any other value that the kernel reaches.
+    defaults = {
+        name: sandbox.lift_constant(value, name)
+        for name, value in op._parameters.beside(len(inputs), op._declaration.defaults).items()
+        if name not in attributes
+    }
+    returned = op._split(kernel(*guarded, **defaults, **attributes))
+    with Operation(op.name):
+        if any(isinstance(it, Opaque) for it in returned):
+            current().refuse(f"the kernel of {op.name} returns a shape that depends on data")
+        results = [as_array(it).window for it in returned]
+        try:
+            _verify(results, types, "kernel")
+        except (TypeError, ValueError) as cause:
+            raise located(cause, nodes.origin().location, f"{op.name}: ") from None
+        return joined([nodes.returned(nodes.copy(it, nodes.native(it.dtype))) for it in results])
+
+
+def _call_reference(
+    op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any], types: list[Any]
+) -> Any:
+    outputs = [TracedArray(current().allocate(shape, np.dtype(dtype))) for dtype, shape in types]
+    written = [*(inputs[position] for position in op._declaration.writes), *outputs]
+    arguments: Any = ((inputs, attributes, *outputs), {})
+    fallback.emit(partial(_run_into, op, types), arguments, written, [], op._declaration)
+    return joined([nodes.returned(it.window) for it in outputs])
+
+
+def _call_unshaped(op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+    """A shape depends on data, so the rule is applied at run time and the results stay objects."""
+    written = [inputs[position] for position in op._declaration.writes]
+    for target in written:
+        if not isinstance(target, Opaque):
+            nodes.writable(target)
+    slot = fallback.emit(partial(_run_unshaped, op), ((inputs, attributes), {}), written, None)
+    count = op._declaration.outputs
+    return fallback.split(Opaque(slot, False), joined([...] * count)) if count else None
+
+
+def _run(
+    op: RegisteredOp, types: list[Fields], inputs: list[Any], attributes: dict[str, Any]
+) -> list[Any]:
+    declaration = op._declaration
+    written = [inputs[position] for position in declaration.writes]
+
+    def lend(value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        # An op with state may keep what it is given, and the Plan will reuse these bytes.
+        array = value.view() if declaration.pure or overlaps(value, written) else value.copy("K")
+        array.flags.writeable = False
+        return array
+
+    lent = [it if at in declaration.writes else lend(it) for at, it in enumerate(inputs)]
+    try:
+        returned = declaration.reference(*lent, **(attributes and map_leaves(lend, attributes)))
+    except ValueError as cause:
+        if "read-only" in str(cause):
+            raise ValueError(f"{cause}; an input that it changes belongs in writes") from cause
+        raise
+    results = [np.asarray(it) for it in op._split(returned)]
+    _verify(results, types, "reference")
+    return results
+
+
+def _run_into(
+    op: RegisteredOp, types: list[Fields], inputs: list[Any], attributes: dict[str, Any], *out: Any
+) -> None:
+    for target, result in zip(out, _run(op, types, inputs, attributes), strict=True):
+        target[...] = result
+
+
+def _run_unshaped(op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+    results = _run(op, _infer(op, inputs, attributes), inputs, attributes)
+    return joined([it.copy() if it.ndim else it[()] for it in results])
