@@ -2,9 +2,22 @@
 
 from anabranch import plan
 from anabranch._native import __version__
+from anabranch.control import cond, fori_loop, stream, while_loop
 from anabranch.errors import Error, FallbackWarning
 from anabranch.function import jit
 from anabranch.graph import Graph
 from anabranch.ops.user import register_op
 
-__all__ = ["Error", "FallbackWarning", "Graph", "__version__", "jit", "plan", "register_op"]
+__all__ = [
+    "Error",
+    "FallbackWarning",
+    "Graph",
+    "__version__",
+    "cond",
+    "fori_loop",
+    "jit",
+    "plan",
+    "register_op",
+    "stream",
+    "while_loop",
+]

@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -11,9 +12,10 @@ import numpy as np
 from anabranch import _native, ops
 from anabranch.engines import reference
 from anabranch.errors import Error, error
+from anabranch.trace import aliases
 from anabranch.trace.frames import under_handler, user_frames
 from anabranch.trace.script import Frame, Layout, Script, Slot
-from anabranch.trace.views import DType, Shape, Storage, View, byte_span, dense_strides
+from anabranch.trace.views import Doubt, DType, Offset, Region, Shape, Storage, View, byte_span, dense_strides
 
 Array = np.ndarray[Any, Any]
 Operand = View | np.generic
@@ -97,6 +99,21 @@ class Record:
         """How many context managers written in Python have been entered and not left."""
         self.error_state = np.geterr()
         """How the caller treats floating-point errors."""
+        self.stream: str | None = None
+        """The label that `ab.stream` gives to new nodes."""
+        self.region = self._top = Region()
+        self.symbol_regions: dict[int, Region] = {}
+        self.without_effects: Callable[[object], AbstractContextManager[None]] = nullcontext  # type: ignore[assignment]
+        """Refuses if Python objects change inside the `with`, be they global or reached from the
+        argument. It is the sandbox that can tell."""
+        self.has_links = False
+        self.watches: list[Callable[[], bool]] = []
+        """Asked before each operation and at the end, for as long as they return True."""
+        self.lookups = 0
+        """How often the contents of an array were asked for."""
+        self.forgotten: list[Storage] = []
+        """The buffers whose contents were known until a region inside theirs wrote them."""
+        self._counter: Storage | None = None
         self._start, self._nodes, self._operations = location, 0, 0
         self._scalars: dict[Slot, View] = {}
         self._pinned: dict[Slot, Callable[[], object]] = {}
@@ -117,6 +134,45 @@ class Record:
         """Views and arithmetic on scalars add no nodes, but they too take time and memory."""
         self._operations += 1
         self._limit(self._operations)
+        if self.watches:
+            self.watch()
+
+    def watch(self) -> None:
+        self.watches = [watch for watch in self.watches if watch()]
+
+    @contextmanager
+    def operation(self, name: str) -> Iterator[Origin]:
+        """Makes nodes those of the user's current line, unless they already have an origin."""
+        outer, self.origin = self.origin, self.origin or Origin(self.location(), name)
+        try:
+            yield self.origin
+        finally:
+            self.origin = outer
+
+    @contextmanager
+    def inside(self, region: Region) -> Iterator[None]:
+        """Makes nodes go to the end of a region."""
+        if region.handle is None:
+            self.graph.open_region()
+        else:
+            self.graph.reopen_region(region.handle)
+        outer, self.region, region.is_open = self.region, region, True
+        try:
+            yield
+        finally:
+            self.region, region.is_open = outer, False
+            region.handle = self.graph.close_region()
+
+    def is_visible(self, view: View) -> bool:
+        """Whether a node may use the view here."""
+        regions = (view.storage.region, *(self.symbol_regions[it] for it, _ in view.terms))
+        return all(region.is_open for region in regions)
+
+    def add_symbol(self, extent: int, region: Region) -> int:
+        """A number below `extent`, which is bound in the region."""
+        symbol = self.graph.add_symbol(0, extent - 1)
+        self.symbol_regions[symbol] = region
+        return symbol
 
     def _limit(self, count: int) -> None:
         if count > MOST_NODES:
@@ -128,14 +184,16 @@ class Record:
         _, size = byte_span(shape, strides, dtype.itemsize)
         if size > MOST_BYTES:
             raise ValueError(f"an array of shape {shape} is too big")
-        storage = Storage(self.graph.add_buffer(size), size, Layout(dtype, shape, strides))
+        layout = Layout(dtype, shape, strides)
+        storage = Storage(self.graph.add_buffer(size), size, layout, self.region)
         return View(storage, dtype, 0, (), shape, strides)
 
     def add_input(self, array: Array, slot: Slot) -> View:
         flags = array.flags
         layout = Layout(array.dtype, array.shape, array.strides, flags.writeable, flags.aligned)
         start, size = byte_span(array.shape, array.strides, array.itemsize)
-        storage = Storage(self.graph.add_buffer(size), size, layout, start)
+        storage = Storage(self.graph.add_buffer(size), size, layout, self._top, start)
+        storage.holders = 1  # The caller.
         self.make_external(storage, External("input", slot, -start))
         if slot < 0:
             storage.data = array.reshape(-1).view(np.uint8)
@@ -155,6 +213,7 @@ class Record:
         if slot not in self._scalars:
             view = self._scalars[slot] = self.allocate((), value.dtype)
             self.make_external(view.storage, External("scalar", slot))
+            view.storage.region = self._top
             view.storage.data = np.frombuffer(value.tobytes(), np.uint8)
             view.storage.pins, self._pinned[slot] = frozenset([slot]), pin
         return self._scalars[slot]
@@ -176,14 +235,59 @@ class Record:
         origin: Origin | None = None,
     ) -> int:
         """Add a node. Its views must have native byte order. Returns the number of its origin."""
+        number = self._add(kind, inputs, outputs, op, attribute, origin)
+        if self.has_links:
+            for view in outputs:
+                storage = view.storage
+                if storage.links or storage.mirrors or storage.slot is not None:
+                    aliases.propagate(self, view)
+        return number
+
+    def move(self, source: Operand, target: View) -> None:
+        """Copy bytes, and leave alone whatever is linked to the target."""
+        source = source.as_native() if isinstance(source, View) else source
+        self._add("copy", [source], [target.as_native()], None, 0, None)
+
+    def copy_if(self, flag: View, source: View, target: View) -> None:
+        taken, skipped = Region(self.region), Region(self.region)
+        with self.inside(taken):
+            self.move(source, target)
+        with self.inside(skipped):
+            pass
+        self.add_if(flag, taken, skipped)
+
+    def add_if(self, predicate: View, if_true: Region, if_false: Region) -> None:
+        self.graph.add_if(_fields(predicate), *_handles(if_true, if_false), 0, self._number("if"))
+
+    def add_while(self, predicate: View, condition: Region, body: Region) -> None:
+        self.graph.add_while(_fields(predicate), *_handles(condition, body), self._number("while"))
+
+    def add_for(self, symbol: int, trips: Offset, body: Region) -> None:
+        self.graph.add_for(symbol, trips, _handles(body)[0], self._number("for"))
+
+    def _number(self, kind: str, origin: Origin | None = None) -> int:
+        """Count a node, and give the number of its origin."""
         self._nodes += 1
         self._limit(self._nodes)
         origin = origin or self.origin or Origin(self.location(), kind)
         if not self.origins or self.origins[-1] is not origin or kind == "call":
             self.origins.append(origin)
+            if self.stream is not None:
+                self.graph.label_origin(len(self.origins) - 1, self.stream)
         if kind in ("call", "check", "index", "gather", "scatter"):
-            self._refuse_under_handler(origin.name)
-        number = len(self.origins) - 1
+            self.refuse_under_handler(origin.name)
+        return len(self.origins) - 1
+
+    def _add(
+        self,
+        kind: str,
+        inputs: Sequence[Operand],
+        outputs: Sequence[View],
+        op: str | None,
+        attribute: int,
+        origin: Origin | None,
+    ) -> int:
+        number = self._number(kind, origin)
         self.graph.add_node(
             kind, op, attribute, [*map(_fields, inputs)], [*map(_fields, outputs)], number
         )
@@ -194,8 +298,17 @@ class Record:
             self.longest_sum = max(self.longest_sum, math.prod(summed))
 
         pins = None if kind == "call" else _joint_pins((*inputs, *outputs))
+        reorders = any(isinstance(it, View) and it.storage.doubt is Doubt.ORDER for it in inputs)
         for view in outputs:
             storage = view.storage
+            if storage.is_frozen:
+                self.refuse("it writes to an array whose kind depends on a branch or loop")
+            if storage.region is not self.region:
+                pins = None
+                if storage.pins is not None:
+                    self.forgotten.append(storage)
+            if reorders and view.ndim > 1 and not storage.writes and storage.slot is None:
+                storage.doubt = Doubt.ORDER
             storage.writes += 1
             storage.pins, storage.meaning = pins, None
             self.input_writes += storage.slot is not None
@@ -203,7 +316,7 @@ class Record:
             self._unevaluated.append((kind, op, attribute, inputs, outputs))
         return number
 
-    def _refuse_under_handler(self, name: str) -> None:
+    def refuse_under_handler(self, name: str) -> None:
         """An error in mid-run comes after the Python has finished, too late for its `except`."""
         if under_handler():
             self.refuse(f"{name} can fail inside a try statement")
@@ -214,6 +327,7 @@ class Record:
         """The values that a view holds by now, if they do not depend on the caller's arrays."""
         if view.storage.pins is None or view.terms:
             self.refuse(f"{purpose} depends on the values in an array")
+        self.lookups += 1
         for slot in sorted(view.storage.pins):
             self._pinned[slot]()
         while self._unevaluated:
@@ -231,11 +345,24 @@ class Record:
     def count(self, length: int) -> View:
         """A new array of the int64 values from 0 up to `length`."""
         result = self.allocate((length,), COUNTER.dtype)
-        size = result.storage.size
-        counter = Storage(self.graph.add_buffer(size), size, COUNTER)
-        self.graph.set_buffer(counter.buffer, "counter", size, 8)
-        self.add("copy", [result._replace(storage=counter)], [result])
+        self.add("copy", [result._replace(storage=self._counting())], [result])
         return result
+
+    def load(self, symbol: int, value: View) -> None:
+        """Bind a symbol to a value that is sure to be in its range."""
+        self.graph.add_node("index", None, symbol, [_fields(value)], [], self._number("load"))
+
+    def value_of(self, symbol: int) -> View:
+        result = self.allocate((), COUNTER.dtype)
+        self.add("copy", [result._replace(storage=self._counting(), terms=((symbol, 8),))], [result])
+        return result
+
+    def _counting(self) -> Storage:
+        if self._counter is None:
+            buffer = self.graph.add_buffer(MOST_BYTES)
+            self.graph.set_buffer(buffer, "counter", MOST_BYTES, 8)
+            self._counter = Storage(buffer, MOST_BYTES, COUNTER, self._top)
+        return self._counter
 
 
 COUNTER = Layout(np.dtype(np.int64), (), ())
@@ -247,6 +374,10 @@ def current() -> Record:
         return active.get()
     except LookupError:
         raise error(RuntimeError, "a traced value was used after its function was traced") from None
+
+
+def _handles(*regions: Region) -> tuple[int, int]:
+    return tuple(region.handle for region in regions)  # type: ignore[return-value]
 
 
 def _fields(operand: Operand) -> Any:

@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace import fallback, scalars
-from anabranch.trace.record import External, Origin, Record
+from anabranch.trace import aliases, fallback, scalars
+from anabranch.trace.control.trees import Unordered
+from anabranch.trace.record import Array, External, Origin, Record
 from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
-from anabranch.trace.values import Kind, Traced, TracedArray
+from anabranch.trace.values import Kind, Mixed, Traced, TracedArray
+from anabranch.trace.views import View
 
 
 class Results:
@@ -35,11 +37,13 @@ class Results:
             return after.call(_instance, record.frame.constant(outside.kind), state)
         if kind is TracedArray:
             return self._array(value)
+        if kind is Mixed:
+            return self._mixed(value)
         if isinstance(value, Traced):
             record.origin = Origin(record.location(), "indexing by a mask")
             return fallback.run_time_slot(value)
-        if kind is dict:
-            return after.call(dict, after.make("tuple", *map(self.export, value.items())))
+        if kind in (dict, Unordered):
+            return after.call(dict, after.make("tuple", *map(self.export, dict.items(value))))
         if kind in (tuple, list) or plainness.is_plain_named_tuple(kind):
             items = after.make("tuple", *map(self.export, value))
             return items if kind is tuple else after.call(getattr(kind, "_make", kind), items)
@@ -53,26 +57,56 @@ class Results:
             return record.frame.constant(value)
         record.refuse(f"a {kind.__name__} made inside it would outlive the call")
 
+    def _mixed(self, value: Mixed) -> Slot:
+        codes = self._record.frame.constant(value.codes)
+        options = map(self._array, value.options)
+        return self.after.call(_by_code, self._own(value.tag), codes, *options)
+
     def _array(self, array: TracedArray) -> Slot:
-        record, view = self._record, array.window
-        storage = view.storage
-        layout = Layout(view.dtype, view.shape, view.strides, array.writeable)
+        view, after = array.window, self.after
+        choices: list[Slot] = []
+        for link in aliases.homes(view.storage):
+            if link.flag is None or (home := link.at_home(view)) is None:
+                self._record.refuse(f"it returns {aliases.UNSURE}")
+            writeable = link.writeable and array.writeable
+            choices += self._own(link.flag), self._own(home, writeable, view == link.mirror)
+        slot = self._own(view, array.writeable)
+        if choices:
+            slot = after.call(_first_flagged, slot, *choices)
+        if array.kind is Kind.ARRAY:
+            return slot
+        if array.kind is Kind.PYTHON_SCALAR:
+            return after.call(np.ndarray.item, slot)
+        return after.make("item", slot, self._record.frame.constant(()))
+
+    def _own(self, view: View, writeable: bool = True, is_object: bool = False) -> Slot:
+        """The view as an array. With `is_object` it is its owner itself, if it is all of it."""
+        record, storage = self._record, view.storage
+        layout = Layout(view.dtype, view.shape, view.strides, writeable)
         if storage.slot is None:
             allocation = self.before.make("allocate", detail=storage.layout)
             record.make_external(storage, External("output", allocation))
         origin, slot, _ = record.externals[storage.buffer]
-        is_whole = layout == storage.layout and view.offset == 0 and not view.terms
-        if is_whole and origin in ("output", "result") and slot not in self._handed_out:
-            self._handed_out.add(slot)
-        else:
-            slot = self.after.make(
-                "view", slot, detail=(layout, view.offset - storage.start, view.terms)
-            )
-        if array.kind is Kind.ARRAY:
-            return slot
-        if array.kind is Kind.PYTHON_SCALAR:
-            return self.after.call(np.ndarray.item, slot)
-        return self.after.make("item", slot, record.frame.constant(()))
+        offset = view.offset - storage.start
+        if layout[:4] == storage.layout[:4] and offset == 0 and not view.terms:
+            if is_object and slot >= 0:
+                return slot
+            if origin in ("output", "result") and slot not in self._handed_out:
+                self._handed_out.add(slot)
+                return slot
+        return self.after.make("view", slot, detail=(layout, offset, view.terms))
+
+
+def _first_flagged(default: Array, *choices: Array) -> Array:
+    """`choices` are flags, each followed by the array that it stands for."""
+    for position in range(0, len(choices), 2):
+        if choices[position]:
+            return choices[position + 1]
+    return default
+
+
+def _by_code(code: Array, codes: list[int], *options: object) -> object:
+    return options[codes.index(code.item())]
 
 
 def _instance(kind: type, state: dict[str, object]) -> object:

@@ -207,6 +207,10 @@ class TracedArray(_Subscriptable):
 
     def __init__(self, window: View, kind: Kind = Kind.ARRAY, writeable: bool = True) -> None:
         self.window, self.kind, self.writeable = window, kind, writeable
+        window.storage.holders += 1
+
+    def __del__(self) -> None:
+        self.window.storage.holders -= 1
 
     def python_type(self) -> type:
         if self.kind is Kind.ARRAY:
@@ -259,6 +263,33 @@ class TracedArray(_Subscriptable):
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
+
+
+class Mixed(_Subscriptable):
+    """A scalar whose type depends on a path, as when one branch gives `0.0` and one a float32."""
+
+    __slots__ = ("codes", "options", "tag")
+
+    def __init__(self, tag: View, options: dict[int, TracedArray]) -> None:
+        self.tag, self.codes, self.options = tag, list(options), list(options.values())
+        """The value is the option whose code the tag holds."""
+
+    @property
+    def shared(self) -> View | None:
+        """The view of all options, if they differ only in kind."""
+        first, *others = (option.window for option in self.options)
+        return first if all(it == first for it in others) else None
+
+    def python_type(self) -> type:
+        current().refuse("it asks for a type that depends on a branch or loop")
+
+    def concrete(self, purpose: str) -> Any:
+        current().refuse(f"{purpose} depends on the values in an array")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self._member(name, getattr(np.ndarray, name, None))
 
 
 class Selection(NamedTuple):

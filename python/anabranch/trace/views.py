@@ -2,23 +2,72 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from enum import IntEnum
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from anabranch.trace.script import Layout, Slot
 
+if TYPE_CHECKING:
+    from anabranch.trace.aliases import Link
+
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
+Offset = tuple[int, tuple[tuple[int, int], ...]]
+"""A constant and `(symbol, coefficient)` terms."""
+
+
+class Region:
+    """The whole function, a branch or a part of a loop. Its buffers and symbols end with it."""
+
+    def __init__(self, parent: "Region | None" = None, repeats: bool = False) -> None:
+        self.depth: int = 0 if parent is None else parent.depth + 1
+        self.loop: Region = self if repeats or parent is None else parent.loop
+        """The innermost region around this one that may run many times, or else the function."""
+        self.is_open = parent is None
+        self.handle: int | None = None
+        """The graph's name for it, once it has been closed."""
+
+
+class Doubt(IntEnum):
+    """How far an array's layout depends on the path that a branch or loop took."""
+
+    NONE = 0
+    STRIDES = 1
+    ORDER = 2
+    """Even the order of its axes in memory, which the arrays computed from it inherit."""
+
+
+class Integer(NamedTuple):
+    """What is known of a Python int that exists only at run time."""
+
+    low: int
+    high: int
+    form: Offset | None = None
+
+
+ANY_INTEGER = Integer(-(2**63), 2**63 - 1)
 
 
 class Storage:
     """A buffer of the graph."""
 
-    __slots__ = ("buffer", "data", "layout", "meaning", "pins", "size", "slot", "start", "writes")
+    holders = 0
+    """How many stand-ins view it."""
+    links: "tuple[Link, ...]" = ()
+    mirrors: "tuple[Link, ...]" = ()
+    """The links of which it is the home."""
+    is_frozen = False
+    """What a write would do depends on a path, in a way that links do not express."""
+    doubt = Doubt.NONE
+    integer: Integer | None = None
 
-    def __init__(self, buffer: int, size: int, layout: Layout, start: int = 0) -> None:
-        self.buffer, self.size = buffer, size
+    def __init__(
+        self, buffer: int, size: int, layout: Layout, region: Region, start: int = 0
+    ) -> None:
+        self.buffer, self.size, self.region = buffer, size, region
         self.layout, self.start = layout, start
         """The array that owns the bytes, and the offset of its first element."""
         self.slot: Slot | None = None
@@ -49,6 +98,11 @@ class View(NamedTuple):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def steps(self) -> Shape:
+        """The strides, with 0 for those that lead to no element."""
+        return tuple(it if n > 1 else 0 for n, it in zip(self.shape, self.strides, strict=True))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
         return View(self.storage, self.dtype, self.offset, self.terms, tuple(shape), tuple(strides))
@@ -88,6 +142,10 @@ class View(NamedTuple):
     def as_dtype(self, dtype: DType, shift: int = 0) -> Self:
         return self._replace(dtype=dtype, offset=self.offset + shift)
 
+    def as_native(self) -> Self:
+        """The same bytes, taken to be in native order."""
+        return self if self.dtype.isnative else self.as_dtype(self.dtype.newbyteorder("="))
+
     def is_contiguous(self, order: str = "C") -> bool:
         run, step = self.dtype.itemsize, -1 if order == "C" else 1
         for extent, stride in zip(self.shape[::step], self.strides[::step], strict=True):
@@ -107,6 +165,20 @@ class View(NamedTuple):
                 return self.size > 0
             reach += stride * (extent - 1)
         return False
+
+    def overlaps(self, other: "View") -> bool:
+        """Whether two views of one buffer may share a byte."""
+        if self.terms or other.terms:
+            return True
+        # No element is touched, so the arrays need no memory.
+        first, second = (
+            np.asarray(SimpleNamespace(__array_interface__=it._interface())) for it in (self, other)
+        )
+        return np.may_share_memory(first, second, max_work=1000)  # type: ignore[call-overload, no-any-return]
+
+    def _interface(self) -> dict[str, object]:
+        fields = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}
+        return {**fields, "data": (4096 + self.offset, True), "version": 3}
 
     def reshaped(self, shape: Shape) -> "View | None":
         """The same elements in row-major order under another shape, if strides can express it."""

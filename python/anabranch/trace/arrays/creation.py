@@ -119,11 +119,14 @@ def array(
 ) -> TracedArray:
     order = as_order(order, "K")
     result = as_array(object, None if dtype is None else nodes.supported(dtype))
-    fits = order not in ("C", "F") or result.window.is_contiguous(order)
+    source = result.window
+    fits = order not in ("C", "F") or source.is_contiguous(order)
     if copy is False and not (result is object and fits):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if not fits or (copy and (result is object or not result.writeable)):
         result = TracedArray(nodes.copy(result.window, order=result.window.memory_order(order)))
+    if order in ("C", "F") and not copy:
+        nodes.by_layout(source, result)
     missing = operator.index(ndmin) - result.ndim
     return result.viewed(result.window.with_axes(range(missing))) if missing > 0 else result
 
@@ -171,6 +174,8 @@ def astype(
     require_castable(source.dtype, dtype, casting)
     window = source.window
     fits = order == "K" or any(window.is_contiguous(it) for it in ("CF" if order == "A" else order))
+    if not copy and order != "K":
+        nodes.require_known_layout(window)
     if is_array and not copy and fits and dtype == source.dtype:
         return source
     if not is_array:

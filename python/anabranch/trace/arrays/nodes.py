@@ -30,9 +30,7 @@ def accumulator(dtype: DType) -> DType:
     return np.dtype(np.float32) if dtype == np.float16 else dtype
 
 
-def raw(view: View) -> View:
-    """The same bytes, taken to be in native order."""
-    return view if view.dtype.isnative else view.as_dtype(native(view.dtype))
+raw = View.as_native
 
 
 def spread(operand: Operand, shape: Shape) -> Operand:
@@ -65,15 +63,16 @@ def elementwise(
 
 def meaning(view: View) -> int:
     """A number that is equal for views that are known to hold the same."""
-    meanings = current().meanings
-    return meanings.setdefault(_identity(view), len(meanings))
+    record = current()
+    return record.meanings.setdefault((record.region.loop, _identity(view)), len(record.meanings))
 
 
 def _identity(operand: Operand) -> object:
     if not isinstance(operand, View):
         return operand.dtype, operand.tobytes()
     storage = operand.storage
-    if storage.meaning is not None:
+    # Inside a loop, an outer array may be written further down, before the next iteration.
+    if storage.meaning is not None and storage.region.loop is current().region.loop:
         return storage.meaning, operand[1:]
     # The caller's arrays may overlap, so a write to any is a write to all.
     version = storage.writes if storage.slot is None else current().input_writes
@@ -149,6 +148,18 @@ def writable(target: object) -> View:
     if target.window.may_repeat_elements():
         record.refuse("it writes to an array whose elements overlap")
     return target.window
+
+
+def by_layout(source: View, result: TracedArray) -> TracedArray:
+    """A result that NumPy makes a view or a copy, as the layout of the source allows."""
+    if source.storage.doubt:
+        source.storage.is_frozen = result.window.storage.is_frozen = True
+    return result
+
+
+def require_known_layout(view: View) -> None:
+    if view.storage.doubt:
+        current().refuse("it uses the layout of an array, which depends on a branch or loop")
 
 
 def require(condition: View, kind: type[Exception], message: str) -> None:

@@ -19,7 +19,7 @@ from anabranch.trace.values import (
     leaves,
     map_leaves,
 )
-from anabranch.trace.views import DType, Shape, View, stride_order
+from anabranch.trace.views import ANY_INTEGER, DType, Shape, View, stride_order
 
 _WEAK_TYPES = (int, float, complex)
 
@@ -65,9 +65,7 @@ def operand(value: Any, dtype: DType | None = None) -> Operand:
             # Larger ints become uint64 or objects.
             scalars.compute(_dtype_kind, [value])
     if isinstance(value, TracedArray):
-        if weak_type(value) and not _always_fits(value.dtype, dtype):
-            raise NoKernelError
-        return nodes.cast_view(value.window, dtype)
+        return _weak(value.window, dtype) if weak_type(value) else nodes.cast_view(value.window, dtype)
     if not isinstance(value, Scalar):
         return _literal(value, dtype)
     if not isinstance(value.value, np.generic) and not (
@@ -95,8 +93,22 @@ def _dtype_kind(number: int) -> str:
     return np.asarray(number).dtype.kind
 
 
-def _always_fits(source: DType, target: DType) -> bool:
-    return source == target or target.kind in "cb" or (target.kind == "f" and source.kind != "c")
+def _weak(number: View, dtype: DType) -> View:
+    """A Python number that exists only at run time, as NumPy converts it."""
+    if number.dtype.kind == "i" and dtype.kind in "iu":
+        known, limits = number.storage.integer or ANY_INTEGER, np.iinfo(dtype)
+        for op, limit, may_pass in (
+            ("greater_equal", limits.min, known.low < limits.min),
+            ("less_equal", limits.max, known.high > limits.max),
+        ):
+            if may_pass:
+                fits = nodes.elementwise(op, [number, np.int64(limit)], nodes.BOOL)
+                nodes.require(fits, OverflowError, f"Python integer out of bounds for {dtype}")
+    elif number.dtype.kind == "i" and dtype.kind in "fc":
+        number = nodes.cast_view(number, np.dtype(float))
+    elif dtype.kind not in "cb" and (dtype.kind != "f" or number.dtype.kind == "c"):
+        raise NoKernelError
+    return nodes.cast_view(number, dtype)
 
 
 def _literal(number: Any, dtype: DType) -> np.generic:

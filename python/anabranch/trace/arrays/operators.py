@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from anabranch.ops import DTYPE_CODES
-from anabranch.trace import scalars, values
-from anabranch.trace.arrays import nodes, ufuncs
-from anabranch.trace.arrays.operands import as_array, operand, type_of, view_of
+from anabranch.trace import values
+from anabranch.trace.arrays import nodes, numbers, ufuncs
+from anabranch.trace.arrays.operands import as_array, operand, type_of
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, Traced, TracedArray
 
@@ -32,11 +32,6 @@ UFUNCS: dict[object, np.ufunc] = {
 UFUNCS.update({augmented: UFUNCS[plain] for augmented, plain in IN_PLACE.items()})
 
 _OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple)
-_ARITHMETIC = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive}
-_AS_IN_PYTHON = {
-    complex: {*_ARITHMETIC, np.equal, np.not_equal},
-    float: {*_ARITHMETIC, np.absolute, *ufuncs.COMPARISONS},
-}
 
 
 def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
@@ -47,10 +42,10 @@ def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     if not all(issubclass(it, _OPERANDS) for it in types):
         return _on_foreign_operand(args, types)
     if not any(issubclass(it, np.ndarray | np.generic) for it in types):
-        return _on_python_numbers(ufunc, args, types)
+        return NotImplemented if {list, tuple} & {*types} else numbers.apply(ufunc, args, types)
     if types == [complex, np.float64]:
         # float64 is a subclass of float, so `1j * x[0]` is Python's product and promotes weakly.
-        return _on_python_numbers(ufunc, args, [complex, float])
+        return numbers.apply(ufunc, args, [complex, float])
     if np.ndarray not in types and ufunc is np.multiply and {list, tuple} & {*types}:
         return NotImplemented  # A NumPy scalar repeats a sequence.
     is_array = isinstance(first, TracedArray) and first.kind is Kind.ARRAY
@@ -82,24 +77,6 @@ def _power_shortcut(base: TracedArray, exponent: object) -> np.ufunc | None:
     if base.dtype.kind in "fc" and type(exponent) in (int, float):
         return {(int, -1): np.reciprocal, (float, 0.5): np.sqrt}.get((type(exponent), exponent))  # type: ignore[arg-type]
     return None
-
-
-def _on_python_numbers(ufunc: np.ufunc, args: Sequence[Any], types: list[type]) -> Any:
-    """Arithmetic on Python numbers that come from arrays, as `float(x.sum()) / n` does."""
-    if {list, tuple} & {*types}:
-        return NotImplemented
-    exact = all(
-        kind in (float, complex) or (scalars.are_early([it]) and kind is int and abs(it) < 2**53)
-        for it, kind in zip(args, types, strict=True)
-    )
-    common = complex if complex in types else float
-    if not exact or ufunc not in _AS_IN_PYTHON[common]:
-        raise NoKernelError
-    numbers = [view_of(it, np.dtype(common)) for it in args]
-    if ufunc is np.divide and (isinstance(args[1], TracedArray) or args[1] == 0):
-        nonzero = nodes.cast_view(numbers[1], nodes.BOOL)
-        nodes.require(nonzero, ZeroDivisionError, f"{common.__name__} division by zero")
-    return TracedArray(ufuncs.call(ufunc, *map(TracedArray, numbers)).window, Kind.PYTHON_SCALAR)
 
 
 def _python_number(value: Any, dtype: type) -> TracedArray:

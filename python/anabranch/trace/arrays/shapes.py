@@ -15,6 +15,7 @@ from anabranch.trace.arrays.operands import as_array, type_of
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Attribute, Kind, TracedArray
+from anabranch.trace.views import dense_strides
 
 
 def _like(original: Any, result: TracedArray) -> TracedArray:
@@ -33,16 +34,19 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     if unknown > 1 or math.prod(shape) != array.size or (unknown and not known):
         raise ValueError(f"cannot reshape array of size {array.size} into shape {wanted}")
     if order == "A":
+        nodes.require_known_layout(array.window)
         order = "F" if array.window.is_column_major() else "C"
     if order == "F":
         return _like(a, transpose(reshape(transpose(array), shape[::-1], copy=copy)))
     if order != "C":
         raise NoKernelError
     if not copy and (view := array.window.reshaped(shape)) is not None:
-        return _like(a, array.viewed(view))
+        result = _like(a, array.viewed(view))
+        return result if shape == array.shape else nodes.by_layout(array.window, result)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    return reshape(TracedArray(nodes.copy(array.window)), shape)
+    result = TracedArray(nodes.copy(array.window).restrided(shape, dense_strides(shape, array.dtype.itemsize)))
+    return result if copy else nodes.by_layout(array.window, result)
 
 
 @implements("reshape")
@@ -57,10 +61,12 @@ def ravel(a: Any, order: str = "C") -> TracedArray:
     array, order = as_array(a), as_order(order, "C")
     if order == "K" and 0 in array.window.strides:
         raise NoKernelError
+    if order in "AK":
+        nodes.require_known_layout(array.window)
     ordered = array.window.transposed(array.window.memory_order(order))
-    return reshape(
-        array.viewed(ordered), -1 if array.size else 0, copy=not ordered.is_contiguous() or None
-    )
+    copy = not ordered.is_contiguous() or None
+    result = reshape(array.viewed(ordered), -1 if array.size else 0, copy=copy)
+    return nodes.by_layout(ordered, result)
 
 
 @implements("flatten")
@@ -137,6 +143,7 @@ def flat(array: Any) -> Flat:
 
 @implements(Attribute("strides"))
 def strides(array: TracedArray) -> tuple[int, ...]:
+    nodes.require_known_layout(array.window)
     return array.window.strides
 
 

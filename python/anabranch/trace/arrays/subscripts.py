@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.operands import as_array, view_of
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Scalar, Traced, TracedArray, is_traced
-from anabranch.trace.views import View
+from anabranch.trace.views import Offset, View
 
 
 @dataclass
@@ -64,7 +64,9 @@ def parse(source: View, index: Any) -> Subscript:
         elif kind == "integer":
             if isinstance(item, Traced):
                 result.is_copy |= item.python_type() is np.ndarray
-                terms += ((_symbol(item, axis, source.shape[axis]), source.strides[axis]),)
+                first, parts = _position(item, axis, source.shape[axis])
+                offset += first * source.strides[axis]
+                terms += tuple((symbol, by * source.strides[axis]) for symbol, by in parts)
             else:
                 offset += _checked(item, axis, source.shape[axis]) * source.strides[axis]
             axis += 1
@@ -119,17 +121,24 @@ def _checked(index: int, axis: int, extent: int) -> int:
     return index % extent
 
 
-def _symbol(index: Any, axis: int, extent: int) -> int:
-    """A symbol for an integer that is known only at run time, checked when the Plan gets to it."""
+def _position(index: Any, axis: int, extent: int) -> Offset:
+    """An integer that is known only at run time. Unless it is sure to fit, as a loop's index may
+    be, it is checked when the Plan gets to it.
+    """
+    known = numbers.known(index) if isinstance(index, TracedArray) else None
+    if known is not None and known.form is not None:
+        for start in (0, -extent):
+            if start <= known.low and known.high < start + extent:
+                return known.form[0] - start, known.form[1]
     if scalars.are_early([index]) and not -extent <= index < extent:
         _checked(index.concrete(), axis, extent)
     if extent == 0:
         raise IndexError(f"an index is out of bounds for axis {axis} with size 0")
     record = current()
-    symbol = record.graph.add_symbol(0, extent - 1)
+    symbol = record.add_symbol(extent, record.region)
     origin = nodes.origin()._replace(axes=(axis,))
     record.add("index", [view_of(index, nodes.INT64)], [], attribute=symbol, origin=origin)
-    return symbol
+    return 0, ((symbol, 1),)
 
 
 def _add_array(result: Subscript, item: Any, at: int, axis: int, extents: tuple[int, ...]) -> None:

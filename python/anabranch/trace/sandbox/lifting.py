@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch import _native
+from anabranch import _native, control
 from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import native
 from anabranch.trace.frames import compares_identities, obstacle
 from anabranch.trace.record import Record
 from anabranch.trace.registry import CALLEES
-from anabranch.trace.sandbox import library, plainness
+from anabranch.trace.sandbox import effects, library, plainness
 from anabranch.trace.sandbox.identity import require_distinct
 from anabranch.trace.sandbox.namespace import Namespace
 from anabranch.trace.sandbox.objects import Outside, Proxy, outside_of
@@ -57,6 +57,7 @@ class Sandbox:
         self._slots: dict[int, Slot] = {}
         self._contents: dict[int, dict[Any, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
+        record.without_effects = functools.partial(effects.forbidden, record, self._assignments)
 
     def lift(self, value: Any, slot: Slot) -> Any:
         kind, tests = type(value), self.tests
@@ -77,7 +78,8 @@ class Sandbox:
             if known.slot != slot:
                 tests.test("is", slot, known.slot)
             return known.stand_in
-        if (trusted := library.stand_in(value)) is not library.UNKNOWN:
+        is_control = kind is FunctionType and value in control.FUNCTIONS
+        if (trusted := value if is_control else library.stand_in(value)) is not library.UNKNOWN:
             tests.expect("equals" if plainness.compares_by_value(value) else "is", slot, value)
             return trusted
         if kind is np.ndarray and native(value.dtype) in DTYPE_NAMES:
@@ -235,14 +237,12 @@ class Sandbox:
 
         Objects that it assigned to, or compared, must not turn out to be one in a later call.
         """
-        assignments = [
-            Assignment(operator.setitem, operator.getitem, namespace.slot, name, value)
-            for namespace in self._namespaces.values()
-            for name, value in namespace.assigned().items()
-        ]
+        self.record.watch()
+        if self.compares_identities and self.record.has_links:
+            self.record.refuse("it uses `is`, and a branch or loop may hand back an older array")
+        assignments = self._assignments()
         slots: dict[type, list[Slot]] = defaultdict(list)
         for lifted in self._lifted.values():
-            assignments += self._changes(lifted)
             slots[type(lifted.original)].append(lifted.slot)
         written = {assignment.target for assignment in assignments}
         for kind, alike in slots.items():
@@ -251,6 +251,14 @@ class Sandbox:
         if assignments:
             self._refuse_shared_attributes()
         return assignments
+
+    def _assignments(self) -> list[Assignment]:
+        to_globals = (
+            Assignment(operator.setitem, operator.getitem, namespace.slot, name, value)
+            for namespace in self._namespaces.values()
+            for name, value in namespace.assigned().items()
+        )
+        return [*to_globals, *(it for lifted in self._lifted.values() for it in self._changes(lifted))]
 
     def _changes(self, lifted: _Lifted) -> Iterator[Assignment]:
         original, slot, stand_in = lifted

@@ -1,0 +1,83 @@
+"""Branches, loops and stream labels. Outside `jit` they are plain Python."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, SupportsIndex, TypeVar
+
+from anabranch.errors import error
+from anabranch.trace import control
+from anabranch.trace.record import active
+
+T = TypeVar("T")
+
+
+def cond(pred: Any, if_true: Callable[..., T], if_false: Callable[..., T], *operands: Any) -> T:
+    """`if_true(*operands) if pred else if_false(*operands)`.
+
+    Under `jit` the plan decides, and both branches must return the same structure, with arrays of
+    the same dtypes and shapes.
+    """
+    _require_functions("cond", if_true=if_true, if_false=if_false)
+    if active.get(None) is not None:
+        return control.cond(pred, if_true, if_false, operands)  # type: ignore[no-any-return]
+    return (if_true if control.plain_truth(pred) else if_false)(*operands)
+
+
+def while_loop(keep_going: Callable[[T], Any], body: Callable[[T], T], state: T) -> T:
+    """`while keep_going(state): state = body(state)`, and then the state.
+
+    Under `jit` the loop stays in the plan, and the body must keep the state's structure and the
+    dtypes and shapes of its arrays.
+    """
+    _require_functions("while_loop", keep_going=keep_going, body=body)
+    if active.get(None) is not None:
+        return control.while_loop(keep_going, body, state)  # type: ignore[no-any-return]
+    while control.plain_truth(keep_going(state)):
+        state = body(state)
+    return state
+
+
+def fori_loop(
+    start: SupportsIndex, stop: SupportsIndex, body: Callable[[int, T], T], state: T
+) -> T:
+    """`for i in range(start, stop): state = body(i, state)`, and then the state.
+
+    Under `jit` it is like `while_loop`, and the bounds may come from arrays.
+    """
+    _require_functions("fori_loop", body=body)
+    if active.get(None) is not None:
+        return control.fori_loop(start, stop, body, state)  # type: ignore[no-any-return]
+    for index in range(control.plain_bound(start), control.plain_bound(stop)):
+        state = body(index, state)
+    return state
+
+
+def stream(label: str) -> AbstractContextManager[None]:
+    """Under `jit`, ask for the operations inside the `with` to share a stream of their own."""
+    if type(label) is not str:
+        raise error(TypeError, f"a stream's label must be a str, not {type(label).__name__}")
+    return _labelling(label)
+
+
+@contextmanager
+def _labelling(label: str) -> Iterator[None]:
+    if (record := active.get(None)) is None:
+        yield
+        return
+    outer, record.stream = record.stream, label
+    try:
+        yield
+    finally:
+        record.stream = outer
+
+
+def _require_functions(name: str, **functions: object) -> None:
+    for parameter, function in functions.items():
+        if not callable(function):
+            kind = control.type_of(function).__name__
+            raise error(TypeError, f"the {parameter} of {name} must be a function, not {kind}")
+
+
+FUNCTIONS = (cond, while_loop, fori_loop, stream)
+for _function in FUNCTIONS:
+    _function.__module__ = "anabranch"

@@ -1,0 +1,200 @@
+"""Python's arithmetic on Python numbers that exist only at run time, such as a loop's index or
+`float(x.sum())`. Ints have 64 bits, and fail rather than wrap.
+"""
+
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace.arrays import nodes, ufuncs
+from anabranch.trace.arrays.nodes import BOOL, INT64
+from anabranch.trace.arrays.operands import operand, type_of
+from anabranch.trace.record import Operand
+from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import Kind, Scalar, Traced, TracedArray
+from anabranch.trace.views import ANY_INTEGER, Integer, Offset, View
+
+FLOAT = np.dtype(float)
+
+_ARITHMETIC = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.positive}
+_DIVISIONS = {np.divide, np.floor_divide, np.remainder}
+_BITWISE = {np.bitwise_and, np.bitwise_or, np.bitwise_xor}
+_AS_IN_PYTHON = {
+    complex: {*_ARITHMETIC, np.equal, np.not_equal},
+    float: {*_ARITHMETIC, *_DIVISIONS, np.absolute, *ufuncs.COMPARISONS},
+}
+_EXTREME_AT_CORNERS: dict[np.ufunc, Callable[..., int]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+    np.positive: operator.pos,
+}
+_MAY_OVERFLOW = {*_EXTREME_AT_CORNERS, np.absolute, np.floor_divide, np.power, np.left_shift}
+_EXACT_AS_FLOAT = 2**53
+
+
+def apply(ufunc: np.ufunc, args: Sequence[Any], types: Sequence[type]) -> TracedArray:
+    if set(types) == {bool} and ufunc in _BITWISE:
+        result = _node(ufunc, [operand(it, BOOL) for it in args], BOOL)
+    elif set(types) <= {bool, int} and ufunc is not np.divide:
+        result = _on_ints(ufunc, args)
+    else:
+        result = _on_floats(ufunc, args, complex if complex in types else float)
+    return TracedArray(result, Kind.PYTHON_SCALAR)
+
+
+def known(number: Any) -> Integer:
+    """What is sure about an integer on every call."""
+    if not isinstance(number, Traced):
+        return Integer(int(number), int(number), (int(number), ()))
+    if type_of(number) is bool:
+        return Integer(0, 1)
+    is_python = isinstance(number, TracedArray) and number.kind is Kind.PYTHON_SCALAR
+    return (is_python and number.window.storage.integer) or ANY_INTEGER  # type: ignore[attr-defined]
+
+
+def int64(number: Any) -> Operand:
+    # On a Scalar this is a test, so the record does not hold for larger ones.
+    if not isinstance(number, TracedArray) and not ANY_INTEGER.low <= number <= ANY_INTEGER.high:
+        raise NoKernelError
+    return operand(number, INT64)
+
+
+def _node(ufunc: np.ufunc, operands: Sequence[Operand], dtype: np.dtype[Any]) -> View:
+    return nodes.elementwise(
+        ufunc.__name__, operands, BOOL if ufunc in ufuncs.COMPARISONS else dtype
+    )
+
+
+def _require(ufunc: np.ufunc, a: Operand, b: Operand, kind: type[Exception], cause: str) -> None:
+    if isinstance(a, View) or not ufunc(a, b):
+        nodes.require(_node(ufunc, [nodes.in_memory(a), b], BOOL), kind, cause)
+
+
+def _on_ints(ufunc: np.ufunc, args: Sequence[Any]) -> View:
+    operands, facts = [int64(it) for it in args], [known(it) for it in args]
+    last, zero = facts[-1], np.int64(0)
+    if ufunc is np.matmul or (ufunc is np.power and last.low < 0):
+        raise NoKernelError  # A negative power is a float.
+    if ufunc in _DIVISIONS and last.low <= 0 <= last.high:
+        cause = "integer division or modulo by zero"
+        _require(np.not_equal, operands[1], zero, ZeroDivisionError, cause)
+    if ufunc in (np.left_shift, np.right_shift) and last.low < 0:
+        _require(np.greater_equal, operands[1], zero, ValueError, "negative shift count")
+    result = _node(ufunc, operands, INT64)
+    if ufunc in ufuncs.COMPARISONS:
+        return result
+    fact = _infer(ufunc, facts)
+    if fact is not None and ANY_INTEGER.low <= fact.low and fact.high <= ANY_INTEGER.high:
+        result.storage.integer = fact
+    elif ufunc in _MAY_OVERFLOW:
+        cause = "a Python int inside a plan needs more than 64 bits"
+        nodes.require(_is_exact(ufunc, operands, result), OverflowError, cause)
+    return result
+
+
+def _infer(ufunc: np.ufunc, facts: Sequence[Integer]) -> Integer | None:
+    """Bounds on the true result."""
+    first, last = facts[0], facts[-1]
+    if ufunc in _EXTREME_AT_CORNERS or (ufunc is np.floor_divide and last.low > 0):
+        function = _EXTREME_AT_CORNERS.get(ufunc, operator.floordiv)
+        ends = [function(*corner) for corner in itertools.product(*(it[:2] for it in facts))]
+        return Integer(min(ends), max(ends), _form(ufunc, [it.form for it in facts]))
+    if ufunc is np.remainder and last.low > 0:
+        return Integer(0, last.high - 1)
+    if ufunc is np.absolute:
+        return Integer(0, max(-first.low, first.high))
+    return None
+
+
+def _form(ufunc: np.ufunc, forms: Sequence[Offset | None]) -> Offset | None:
+    """The result as a linear function of symbols, if it is one."""
+    first, last = forms[0], forms[-1]
+    if first is None or last is None or ufunc is np.floor_divide:
+        return None
+    if ufunc is np.multiply:
+        if first[1] and last[1]:
+            return None
+        parts = [(first, last[0]) if first[1] else (last, first[0])]
+    else:
+        sign = -1 if ufunc in (np.subtract, np.negative) else 1
+        parts = [(first, 1), (last, sign)][-len(forms) :]
+    terms: dict[int, int] = {}
+    for (_, pairs), factor in parts:
+        for symbol, coefficient in pairs:
+            terms[symbol] = terms.get(symbol, 0) + factor * coefficient
+    return sum(form[0] * factor for form, factor in parts), tuple(terms.items())
+
+
+def _is_exact(ufunc: np.ufunc, operands: Sequence[Operand], result: View) -> View:
+    """Whether a result has not wrapped."""
+    if ufunc in (np.add, np.subtract) and not isinstance(step := operands[1], View):
+        rises = (step > 0) == (ufunc is np.add)
+        return _node(np.greater_equal if rises else np.less_equal, [result, operands[0]], BOOL)
+    # Wrapping moves a result by at least 2**64, far more than rounding moves it in floats.
+    floats = [nodes.cast(it, FLOAT) for it in operands]
+    if ufunc is np.left_shift:
+        count = _node(np.minimum, [nodes.in_memory(floats[1]), np.float64(64)], FLOAT)
+        ufunc, floats[1] = np.multiply, _node(np.exp2, [count], FLOAT)
+    estimate = _node(np.divide if ufunc is np.floor_divide else ufunc, floats, FLOAT)
+    gap = _node(np.subtract, [estimate, nodes.cast(result, FLOAT)], FLOAT)
+    return _node(np.less, [_node(np.absolute, [gap], FLOAT), np.float64(2**62)], BOOL)
+
+
+def _on_floats(ufunc: np.ufunc, args: Sequence[Any], common: type) -> View:
+    dtype, types = np.dtype(common), [type_of(it) for it in args]
+    if ufunc is np.power and types[0] is float and type(args[1]) is int and 0 <= args[1] < 2**31:
+        return _power(operand(args[0], dtype), args[1])
+    if ufunc not in _AS_IN_PYTHON[common]:
+        raise NoKernelError
+    long = [it for it in args if type_of(it) is int and not _is_exact_as_float(it)]
+    if long and ufunc in ufuncs.COMPARISONS:
+        if common is complex:
+            raise NoKernelError
+        return _compare_exactly(ufunc, args)
+    numbers = [nodes.cast(int64(it), dtype) if type_of(it) is int else operand(it, dtype) for it in args]
+    if ufunc in _DIVISIONS:
+        cause = "division by zero" if common not in types else f"{common.__name__} division by zero"
+        _require(np.not_equal, numbers[1], dtype.type(0), ZeroDivisionError, cause)
+    is_scaling = type(args[-1]) is int and args[-1].bit_count() == 1
+    if common not in types and not is_scaling:
+        # Python rounds the exact quotient once, and floats can only do that for exact operands.
+        for number in long:
+            size = _node(np.absolute, [nodes.in_memory(nodes.cast(int64(number), FLOAT))], FLOAT)
+            cause = "a Python int inside a plan must be below 2**53 to be divided by an int"
+            _require(np.less, size, np.float64(_EXACT_AS_FLOAT), OverflowError, cause)
+    return _node(ufunc, numbers, dtype)
+
+
+def _is_exact_as_float(number: Any) -> bool:
+    if isinstance(number, Scalar):
+        return bool(abs(number) <= _EXACT_AS_FLOAT)  # type: ignore[arg-type]
+    return max(map(abs, known(number)[:2])) <= _EXACT_AS_FLOAT
+
+
+def _compare_exactly(ufunc: np.ufunc, args: Sequence[Any]) -> View:
+    """An int with a float. Where they are equal as floats, the ints decide."""
+    below_2_to_63 = np.float64(2**63 - 1024)
+    as_ints, as_floats = [], []
+    for number in args:
+        view = nodes.in_memory(int64(number) if type_of(number) is int else operand(number, FLOAT))
+        rounded = nodes.cast(view, FLOAT)
+        if view.dtype == INT64:
+            rounded = _node(np.minimum, [rounded, below_2_to_63], FLOAT)
+        as_ints.append(nodes.cast(view, INT64))
+        as_floats.append(rounded)
+    tie = _node(np.equal, as_floats, BOOL)
+    return nodes.elementwise(
+        "where", [tie, _node(ufunc, as_ints, BOOL), _node(ufunc, as_floats, BOOL)], BOOL
+    )
+
+
+def _power(base: Operand, exponent: int) -> View:
+    result = _node(np.power, [base, np.float64(exponent)], FLOAT)
+    infinite = [_node(np.isinf, [it], BOOL) for it in (result, base)]
+    _require(np.less_equal, infinite[0], infinite[1], OverflowError, "a power is out of range")
+    return result

@@ -1,0 +1,333 @@
+"""The buffers in which the paths of a branch, or the iterations of a loop, leave their values."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anabranch.trace import aliases, scalars
+from anabranch.trace.aliases import Link
+from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays.nodes import BOOL
+from anabranch.trace.arrays.operands import operand, type_of
+from anabranch.trace.control.paths import disagree
+from anabranch.trace.record import Operand, current
+from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
+from anabranch.trace.views import Doubt, DType, Shape, Storage, View
+
+_MOST_HOMES = 64
+
+
+class Form(NamedTuple):
+    kind: Kind
+    dtype: DType
+    shape: Shape
+
+    @property
+    def code(self) -> int:
+        """Tells the forms of one value apart, at run time too."""
+        return 3 * self.dtype.num + list(Kind).index(self.kind)
+
+
+class Sharing(NamedTuple):
+    """What else an array may be."""
+
+    exact: dict[View, list[Operand]]
+    """Itself and its homes, each with flags of which any one says so."""
+    vague: dict[Storage, View]
+
+
+@dataclass
+class Cell:
+    """All that one value may be. It only ever widens."""
+
+    forms: dict[Form, None] = field(default_factory=dict)
+    homes: dict[View | int, bool] = field(default_factory=dict)
+    """Outer views and earlier positions that it may be, and whether it is then writeable."""
+    vague: dict[View | int, None] = field(default_factory=dict)
+    """Those with whose buffers it may overlap in some other way."""
+    access: set[bool] = field(default_factory=set)
+    """Whether it is writeable, on each path."""
+    layouts: dict[Shape, list[int]] = field(default_factory=dict)
+    """The strides that it may have, each with its order of axes."""
+    doubt: Doubt = Doubt.NONE
+    is_frozen: bool = False
+
+    def breadth(self) -> int:
+        parts = (self.forms, self.homes, self.vague, self.access, self.layouts)
+        return sum(map(len, parts)) + self.doubt + self.is_frozen
+
+
+def is_same(first: Any, second: Any) -> bool:
+    """Whether nothing tells two leaves apart."""
+    if first is second or type(first) is not type(second):
+        return first is second
+    if type(first) is TracedArray:
+        facts = [(it.window, it.kind, it.writeable) for it in (first, second)]
+        return facts[0] == facts[1]
+    if type(first) is Scalar:
+        return bool(first.slot == second.slot)
+    if scalars.is_number(first) and type(first) is not int:
+        return np.asarray(first).tobytes() == np.asarray(second).tobytes()
+    return type(first) in (int, str, bytes) and first == second
+
+
+class Join:
+    """Admit the leaves of each path, allocate, and have each path store its leaves.
+
+    Only the positions in `cells` take part. `subject` and `names` are for errors.
+    """
+
+    def __init__(self, subject: str | None, names: Sequence[str]) -> None:
+        self.subject, self.names = subject, names
+        self.cells: dict[int, Cell] = {}
+        self.values: dict[int, Any] = {}
+        self.links: list[tuple[int, View | int, Link]] = []
+        self._own: set[Storage] = set()
+
+    def vary(self, position: int) -> None:
+        self.cells.setdefault(position, Cell())
+
+    def admit(self, leaves: Sequence[Any]) -> bool:
+        """Whether a cell had to widen. The region that made the leaves must be closed."""
+        before = sum(cell.breadth() for cell in self.cells.values())
+        sharing = self._sharing(leaves)
+        for position, cell in self.cells.items():
+            for option in _options(leaves[position]):
+                self._admit_form(position, self._form(position, option))
+            if position in sharing:
+                self._admit_array(cell, _array(leaves[position]), sharing[position])
+        for later, earlier in _sharing_buffers(sharing):
+            mine, theirs = sharing[later], sharing[earlier]
+            if mine.exact.keys() & theirs.exact.keys():
+                self.cells[later].homes[earlier] = all(self.cells[later].access)
+            if self._overlap_unseen(mine, theirs):
+                self.cells[later].vague[earlier] = None
+        return sum(cell.breadth() for cell in self.cells.values()) > before
+
+    def _form(self, position: int, leaf: Any) -> Form:
+        if type(leaf) is TracedArray:
+            return Form(leaf.kind, leaf.dtype, leaf.shape)
+        if not scalars.are_early([leaf]):
+            current().refuse(f"{self.names[position]} varies, but is not an array or a number")
+        if type_of(leaf) is int and not -(2**63) <= leaf < 2**63:
+            current().refuse(f"{self.names[position]} needs more than 64 bits")
+        kind = Kind.NUMPY_SCALAR if issubclass(type_of(leaf), np.generic) else Kind.PYTHON_SCALAR
+        return Form(kind, np.dtype(type_of(leaf)), ())
+
+    def _admit_form(self, position: int, form: Form) -> None:
+        forms, name = self.cells[position].forms, self.names[position]
+        for other in forms:
+            if other.shape != form.shape:
+                shapes = f"{other.shape} and {form.shape}"
+                disagree(ValueError, self.subject, f"shape: {name} has {shapes}")
+            if other.dtype != form.dtype and Kind.PYTHON_SCALAR not in (other.kind, form.kind):
+                dtypes = f"{other.dtype} and {form.dtype}"
+                disagree(TypeError, self.subject, f"dtype: {name} has {dtypes}")
+        forms[form] = None
+
+    def _admit_array(self, cell: Cell, array: TracedArray, sharing: Sharing) -> None:
+        view = array.window
+        cell.access.add(array.writeable)
+        cell.layouts.setdefault(view.steps, view.memory_order())
+        cell.doubt = max(cell.doubt, view.storage.doubt)
+        cell.is_frozen |= view.storage.is_frozen or view.may_repeat_elements()
+        for home in sharing.exact:
+            if self._is_outer(home):
+                cell.homes[home] = cell.homes.get(home, True) and _is_writeable(array, home)
+            elif self._is_outer(whole := _whole(home.storage)):
+                cell.vague[whole] = None
+        cell.vague.update((it, None) for it in sharing.vague.values() if self._is_outer(it))
+        if len(cell.homes) > _MOST_HOMES:
+            current().refuse("a branch or loop may hand back too many different arrays")
+
+    def _is_outer(self, view: View) -> bool:
+        return view.storage not in self._own and current().is_visible(view)
+
+    def _overlap_unseen(self, first: Sharing, second: Sharing) -> bool:
+        """Whether two arrays may be different parts of a buffer that ends here."""
+        for a in (*first.exact, *first.vague.values()):
+            for b in (*second.exact, *second.vague.values()):
+                if a.storage is b.storage and not self._is_outer(_whole(a.storage)):
+                    is_vague = a.storage in first.vague or b.storage in second.vague
+                    if is_vague or (a != b and a.overlaps(b)):
+                        return True
+        return False
+
+    def _sharing(self, leaves: Sequence[Any]) -> dict[int, Sharing]:
+        arrays = {at: _array(leaves[at]) for at in sorted(self.cells)}
+        return {at: _sharing(it.window) for at, it in arrays.items() if it is not None and it.size}
+
+    def allocate(self) -> None:
+        """Fill `values` with new stand-ins. Earlier ones are of no further use."""
+        record = current()
+        self.release()
+        for position in sorted(self.cells):
+            cell = self.cells[position]
+            options = _stand_ins(cell)
+            if len(options) == 1:
+                (self.values[position],) = options.values()
+            else:
+                self.values[position] = Mixed(_variable(np.dtype(np.int8)), options)
+            for home, writeable in cell.homes.items():
+                self._link(position, home, _variable(BOOL), writeable)
+            for home in cell.vague:
+                self._link(position, home, None, True)
+            self._own.update(it.window.storage for it in options.values())
+        record.has_links |= bool(self.links)
+
+    def _link(self, position: int, key: View | int, flag: View | None, writeable: bool) -> None:
+        home = _array(self.values[key]).window if isinstance(key, int) else key
+        link = Link(_array(self.values[position]).window, home, flag, writeable)
+        link.attach()
+        self.links.append((position, key, link))
+
+    def release(self) -> None:
+        for *_, link in self.links:
+            link.detach()
+        self.links = []
+
+    def narrow(self, leaves: Sequence[Any]) -> None:
+        """Drop the links that are not for these leaves, which are sure to be stored last."""
+        last = Join(self.subject, self.names)
+        last.cells, last._own = {position: Cell() for position in self.cells}, self._own
+        last.admit(leaves)
+        for position, home, link in self.links:
+            cell = last.cells[position]
+            if home not in (cell.vague if link.flag is None else cell.homes):
+                link.detach()
+
+    def merged(self, leaves: Sequence[Any]) -> list[Any]:
+        """The leaves, with the stand-ins at the positions that vary."""
+        return [self.values.get(position, leaf) for position, leaf in enumerate(leaves)]
+
+    def store(self, leaves: Sequence[Any]) -> None:
+        sharing = self._sharing(leaves)
+        moves: dict[View, Operand] = {}
+        for position, value in self.values.items():
+            leaf = leaves[position]
+            sources = {self._form(position, it): it for it in _options(leaf)}
+            for option in _options(value):
+                source = sources.get(self._form(position, option))
+                if source is not None:
+                    is_array = type(source) is TracedArray
+                    moves[option.window] = source.window if is_array else operand(source, option.dtype)
+                else:
+                    moves.setdefault(option.window, option.dtype.type(0))
+            if type(value) is Mixed:
+                moves[value.tag] = leaf.tag if type(leaf) is Mixed else np.int8([*sources][0].code)
+        for position, home, link in self.links:
+            if link.flag is not None:
+                moves[link.flag] = _flag(sharing, position, home)
+        _move_at_once(moves)
+
+
+def _options(leaf: Any) -> list[Any]:
+    return leaf.options if type(leaf) is Mixed else [leaf]
+
+
+def _array(leaf: Any) -> Any:
+    """The mutable array that a leaf is or may be, or None."""
+    arrays = (it for it in _options(leaf) if type(it) is TracedArray and it.kind is Kind.ARRAY)
+    return next(arrays, None)
+
+
+def _whole(storage: Storage) -> View:
+    dtype, shape, strides = storage.layout[:3]
+    return View(storage, dtype, storage.start, (), shape, strides)
+
+
+def _is_writeable(array: TracedArray, home: View) -> bool:
+    links = (it for it in array.window.storage.links if it.at_home(array.window) == home)
+    return array.writeable and all(it.writeable for it in links)
+
+
+def _sharing(view: View) -> Sharing:
+    found = Sharing({view: [np.True_]}, {})
+    for link in aliases.homes(view.storage):
+        if link.flag is None or (home := link.at_home(view)) is None:
+            found.vague[link.home.storage] = _whole(link.home.storage)
+        else:
+            found.exact.setdefault(home, []).append(link.flag)
+    return found
+
+
+def _sharing_buffers(sharing: dict[int, Sharing]) -> list[tuple[int, int]]:
+    """The pairs of a later and an earlier position that have a buffer in common."""
+    users: dict[Storage, list[int]] = {}
+    pairs: set[tuple[int, int]] = set()
+    for position, (exact, vague) in sharing.items():
+        for storage in {*(view.storage for view in exact), *vague}:
+            pairs.update((position, earlier) for earlier in users.setdefault(storage, []))
+            users[storage].append(position)
+    return sorted(pairs)
+
+
+def _flag(sharing: dict[int, Sharing], position: int, home: View | int) -> Operand:
+    """Whether the array at a position is the home, on this path."""
+    mine = sharing[position].exact if position in sharing else {}
+    if not isinstance(home, int):
+        return _any(mine.get(home, []))
+    theirs = sharing[home].exact if home in sharing else {}
+    return _any([_both(_any(mine[it]), _any(theirs[it])) for it in mine if it in theirs])
+
+
+def _any(flags: Sequence[Operand]) -> Operand:
+    if not flags or not all(isinstance(it, View) for it in flags):
+        return np.bool(bool(flags))
+    return reduce(lambda a, b: nodes.elementwise("logical_or", [a, b], BOOL), flags)
+
+
+def _both(a: Operand, b: Operand) -> Operand:
+    """Each is a view or true."""
+    if isinstance(a, View) and isinstance(b, View):
+        return nodes.elementwise("logical_and", [a, b], BOOL)
+    return a if isinstance(a, View) else b
+
+
+def _variable(dtype: DType, shape: Shape = (), order: Sequence[int] | None = None) -> View:
+    view = current().allocate(shape, dtype, order)
+    view.storage.pins = None
+    return view
+
+
+def _stand_ins(cell: Cell) -> dict[int, TracedArray]:
+    scalar_views: dict[DType, View] = {}
+    options = {}
+    for form in cell.forms:
+        if form.kind is not Kind.ARRAY:
+            view = scalar_views.get(form.dtype) or _variable(form.dtype)
+            options[form.code] = TracedArray(scalar_views.setdefault(form.dtype, view), form.kind)
+            continue
+        orders = list(cell.layouts.values()) or [list(range(len(form.shape)))]
+        view = _variable(form.dtype, form.shape, orders[-1])
+        long_axes = {tuple(axis for axis in it if form.shape[axis] > 1) for it in orders}
+        doubt = Doubt.STRIDES if cell.layouts.keys() - {view.steps} else Doubt.NONE
+        view.storage.doubt = max(cell.doubt, Doubt.ORDER if len(long_axes) > 1 else doubt)
+        view.storage.is_frozen = cell.is_frozen or len(cell.access) > 1
+        options[form.code] = TracedArray(view, writeable=cell.access != {False})
+    return options
+
+
+def _move_at_once(moves: dict[View, Operand]) -> None:
+    """Copy as if every source were read before any target is written."""
+    record = current()
+    moves = {to: it for to, it in moves.items() if not (isinstance(it, View) and it == to)}
+
+    def read(target: View) -> Storage | None:
+        source = moves[target]
+        return source.storage if isinstance(source, View) else None
+
+    readers = Counter(read(it) for it in moves if read(it) is not it.storage)
+    while moves:
+        if not (ready := [it for it in moves if not readers[it.storage]]):
+            # Only cycles are left.
+            target = next(it for it in moves if read(it) not in (None, it.storage))
+            readers[read(target)] -= 1
+            moves[target] = nodes.copy(moves[target], order=target.memory_order())
+        for target in ready:
+            readers[read(target)] -= read(target) is not target.storage
+            record.move(moves.pop(target), target)

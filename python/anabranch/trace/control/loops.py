@@ -1,0 +1,248 @@
+"""Loops over flat lists of leaves.
+
+The body is first traced on the initial values, in the hope that it hands them back. Each leaf that
+it changes gets a cell, and the body is traced again on those, until the cells hold all that it
+leaves in them. So arrays that are updated in place are never copied.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace.arrays import nodes, numbers
+from anabranch.trace.arrays.nodes import BOOL, INT64
+from anabranch.trace.control import inputs, paths
+from anabranch.trace.control.branches import Leaves, branch, switch
+from anabranch.trace.control.joins import Join, is_same
+from anabranch.trace.record import MOST_BYTES, current
+from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
+from anabranch.trace.views import ANY_INTEGER, Integer, Offset, Region, View
+
+MOST_TRIPS = MOST_BYTES // 8
+"""Months, at the least. A loop with a larger count never gets to its end."""
+_LONGEST_ROTATION = 4
+SUBJECT = "the state before and after the body"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """It runs while `test` holds, or else counts from `start` to `stop`."""
+
+    step: Callable[[Any, Leaves], Leaves]
+    """Is given the index, if there is one."""
+    names: Sequence[str]
+    test: Callable[[Leaves], bool | View] | None = None
+    start: Any = 0
+    stop: Any = 0
+    may_peel: bool = True
+    may_rotate: bool = True
+
+    @property
+    def trips(self) -> int | None:
+        is_known = self.test is None and type(self.start) is type(self.stop) is int
+        return max(self.stop - self.start, 0) if is_known else None
+
+
+class _NoRotation(BaseException):
+    pass
+
+
+def repeat(loop: Loop, initial: Leaves) -> Leaves:
+    """The leaves after the last iteration."""
+    if loop.trips == 0:
+        return initial
+    record, join = current(), Join(SUBJECT, loop.names)
+    for position, leaf in enumerate(initial):
+        # Otherwise each comparison of such a scalar would be a test on the whole program.
+        if type(leaf) is Scalar:
+            join.vary(position)
+    join.admit(initial)
+    try:
+        while True:
+            join.allocate()
+            state = join.merged(initial)
+            lookups, forgotten = record.lookups, len(record.forgotten)
+            region = Region(record.region, repeats=True)
+            symbol = record.add_symbol(_most_trips(loop), region)
+            result = paths.trace(partial(_step, loop, symbol, state), region).result
+            if result is not None:
+                if loop.may_rotate and (turns := _rotation(initial, result)):
+                    join.release()
+                    return _rotate(loop, initial, turns)
+                if _widen(join, initial, state, result):
+                    if loop.may_peel and _settles(join, result):
+                        join.release()
+                        return _peel(loop, initial)
+                    loop = replace(loop, may_rotate=False)
+                    continue
+            test = None if loop.test is None else _trace_test(loop.test, state)
+            # What was known of an array at the top does not hold if it is written further down.
+            written = (it.region.is_open for it in record.forgotten[forgotten:])
+            if record.lookups == lookups or not any(written):
+                break
+    except BaseException:
+        join.release()
+        raise
+    with record.operation("fori_loop" if test is None else "while_loop"):
+        if result is not None:
+            with record.inside(region):
+                join.store(result)
+        join.store(initial)
+        if test is None:
+            record.add_for(symbol, _count(loop), region)
+        else:
+            record.add_while(*test, region)
+    if result is not None and loop.trips:
+        join.narrow(result)
+    return state
+
+
+def _step(loop: Loop, symbol: int, state: Leaves) -> Leaves:
+    if loop.test is not None:
+        return loop.step(None, state)
+    record, start, stop = current(), numbers.known(loop.start), numbers.known(loop.stop)
+    with record.operation("fori_loop"):
+        index = record.value_of(symbol)
+        if start[:2] != (0, 0):
+            index = nodes.elementwise("add", [index, numbers.int64(loop.start)], INT64)
+    form = start.form and (start.form[0], (*start.form[1], (symbol, 1)))
+    high = start.high + _most_trips(loop) - 1
+    # The bounds of a form have to hold for every value of its symbols.
+    is_tight = form is None or high < stop.high
+    index.storage.integer = Integer(start.low, min(high, stop.high - 1), form if is_tight else None)
+    return loop.step(TracedArray(index, Kind.PYTHON_SCALAR), state)
+
+
+def _most_trips(loop: Loop) -> int:
+    start, stop = numbers.known(loop.start), numbers.known(loop.stop)
+    if start.low < ANY_INTEGER.low or stop.high > ANY_INTEGER.high:
+        current().refuse("a bound of a loop needs more than 64 bits")
+    return min(max(stop.high - start.low, 1), MOST_TRIPS)
+
+
+def _count(loop: Loop) -> Offset:
+    record, most = current(), _most_trips(loop)
+    if loop.trips is not None:
+        return most, ()
+    start, stop = (nodes.in_memory(numbers.int64(it)) for it in (loop.start, loop.stop))
+    end = nodes.elementwise("maximum", [start, stop], INT64)
+    # The difference of any two int64 fits when it is read as unsigned.
+    count = nodes.elementwise("subtract", [end, start], INT64).as_dtype(np.dtype(np.uint64))
+    count = nodes.elementwise("minimum", [count, np.uint64(most)], count.dtype)
+    symbol = record.add_symbol(most + 1, record.region)
+    record.load(symbol, count.as_dtype(INT64))
+    return 0, ((symbol, 1),)
+
+
+def _trace_test(test: Callable[[Leaves], bool | View], state: Leaves) -> tuple[View, Region]:
+    record = current()
+    predicate = record.allocate((), BOOL)
+    predicate.storage.pins = None
+    region, result = paths.trace(partial(test, state), Region(record.region, repeats=True))
+    with record.inside(region), record.operation("while_loop"):
+        record.move(result if isinstance(result, View) else np.bool(bool(result)), predicate)
+    return predicate, region
+
+
+def _widen(join: Join, initial: Leaves, state: Leaves, result: Leaves) -> bool:
+    for position, leaves in enumerate(zip(state, result, strict=True)):
+        if not is_same(*leaves):
+            join.vary(position)
+    return join.admit(initial) | join.admit(result)
+
+
+def _settles(join: Join, result: Leaves) -> bool:
+    """Whether a scalar changes its type in the first iteration, as `0.0` does to a float32."""
+    return any(
+        len(cell.forms) > 1 and type(result[position]) is not Mixed
+        for position, cell in join.cells.items()
+    )
+
+
+def _peel(loop: Loop, initial: Leaves) -> Leaves:
+    def enter() -> Leaves:
+        state = loop.step(loop.start, initial)
+        start = loop.start if loop.test is not None else loop.start + 1
+        return repeat(replace(loop, start=start, may_peel=False), state)
+
+    enters = inputs.truth(loop.start < loop.stop) if loop.test is None else loop.test(initial)
+    return branch(enters, enter, lambda: initial, Join(SUBJECT, loop.names))
+
+
+def _rotation(initial: Leaves, result: Leaves) -> list[dict[int, TracedArray]]:
+    """If the body only passes some arrays round, what their positions hold at each turn."""
+    positions = {
+        leaf.window: position
+        for position, leaf in enumerate(initial)
+        if type(leaf) is TracedArray and leaf.kind is Kind.ARRAY
+    }
+    sources = {
+        position: positions[leaf.window]
+        for position, leaf in enumerate(result)
+        if type(leaf) is TracedArray
+        and leaf.window in positions
+        and not is_same(leaf, initial[position])
+        and is_same(leaf, initial[positions[leaf.window]])
+    }
+    if not sources or sorted(sources.values()) != list(sources):
+        return []
+    turns = [{position: initial[position] for position in sources}]
+    while len(turns) <= _LONGEST_ROTATION:
+        turn = {position: turns[-1][source] for position, source in sources.items()}
+        if all(turn[position] is initial[position] for position in turn):
+            return turns
+        turns.append(turn)
+    return []
+
+
+def _rotate(loop: Loop, initial: Leaves, turns: list[dict[int, TracedArray]]) -> Leaves:
+    """Double buffering. The loop carries a flag for each turn but the last, instead of the arrays,
+    and the body is traced for each turn.
+    """
+    count, failure = len(turns) - 1, _NoRotation()
+    for position, leaf in turns[1].items():
+        probe = Join(SUBJECT, loop.names)
+        probe.vary(position)
+        probe.admit(initial)
+        probe.admit([leaf] * len(initial))
+    names = [*loop.names, *["the turn"] * count]
+
+    def at_turn(code: Callable[[int, Leaves], Leaves], leaves: Leaves) -> Leaves:
+        flags = [inputs.truth(flag) for flag in leaves[-count:]]
+        states = ([it.get(at, leaf) for at, leaf in enumerate(leaves[:-count])] for it in turns)
+        arms = [partial(code, turn, state) for turn, state in enumerate(states)]
+        return switch(flags, arms, partial(Join, SUBJECT, names))
+
+    def packed(turn: int, leaves: Leaves) -> Leaves:
+        if not all(is_same(leaves[position], leaf) for position, leaf in turns[turn].items()):
+            raise failure
+        others = (None if at in turns[0] else leaf for at, leaf in enumerate(leaves))
+        return [*others, *(turn == it for it in range(count))]
+
+    def step(index: Any, leaves: Leaves) -> Leaves:
+        def advance(turn: int, state: Leaves) -> Leaves:
+            return packed((turn + 1) % len(turns), loop.step(index, state))
+
+        return at_turn(advance, leaves)
+
+    def test(leaves: Leaves) -> bool | View:
+        def ask(turn: int, state: Leaves) -> Leaves:
+            answer = loop.test(state)  # type: ignore[misc]
+            return [answer if isinstance(answer, bool) else TracedArray(answer, Kind.PYTHON_SCALAR)]
+
+        return inputs.truth(at_turn(ask, leaves)[0])
+
+    loop = replace(loop, may_rotate=False)
+    turning = replace(loop, step=step, names=names, test=loop.test and test, may_peel=False)
+    try:
+        final = repeat(turning, packed(0, initial))
+    except _NoRotation as caught:
+        if caught is not failure:
+            raise
+        return repeat(loop, initial)
+    if loop.trips is not None:
+        final[-count:] = (loop.trips % len(turns) == it for it in range(count))
+    return at_turn(lambda _, state: state, final)

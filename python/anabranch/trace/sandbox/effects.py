@@ -1,0 +1,89 @@
+"""Notices when a branch or a loop's body changes a Python object that was there before it.
+
+Such code is traced once or a few times, but runs any number of times. So its only effects may be
+writes to arrays.
+"""
+
+import gc
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from types import CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from anabranch.trace.frames import SANDBOX_MARK
+from anabranch.trace.record import Record
+from anabranch.trace.sandbox.objects import Proxy, outside_of
+from anabranch.trace.values import Opaque, Traced
+
+if TYPE_CHECKING:
+    from anabranch.trace.sandbox.lifting import Assignment
+
+_INERT = (type, ModuleType, CodeType, int, float, complex, str, bytes, type(None))
+
+
+@contextmanager
+def forbidden(
+    record: Record, assignments: Callable[[], list["Assignment"]], reachable: object
+) -> Iterator[None]:
+    """`assignments` gives the changes so far to what was lifted, which any code may reach."""
+    assigned = assignments()
+    before = _snapshot(record, [reachable, *(it.value for it in assigned)])
+
+    def verify() -> None:
+        now = assignments()
+        if [it[2:4] for it in now] != [it[2:4] for it in assigned] or not _same(
+            [it.value for it in now], [it.value for it in assigned]
+        ):
+            record.refuse("a branch or loop assigns to a variable or attribute from outside it")
+        for item, parts in before:
+            if not _same(_parts(item), parts):
+                name = "variable" if type(item).__name__ == "cell" else type(item).__name__
+                record.refuse(f"a branch or loop changes a {name} from outside it")
+
+    try:
+        yield
+    except Exception:
+        verify()
+        raise
+    verify()
+
+
+def _snapshot(record: Record, roots: Iterable[object]) -> list[tuple[object, Sequence[object]]]:
+    seen: dict[int, tuple[object, Sequence[object]]] = {}
+    pending = list(roots)
+    while pending:
+        item = pending.pop()
+        if id(item) in seen or issubclass(type(item), _INERT):
+            continue
+        if type(item) is not Proxy and hasattr(type(item), "__next__"):
+            record.refuse("a branch or loop uses an iterator from outside it")
+        seen[id(item)] = item, (parts := _parts(item))
+        pending += parts
+    return list(seen.values())
+
+
+def _parts(item: Any) -> Sequence[object]:
+    """What an object holds, as far as a traced function can change it or get at it."""
+    kind = type(item)
+    if kind is Proxy:
+        return _items(outside_of(item).assigned)
+    if issubclass(kind, Traced):
+        return [item.selection] if kind is Opaque else []
+    if kind is FunctionType:
+        if SANDBOX_MARK not in item.__globals__:
+            return []
+        return [*(item.__closure__ or ()), item.__defaults__, item.__kwdefaults__, item.__dict__]
+    if issubclass(kind, dict):
+        return _items(item)
+    # The sandbox's own helpers have no state that the function sees.
+    return [] if kind.__module__.startswith("anabranch.") else gc.get_referents(item)
+
+
+def _items(mapping: dict[Any, Any]) -> list[object]:
+    # An OrderedDict has an order of its own.
+    items = mapping.items() if hasattr(mapping, "move_to_end") else dict.items(mapping)
+    return [part for item in items for part in item]
+
+
+def _same(first: Sequence[object], second: Sequence[object]) -> bool:
+    return len(first) == len(second) and all(a is b for a, b in zip(first, second, strict=True))
