@@ -236,11 +236,12 @@ class Record:
     ) -> int:
         """Add a node. Its views must have native byte order. Returns the number of its origin."""
         number = self._add(kind, inputs, outputs, op, attribute, origin)
-        if self.has_links:
-            for view in outputs:
-                storage = view.storage
-                if storage.links or storage.mirrors or storage.slot is not None:
-                    aliases.propagate(self, view)
+        for view in outputs:
+            storage = view.storage
+            if storage.is_frozen:
+                self.refuse("it writes to an array that may be read-only or a copy, by the path")
+            if self.has_links and (storage.links or storage.mirrors or storage.slot is not None):
+                aliases.propagate(self, view)
         return number
 
     def move(self, source: Operand, target: View) -> None:
@@ -301,8 +302,6 @@ class Record:
         reorders = any(isinstance(it, View) and it.storage.doubt is Doubt.ORDER for it in inputs)
         for view in outputs:
             storage = view.storage
-            if storage.is_frozen:
-                self.refuse("it writes to an array whose kind depends on a branch or loop")
             if storage.region is not self.region:
                 pins = None
                 if storage.pins is not None:

@@ -21,7 +21,7 @@ def cond(
     if_false: Callable[..., Any],
     operands: tuple[Any, ...],
 ) -> Any:
-    _expect_mixed()
+    _begin()
     holds = inputs.truth(predicate)
     if isinstance(holds, bool):
         return (if_true if holds else if_false)(*operands)
@@ -29,17 +29,18 @@ def cond(
 
 
 def while_loop(keep_going: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
-    _expect_mixed()
+    _begin()
     return _State(state).run(lambda _, it: body(it), body, keep_going, 0, 0)
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
-    _expect_mixed()
+    _begin()
     return _State(state).run(body, body, None, inputs.bound(start), inputs.bound(stop))
 
 
-def _expect_mixed() -> None:
+def _begin() -> None:
     record = current()
+    record.count_operation()
     if not isinstance(record.apply, mixed.Router):
         record.apply = mixed.Router(record.apply, _choose_type)
 

@@ -29,7 +29,8 @@ class Form(NamedTuple):
     @property
     def code(self) -> int:
         """Tells the forms of one value apart, at run time too."""
-        return 3 * self.dtype.num + list(Kind).index(self.kind)
+        number = 5 * "biufc".index(self.dtype.kind) + self.dtype.itemsize.bit_length()
+        return 3 * number + list(Kind).index(self.kind)
 
 
 class Sharing(NamedTuple):
@@ -124,7 +125,9 @@ class Join:
             if other.shape != form.shape:
                 shapes = f"{other.shape} and {form.shape}"
                 disagree(ValueError, self.subject, f"shape: {name} has {shapes}")
-            if other.dtype != form.dtype and Kind.PYTHON_SCALAR not in (other.kind, form.kind):
+            kinds = {other.kind, form.kind}
+            may_mix = Kind.PYTHON_SCALAR in kinds or not (self.subject or kinds == {Kind.ARRAY})
+            if other.dtype != form.dtype and not may_mix:
                 dtypes = f"{other.dtype} and {form.dtype}"
                 disagree(TypeError, self.subject, f"dtype: {name} has {dtypes}")
         forms[form] = None

@@ -68,16 +68,14 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
             region = Region(record.region, repeats=True)
             symbol = record.add_symbol(_most_trips(loop), region)
             result = paths.trace(partial(_step, loop, symbol, state), region).result
-            if result is not None:
+            if result is not None and _widen(join, initial, state, result):
+                if loop.may_peel and _settles(join, result):
+                    join.release()
+                    return _peel(loop, initial)
                 if loop.may_rotate and (turns := _rotation(initial, result)):
                     join.release()
                     return _rotate(loop, initial, turns)
-                if _widen(join, initial, state, result):
-                    if loop.may_peel and _settles(join, result):
-                        join.release()
-                        return _peel(loop, initial)
-                    loop = replace(loop, may_rotate=False)
-                    continue
+                continue
             test = None if loop.test is None else _trace_test(loop.test, state)
             # What was known of an array at the top does not hold if it is written further down.
             written = (it.region.is_open for it in record.forgotten[forgotten:])
@@ -203,11 +201,6 @@ def _rotate(loop: Loop, initial: Leaves, turns: list[dict[int, TracedArray]]) ->
     and the body is traced for each turn.
     """
     count, failure = len(turns) - 1, _NoRotation()
-    for position, leaf in turns[1].items():
-        probe = Join(SUBJECT, loop.names)
-        probe.vary(position)
-        probe.admit(initial)
-        probe.admit([leaf] * len(initial))
     names = [*loop.names, *["the turn"] * count]
 
     def at_turn(code: Callable[[int, Leaves], Leaves], leaves: Leaves) -> Leaves:

@@ -31,18 +31,17 @@ class Router:
         mixed = next((it for it in leaves((args, kwargs)) if type(it) is Mixed), None)
         if mixed is None:
             return self._apply(function, args, kwargs)
+        if not kwargs and (stand_in := _equivalent(function, args, mixed)) is not None:
+            return self._given(function, (args, kwargs), mixed, stand_in)
+        *arms, rest = (
+            partial(self._given, function, (args, kwargs), mixed, it) for it in mixed.options
+        )
+        for position, arm in enumerate(arms):
+            rest = partial(self._choose, _holds(mixed, position), arm, rest)
+        return rest()
 
-        def given(option: TracedArray) -> Any:
-            return self(function, *map_leaves(lambda it: option if it is mixed else it, (args, kwargs)))
-
-        def from_option(first: int) -> Any:
-            if first == len(mixed.options) - 1:
-                return given(mixed.options[first])
-            taken, others = partial(given, mixed.options[first]), partial(from_option, first + 1)
-            return self._choose(_holds(mixed, first), taken, others)
-
-        stand_in = None if kwargs else _equivalent(function, args, mixed)
-        return from_option(0) if stand_in is None else given(stand_in)
+    def _given(self, function: Any, arguments: Any, mixed: Mixed, option: TracedArray) -> Any:
+        return self(function, *map_leaves(lambda it: option if it is mixed else it, arguments))
 
 
 def _holds(mixed: Mixed, position: int) -> View:

@@ -106,11 +106,10 @@ def watch_as_one(containers: Iterable[Any]) -> None:
     del unique
 
     def watch() -> bool:
-        *counts, unused = (sys.getrefcount(it.value) for it in trees)
-        used = [tree for tree, count in zip(trees, counts, strict=False) if count > unused]
-        if len(used) > 1 and any(it.has_changed() for it in used):
+        if any(it.has_changed() for it in trees):
             record.refuse("it changes a list or dict that a branch or loop may have handed back")
-        return len(used) > 1
+        *counts, unused = (sys.getrefcount(it.value) for it in trees)
+        return sum(count > unused for count in counts) > 1
 
     record.watches.append(watch)
 
