@@ -15,7 +15,17 @@ from anabranch.errors import Error, error
 from anabranch.trace import aliases
 from anabranch.trace.frames import under_handler, user_frames
 from anabranch.trace.script import Frame, Layout, Script, Slot
-from anabranch.trace.views import Doubt, DType, Offset, Region, Shape, Storage, View, byte_span, dense_strides
+from anabranch.trace.views import (
+    Doubt,
+    DType,
+    Offset,
+    Region,
+    Shape,
+    Storage,
+    View,
+    byte_span,
+    dense_strides,
+)
 
 Array = np.ndarray[Any, Any]
 Operand = View | np.generic
@@ -353,7 +363,9 @@ class Record:
 
     def value_of(self, symbol: int) -> View:
         result = self.allocate((), COUNTER.dtype)
-        self.add("copy", [result._replace(storage=self._counting(), terms=((symbol, 8),))], [result])
+        self.add(
+            "copy", [result._replace(storage=self._counting(), terms=((symbol, 8),))], [result]
+        )
         return result
 
     def _counting(self) -> Storage:

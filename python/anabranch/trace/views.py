@@ -174,7 +174,7 @@ class View(NamedTuple):
         first, second = (
             np.asarray(SimpleNamespace(__array_interface__=it._interface())) for it in (self, other)
         )
-        return np.may_share_memory(first, second, max_work=1000)  # type: ignore[call-overload, no-any-return]
+        return np.may_share_memory(first, second, max_work=1000)  # type: ignore[arg-type]
 
     def _interface(self) -> dict[str, object]:
         fields = {"shape": self.shape, "strides": self.strides, "typestr": self.dtype.str}

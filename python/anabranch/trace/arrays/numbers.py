@@ -54,7 +54,7 @@ def known(number: Any) -> Integer:
     if type_of(number) is bool:
         return Integer(0, 1)
     is_python = isinstance(number, TracedArray) and number.kind is Kind.PYTHON_SCALAR
-    return (is_python and number.window.storage.integer) or ANY_INTEGER  # type: ignore[attr-defined]
+    return (is_python and number.window.storage.integer) or ANY_INTEGER
 
 
 def int64(number: Any) -> Operand:
@@ -101,7 +101,7 @@ def _infer(ufunc: np.ufunc, facts: Sequence[Integer]) -> Integer | None:
     """Bounds on the true result."""
     first, last = facts[0], facts[-1]
     if ufunc in _EXTREME_AT_CORNERS or (ufunc is np.floor_divide and last.low > 0):
-        function = _EXTREME_AT_CORNERS.get(ufunc, operator.floordiv)
+        function: Callable[..., int] = _EXTREME_AT_CORNERS.get(ufunc, operator.floordiv)
         ends = [function(*corner) for corner in itertools.product(*(it[:2] for it in facts))]
         return Integer(min(ends), max(ends), _form(ufunc, [it.form for it in facts]))
     if ufunc is np.remainder and last.low > 0:
@@ -133,7 +133,7 @@ def _form(ufunc: np.ufunc, forms: Sequence[Offset | None]) -> Offset | None:
 def _is_exact(ufunc: np.ufunc, operands: Sequence[Operand], result: View) -> View:
     """Whether a result has not wrapped."""
     if ufunc in (np.add, np.subtract) and not isinstance(step := operands[1], View):
-        rises = (step > 0) == (ufunc is np.add)
+        rises = (int(step) > 0) == (ufunc is np.add)
         return _node(np.greater_equal if rises else np.less_equal, [result, operands[0]], BOOL)
     # Wrapping moves a result by at least 2**64, far more than rounding moves it in floats.
     floats = [nodes.cast(it, FLOAT) for it in operands]
@@ -156,7 +156,9 @@ def _on_floats(ufunc: np.ufunc, args: Sequence[Any], common: type) -> View:
         if common is complex:
             raise NoKernelError
         return _compare_exactly(ufunc, args)
-    numbers = [nodes.cast(int64(it), dtype) if type_of(it) is int else operand(it, dtype) for it in args]
+    numbers = [
+        nodes.cast(int64(it), dtype) if type_of(it) is int else operand(it, dtype) for it in args
+    ]
     if ufunc in _DIVISIONS:
         cause = "division by zero" if common not in types else f"{common.__name__} division by zero"
         _require(np.not_equal, numbers[1], dtype.type(0), ZeroDivisionError, cause)
@@ -172,7 +174,7 @@ def _on_floats(ufunc: np.ufunc, args: Sequence[Any], common: type) -> View:
 
 def _is_exact_as_float(number: Any) -> bool:
     if isinstance(number, Scalar):
-        return bool(abs(number) <= _EXACT_AS_FLOAT)  # type: ignore[arg-type]
+        return bool(abs(number) <= _EXACT_AS_FLOAT)
     return max(map(abs, known(number)[:2])) <= _EXACT_AS_FLOAT
 
 

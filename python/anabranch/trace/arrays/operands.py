@@ -65,7 +65,9 @@ def operand(value: Any, dtype: DType | None = None) -> Operand:
             # Larger ints become uint64 or objects.
             scalars.compute(_dtype_kind, [value])
     if isinstance(value, TracedArray):
-        return _weak(value.window, dtype) if weak_type(value) else nodes.cast_view(value.window, dtype)
+        return (
+            _weak(value.window, dtype) if weak_type(value) else nodes.cast_view(value.window, dtype)
+        )
     if not isinstance(value, Scalar):
         return _literal(value, dtype)
     if not isinstance(value.value, np.generic) and not (

@@ -45,7 +45,9 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
         return result if shape == array.shape else nodes.by_layout(array.window, result)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
-    result = TracedArray(nodes.copy(array.window).restrided(shape, dense_strides(shape, array.dtype.itemsize)))
+    result = TracedArray(
+        nodes.copy(array.window).restrided(shape, dense_strides(shape, array.dtype.itemsize))
+    )
     return result if copy else nodes.by_layout(array.window, result)
 
 

@@ -151,7 +151,9 @@ class _State:
         finally:
             self._original.restore()
 
-    def _step(self, step: Callable[[Any, Any], Any], body: object, index: Any, leaves: Leaves) -> Leaves:
+    def _step(
+        self, step: Callable[[Any, Any], Any], body: object, index: Any, leaves: Leaves
+    ) -> Leaves:
         given = self._given(leaves)
         try:
             result, changed = _call(partial(step, index, given.value), given, body)

@@ -31,7 +31,7 @@ def plain_bound(bound: Any) -> int:
 def truth(predicate: Any) -> bool | View:
     """A predicate's value if Python knows it, and otherwise a 0-d view that will hold it."""
     if type(predicate) is Scalar:
-        return bool(predicate != 0)
+        return bool(operator.ne(predicate, 0))
     if type(predicate) is Opaque:
         predicate.concrete("a condition")
     if type(predicate) is Mixed:
@@ -59,7 +59,7 @@ def bound(value: Any) -> int | TracedArray:
         if not -(2**63) <= value < 2**63:  # type: ignore[operator]
             return plain_bound(value)
         return TracedArray(apply(np.asarray, value, np.int64).window, Kind.PYTHON_SCALAR)
-    return value if type(value) is TracedArray and type_of(value) is int else apply(int, value)  # type: ignore[no-any-return]
+    return value if type(value) is TracedArray and type_of(value) is int else apply(int, value)
 
 
 def _require_one_element(array: Any) -> None:
@@ -76,4 +76,4 @@ def _not_an_integer(value: Any) -> Exception:
 
 def _bad(kind: type, message: str) -> Exception:
     record = active.get(None)
-    return error(kind, message, record and record.location())
+    return error(kind, message, None if record is None else record.location())

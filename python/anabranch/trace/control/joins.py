@@ -59,7 +59,7 @@ class Cell:
 
     def breadth(self) -> int:
         parts = (self.forms, self.homes, self.vague, self.access, self.layouts)
-        return sum(map(len, parts)) + self.doubt + self.is_frozen
+        return sum(len(it) for it in parts) + self.doubt + self.is_frozen
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -217,11 +217,15 @@ class Join:
                 source = sources.get(self._form(position, option))
                 if source is not None:
                     is_array = type(source) is TracedArray
-                    moves[option.window] = source.window if is_array else operand(source, option.dtype)
+                    moves[option.window] = (
+                        source.window if is_array else operand(source, option.dtype)
+                    )
                 else:
                     moves.setdefault(option.window, option.dtype.type(0))
             if type(value) is Mixed:
-                moves[value.tag] = leaf.tag if type(leaf) is Mixed else np.int8([*sources][0].code)
+                moves[value.tag] = (
+                    leaf.tag if type(leaf) is Mixed else np.int8(min(it.code for it in sources))
+                )
         for position, home, link in self.links:
             if link.flag is not None:
                 moves[link.flag] = _flag(sharing, position, home)

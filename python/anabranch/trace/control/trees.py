@@ -18,7 +18,7 @@ class Unordered(dict[Any, Any]):
     def _refuse(self) -> NoReturn:
         current().refuse("it goes through a dict whose order depends on a branch or loop")
 
-    __iter__ = __reversed__ = keys = values = items = popitem = copy = _refuse  # type: ignore[assignment]
+    __iter__ = __reversed__ = keys = values = items = popitem = copy = _refuse
 
 
 @dataclass
@@ -101,7 +101,7 @@ def watch_as_one(containers: Iterable[Any]) -> None:
     """
     record = current()
     # The last one has no other owner, so it shows the count of a container that is out of use.
-    unique = [*{id(it): it for it in containers}.values(), []]
+    unique: list[Any] = [*{id(it): it for it in containers}.values(), []]
     trees = [Tree(it, "", _shallow(it), type(it)) for it in unique]
     del unique
 

@@ -258,7 +258,10 @@ class Sandbox:
             for namespace in self._namespaces.values()
             for name, value in namespace.assigned().items()
         )
-        return [*to_globals, *(it for lifted in self._lifted.values() for it in self._changes(lifted))]
+        return [
+            *to_globals,
+            *(it for lifted in self._lifted.values() for it in self._changes(lifted)),
+        ]
 
     def _changes(self, lifted: _Lifted) -> Iterator[Assignment]:
         original, slot, stand_in = lifted

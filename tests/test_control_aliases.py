@@ -1,0 +1,158 @@
+"""A branch or loop may hand back an array from before it, and then the two are one array."""
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+from agreement import assert_agrees
+from test_control import for_some_counts, loops, on_both_paths, ramp
+
+
+def test_the_callers_own_array_is_returned():
+    on_both_paths(lambda flag, x: ab.cond(flag, lambda: x, lambda: x + 1), ramp())
+    on_both_paths(lambda flag, x: ab.cond(flag, lambda: x[:2], lambda: x[::-2])[1:], ramp())
+    on_both_paths(lambda flag, x: ab.cond(flag, lambda: x.T, lambda: x + 1)[1], np.eye(3))
+
+
+@pytest.mark.parametrize("view", [lambda x: x[:3], lambda x: x[::-2], lambda x: x[1:4]])
+def test_writes_reach_both_ends(view):
+    def program(flag, x):
+        y = ab.cond(flag, lambda: view(x), lambda: view(x) * 10)
+        y[1:] += 100
+        before = x + 0
+        x *= 2
+        y[[0, 0]] = -1
+        return before, y + 0
+
+    on_both_paths(program, ramp(6))
+
+
+def test_two_results_that_overlap_in_an_argument():
+    def program(flag, x):
+        left = ab.cond(flag, lambda: x[:4], lambda: -x[:4])
+        right = ab.cond(x[0] > 0, lambda: x[2:], lambda: -x[2:])
+        inner = ab.cond(x[0] > 0, lambda: right[1:], lambda: -x[3:])
+        left += 10
+        return right + 0, inner + 0
+
+    on_both_paths(program, ramp(6))
+
+
+def test_arguments_that_overlap():
+    def program(flag, x, y):
+        z = ab.cond(flag, lambda: x, lambda: x * 2)
+        y += 10
+        return z + 0
+
+    whole = ramp(6)
+    on_both_paths(program, whole[:4], whole[2:])
+
+
+def test_two_results_that_are_one_new_array():
+    def program(flag, x):
+        a, b = ab.cond(flag, lambda: (x + 1,) * 2, lambda: (x + 2, x + 3))
+        b[0] = 0
+        a[1] = -1
+        return a, b
+
+    on_both_paths(program, ramp())
+
+
+def test_separate_parts_of_one_new_array():
+    def program(flag, x):
+        def halves(y):
+            return y[::2], y[1::2]
+
+        a, b = ab.cond(flag, lambda: halves(x + 1), lambda: halves(x * 2))
+        a += 1
+        return a + b
+
+    on_both_paths(program, ramp())
+
+
+def test_a_long_chain_of_branches_stays_linear():
+    def program(x, steps):
+        for step in range(steps):
+            x = ab.cond(x[0] > step, lambda it: it, lambda it: it + 2, x)
+        return x
+
+    short, long = (assert_agrees(program, ramp(), it).explain(ramp(), it) for it in (10, 40))
+    assert long.kernels < 5 * short.kernels
+
+
+@loops
+class TestLoops:
+    def test_only_the_first_iteration_writes_the_argument(self, loop):
+        def program(count, x):
+            def body(i, it):
+                it[0] += 10
+                return it + x
+
+            return loop(count, body, x)
+
+        for_some_counts(program, ramp())
+
+    @pytest.mark.parametrize("buffers", [2, 3, 5])
+    def test_buffers_that_go_round(self, loop, buffers):
+        def program(count, arrays):
+            def body(i, it):
+                it[1][1:-1] = it[0][2:] - it[0][:-2] + i
+                return (*it[1:], it[0])
+
+            result = loop(count, body, arrays)
+            result[0][0] = -5
+            return result
+
+        for_some_counts(program, tuple(ramp(5) ** it for it in range(buffers)))
+
+    def test_the_previous_value_is_kept(self, loop):
+        def program(count, x, y):
+            def body(i, it):
+                it[1][0] += 1
+                return it[0] + it[1], it[0]
+
+            return loop(count, body, (x, y)), loop(count, body, (x, x))
+
+        for_some_counts(program, ramp(), ramp() * 2)
+
+    def test_a_swap_that_stops(self, loop):
+        def program(count, x, y):
+            def body(i, it):
+                it[0][0] += 1
+                return ab.cond(it[0][0] < 2.5, lambda: it[::-1], lambda: it)
+
+            return loop(count, body, (x, y))
+
+        for_some_counts(program, ramp(), ramp() * 2)
+
+    def test_a_view_of_the_state(self, loop):
+        def program(count, x):
+            def body(i, it):
+                it[0] += 10
+                return it[::-1]
+
+            return loop(count, body, x)
+
+        for_some_counts(program, ramp())
+
+    def test_a_read_only_argument(self, loop):
+        x = ramp()
+        x.flags.writeable = False
+        for_some_counts(lambda count, x: loop(count, lambda i, it: it + 1, x), x)
+
+
+@pytest.mark.parametrize("count", [10, 11])
+def test_double_buffering_and_updates_in_place_take_no_memory(count):
+    def swapping(u, v):
+        def body(i, it):
+            it[1][1:-1] = it[0][2:] + it[0][:-2]
+            return it[::-1]
+
+        return ab.fori_loop(0, count, body, (u, v))
+
+    def in_place(u, v):
+        return ab.fori_loop(0, count, lambda i, it: np.add(it, v, out=it), u)
+
+    u, v = ramp(1000), ramp(1000)
+    for program in (swapping, in_place):
+        assert assert_agrees(program, u, v).explain(u, v).arena_bytes < u.nbytes
