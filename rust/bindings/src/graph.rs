@@ -137,8 +137,8 @@ impl Graph {
             ("call", None) => Op::Call,
             _ => return Err(PyValueError::new_err(format!("unknown node {kind}"))),
         };
-        let inputs = inputs.iter().map(convert::operand).collect::<PyResult<_>>()?;
-        let outputs = outputs.iter().map(convert::view).collect::<PyResult<_>>()?;
+        let inputs = convert::each(&inputs, convert::operand)?;
+        let outputs = convert::each(&outputs, convert::view)?;
         self.graph.nodes.push(Node { op, inputs, outputs, origin: Origin(origin) });
         Ok(())
     }

@@ -4,10 +4,14 @@
 //! ranks in topological order, so the search stays between the two ranks, and a merge repairs
 //! the order within that window (Pearce and Kelly's method).
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-/// Edges that one search may look at. Giving up only refuses a merge, and bounds the total work.
+/// Edges that one search may look at. Giving up only refuses a merge.
 const SEARCH_BUDGET: usize = 4096;
+/// All searches draw on one fund, which each of them adds to. So hard searches are affordable in
+/// any small graph, and in a large one for as long as they are rare.
+const INITIAL_FUND: usize = 1 << 21;
+const INCOME: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
@@ -27,6 +31,10 @@ const BACKWARDS: usize = 1;
 pub struct Clusters {
     parent: Vec<usize>,
     rank: Vec<usize>,
+    fund: usize,
+    /// The number of the latest search that found each cluster.
+    found_by: Vec<usize>,
+    searches: usize,
     /// Successors, then predecessors.
     neighbours: [Vec<Neighbours>; 2],
 }
@@ -37,6 +45,9 @@ impl Clusters {
         let mut clusters = Self {
             parent: (0..nodes).collect(),
             rank: (0..nodes).collect(),
+            fund: INITIAL_FUND,
+            found_by: vec![0; nodes],
+            searches: 0,
             neighbours: [(); 2].map(|()| vec![Neighbours::default(); nodes]),
         };
         for (from, to, contractible) in edges {
@@ -107,24 +118,33 @@ impl Clusters {
     }
 
     /// What `start` reaches among the ranks between its own and that of `end`, in rank order.
-    fn between(&self, direction: usize, start: usize, end: usize) -> Result<Vec<usize>, Refusal> {
+    fn between(
+        &mut self,
+        direction: usize,
+        start: usize,
+        end: usize,
+    ) -> Result<Vec<usize>, Refusal> {
         let window = self.rank[start].min(self.rank[end]) + 1..self.rank[start].max(self.rank[end]);
-        let mut budget = SEARCH_BUDGET;
-        let mut found = FxHashSet::default();
-        let mut pending = if window.is_empty() { vec![] } else { vec![start] };
-        while let Some(cluster) = pending.pop() {
+        self.fund += INCOME;
+        self.searches += 1;
+        let reserve = self.fund.saturating_sub(SEARCH_BUDGET);
+        let mut found = Vec::new();
+        let (mut next, mut expanded) = (Some(start).filter(|_| !window.is_empty()), 0);
+        while let Some(cluster) = next {
             let neighbours = &self.neighbours[direction][cluster];
             if cluster != start && neighbours.contains_key(&end) {
                 return Err(Refusal::SecondPath);
             }
-            budget = budget.checked_sub(neighbours.len()).ok_or(Refusal::TooFarApart)?;
-            pending.extend(
-                neighbours
-                    .keys()
-                    .filter(|&&next| window.contains(&self.rank[next]) && found.insert(next)),
-            );
+            let left = self.fund.checked_sub(neighbours.len()).filter(|&left| left >= reserve);
+            self.fund = left.ok_or(Refusal::TooFarApart)?;
+            for &other in neighbours.keys().filter(|&&other| window.contains(&self.rank[other])) {
+                if std::mem::replace(&mut self.found_by[other], self.searches) != self.searches {
+                    found.push(other);
+                }
+            }
+            next = found.get(expanded).copied();
+            expanded += 1;
         }
-        let mut found: Vec<usize> = found.into_iter().collect();
         found.sort_unstable_by_key(|&cluster| self.rank[cluster]);
         Ok(found)
     }

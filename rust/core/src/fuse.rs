@@ -7,7 +7,8 @@
 //! each can rule out others: first those that keep a temporary out of memory altogether, then
 //! those that only save loading something twice.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::cluster::Clusters;
 use crate::hazards::{Hazard, Tie};
@@ -38,7 +39,8 @@ struct Summary {
     carry: Carry,
     label: Option<u32>,
     weight: u32,
-    arrays: FxHashSet<BufferId>,
+    /// Ascending.
+    arrays: SmallVec<[BufferId; 4]>,
 }
 
 /// `inflated` comes from rematerialisation.
@@ -82,14 +84,14 @@ pub fn fuse(
             continue;
         }
         let weight = first.weight + second.weight;
-        let arrays = || first.arrays.union(&second.arrays);
+        let arrays = || distinct(first.arrays.iter().chain(&second.arrays).copied());
         let fits = weight
             <= if matches!(carry, Carry::Scan(_)) { MOST_SCAN_WEIGHT } else { MOST_WEIGHT }
-            && (gain < Gain::SavesTraffic || arrays().count() <= MOST_ARRAYS);
+            && (gain < Gain::SavesTraffic || arrays().len() <= MOST_ARRAYS);
         if (fits || gain == Gain::AvoidsInflation)
             && let Ok(kept) = clusters.merge(a, b)
         {
-            let merged = Summary { carry, label, weight, arrays: arrays().copied().collect() };
+            let merged = Summary { carry, label, weight, arrays: arrays() };
             (summaries[a], summaries[b]) = (None, None);
             summaries[kept] = Some(merged);
         }
@@ -131,8 +133,15 @@ fn summarise(graph: &Graph, node: &Node, gains: &IdVec<BufferId, Option<Gain>>) 
         carry: Carry::of(node),
         label: graph.labels.of(node.origin),
         weight: 1 + graph.cost(node),
-        arrays: in_memory.map(|view| view.buffer).collect(),
+        arrays: distinct(in_memory.map(|view| view.buffer)),
     })
+}
+
+fn distinct(buffers: impl Iterator<Item = BufferId>) -> SmallVec<[BufferId; 4]> {
+    let mut buffers: SmallVec<_> = buffers.collect();
+    buffers.sort();
+    buffers.dedup();
+    buffers
 }
 
 /// Pairs of nodes with one domain that read the same buffer in turn.

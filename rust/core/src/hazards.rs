@@ -5,6 +5,7 @@
 //! then so is the one left out, so fusion may judge a cluster by the edges it has.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::ir::{
     Access, BufferId, Closed, Effects, Graph, IdVec, Node, Op, Storage, SymbolId, View,
@@ -39,8 +40,8 @@ pub struct Hazard {
 struct History<'a> {
     /// A node that every later access must follow.
     barrier: Option<usize>,
-    reads: Vec<(usize, Access<'a>)>,
-    writes: Vec<(usize, Access<'a>)>,
+    reads: SmallVec<[(usize, Access<'a>); 1]>,
+    writes: SmallVec<[(usize, Access<'a>); 1]>,
 }
 
 /// Edges between positions in `nodes`, by ascending `after`. A pair may appear more than once.
@@ -51,8 +52,9 @@ pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
     let mut edges = Vec::new();
     for (after, node) in nodes.iter().enumerate() {
         let mut follow = |before: usize, tie: Tie, flow: Option<BufferId>| {
-            if before != after {
-                edges.push(Hazard { before, after, tie, flow });
+            let edge = Hazard { before, after, tie, flow };
+            if before != after && edges.last() != Some(&edge) {
+                edges.push(edge);
             }
         };
         // The branches of an If only look at what went before, so neither waits for the other.
@@ -134,7 +136,7 @@ impl<'a> History<'a> {
             return;
         }
         let whole = access.overwrites && graph.is_whole(access.view);
-        let mut meet = |&(before, earlier): &(usize, Access)| {
+        let mut meet = |&mut (before, earlier): &mut (usize, Access)| {
             if !may_overlap(earlier.view, access.view, &graph.symbols) {
                 return true;
             }

@@ -54,7 +54,7 @@ fn interleave(a: &View, b: &View, ranges: &SymbolRanges) -> bool {
     }
     for (view, sign) in [(a, 1), (b, -1)] {
         add(sign, 0, view.dtype.size() - 1);
-        for axis in &view.axes {
+        for axis in view.axes.iter() {
             let Some(stride) = axis.stride.as_constant() else { return false };
             add(sign * stride, 0, axis.extent.bounds(ranges).high.max(1) - 1);
         }
@@ -139,7 +139,7 @@ mod tests {
             [(); 2].map(|()| Expr::from(Atom::Symbol(ranges.push(Interval { low: 0, high: 99 }))));
         let eight = Expr::from(8);
         let mut prefix = view(0, &[0], &[8]);
-        prefix.axes[0].extent = i.clone();
+        prefix.axes.edit(|axes| axes[0].extent = i.clone());
         assert!(!may_overlap(&prefix, &view(&i * &eight, &[], &[]), &ranges));
         assert!(may_overlap(&prefix, &view(&j * &eight, &[], &[]), &ranges));
         let column = |index: &Expr| view(index * &eight, &[50], &[808]);

@@ -9,8 +9,9 @@
 //! take the node's place in the program.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::ir::{BufferId, Dims, Expr, Graph, IdVec, Node, Op, Operand, Storage, View};
+use crate::ir::{BufferId, Dims, Expr, Graph, IdVec, Node, Op, Operand, Storage, View, Writers};
 
 /// Every cell is more code, so an expression's nodes times its cells may not exceed this.
 const MOST_CELL_NODES: usize = 700;
@@ -39,7 +40,10 @@ struct Expression {
 
 pub fn read_pieces_in_place(graph: &mut Graph) {
     let writers = graph.writers();
-    let mut readers: IdVec<BufferId, Vec<(usize, &View)>> = graph.buffers.side_table();
+    if writers.as_slice().iter().all(|writes| writes.len() < 2) {
+        return;
+    }
+    let mut readers: IdVec<BufferId, SmallVec<[(usize, &View); 1]>> = graph.buffers.side_table();
     for (position, node) in graph.nodes.iter().enumerate() {
         node.input_views().for_each(|view| readers[view.buffer].push((position, view)));
     }
@@ -92,6 +96,7 @@ pub fn read_pieces_in_place(graph: &mut Graph) {
         }
     }
 
+    drop(readers);
     let mut cut: FxHashMap<usize, Vec<Node>> = FxHashMap::default();
     for expression in expressions(assembled, &neighbours) {
         for cell in cells(graph, &expression) {
@@ -110,12 +115,7 @@ pub fn read_pieces_in_place(graph: &mut Graph) {
 }
 
 /// The copies that tile `whole`, if their sources stay unchanged until it has been read.
-fn pieces(
-    graph: &Graph,
-    whole: &View,
-    readers: &[usize],
-    writers: &IdVec<BufferId, Vec<usize>>,
-) -> Option<Vec<Piece>> {
+fn pieces(graph: &Graph, whole: &View, readers: &[usize], writers: &Writers) -> Option<Vec<Piece>> {
     let (shape, strides, writes) = (whole.shape(), whole.strides(), &writers[whole.buffer]);
     let last_read = *readers.last()?;
     if writes.len() > MOST_CELL_NODES || *writes.last()? >= readers[0] {

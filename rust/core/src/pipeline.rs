@@ -8,7 +8,7 @@ use crate::hazards::{Tie, hazards};
 use crate::ir::{Closure, Graph, Node, View};
 use crate::isolate::isolate_overlaps;
 use crate::lower::{Kernels, lower};
-use crate::order::order;
+use crate::order::in_program_order;
 use crate::pieces::read_pieces_in_place;
 use crate::place::{REFERENCE, place};
 use crate::plan::Plan;
@@ -71,9 +71,7 @@ impl Pipeline<'_, '_> {
         let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
         let mut clusters = Clusters::new(placements.len(), edges);
         fuse(graph, &hazards, &placements, &inflated, &mut clusters);
-        let engines: Vec<_> = placements.iter().map(|it| it.engine).collect();
-        let groups = order(&mut clusters, &engines);
-        drop(clusters);
+        let groups = in_program_order(clusters, placements.len());
 
         let mut nodes = std::mem::take(&mut graph.nodes);
         let mut units: Vec<Unit> = lower(graph, &nodes, groups, &placements, &mut self.kernels);
@@ -82,7 +80,7 @@ impl Pipeline<'_, '_> {
                 self.run_region(graph, operands, closure, options)
             })?;
         }
-        assemble(graph, &nodes, &hazards, units, &options)
+        assemble(graph, nodes, hazards, units, &options)
     }
 
     fn run_region(

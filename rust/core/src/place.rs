@@ -92,7 +92,7 @@ fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
             && view.strides().iter().all(|stride| stride % view.dtype.size() == 0)
     });
     let mut matrix = result.clone();
-    matrix.axes.drain(..result.axes.len() - 2);
+    matrix.axes = result.axes[result.axes.len() - 2..].iter().cloned().collect();
     operands_suit && matrix.dense_bytes().is_some()
 }
 

@@ -33,13 +33,18 @@ pub struct Part {
 
 pub fn assemble(
     graph: &mut Graph,
-    nodes: &[Node],
-    hazards: &[Hazard],
+    mut nodes: Vec<Node>,
+    hazards: Vec<Hazard>,
     mut units: Vec<Unit>,
     options: &Options,
 ) -> Result<Part, Error> {
     unit::add_scratch(graph, &mut units);
-    let work = Work::new(graph, nodes, hazards, &units, options.threads);
+    let work = Work::new(graph, &nodes, hazards, &units, options.threads);
+    // Only an error looks at the nodes again, and the scheduler can use their memory.
+    if !options.check && options.memory_limit.is_none() {
+        nodes = Vec::new();
+    }
+    let nodes = nodes.as_slice();
     let limits = Limits {
         streams: options.streams,
         threads: options.threads,
@@ -56,7 +61,7 @@ pub fn assemble(
     }
     let mut externals = Vec::new();
     for unit in &units {
-        unit.for_each_buffer(nodes, &mut |buffer| {
+        unit.for_each_buffer(&mut |buffer| {
             homes[buffer].get_or_insert_with(|| {
                 let base = if graph.buffers[buffer].storage == Storage::Counter {
                     Base::Nowhere
@@ -69,8 +74,8 @@ pub fn assemble(
         });
     }
     let meaning = options.check.then(|| proof::describe(graph, nodes, &units));
-    let instructions = units.iter_mut().map(|unit| unit.take_instruction(&homes)).collect();
-    let mut body = interleave_events(&schedule, instructions);
+
+    let mut body = interleave_events(&schedule, |task| units[task].take_instruction(&homes));
     for (stream, tasks) in body.streams.iter_mut().zip(&schedule.streams) {
         let label = tasks.iter().find_map(|&task| work.workload.tasks[task as usize].label);
         stream.label = label.map(|label| graph.labels.name(label).to_owned());
@@ -100,7 +105,10 @@ pub fn finish(graph: &Graph, mut root: Part, kernels: IdVec<KernelId, Kernel>) -
 
 /// Deals the instructions out to their streams, with a record after each sender and a wait
 /// before each receiver.
-fn interleave_events(schedule: &Schedule, mut instructions: Vec<Option<Instruction>>) -> Body {
+fn interleave_events(
+    schedule: &Schedule,
+    mut instruction: impl FnMut(usize) -> Instruction,
+) -> Body {
     let mut records: FxHashMap<u32, EventId> = FxHashMap::default();
     let mut waits: FxHashMap<u32, Vec<EventId>> = FxHashMap::default();
     for &(sender, receiver) in &schedule.events {
@@ -108,11 +116,11 @@ fn interleave_events(schedule: &Schedule, mut instructions: Vec<Option<Instructi
         waits.entry(receiver).or_default().push(*records.entry(sender).or_insert(next));
     }
     let streams = schedule.streams.iter().map(|tasks| {
-        let mut stream = Stream::default();
+        let mut stream = Stream { label: None, instructions: Vec::with_capacity(tasks.len()) };
         for task in tasks {
             let awaited = waits.get(task).into_iter().flatten().copied();
             stream.instructions.extend(awaited.map(Instruction::Wait));
-            stream.instructions.extend(instructions[*task as usize].take());
+            stream.instructions.push(instruction(*task as usize));
             stream.instructions.extend(records.get(task).copied().map(Instruction::Record));
         }
         stream

@@ -90,7 +90,7 @@ fn describe_unit(
         _ => {}
     }
     let mut private = BTreeSet::new();
-    unit.for_each_buffer(nodes, &mut |buffer| _ = private.insert(buffer));
+    unit.for_each_buffer(&mut |buffer| _ = private.insert(buffer));
     for &position in &unit.nodes {
         for access in nodes[position].accesses() {
             private.remove(&access.view.buffer);

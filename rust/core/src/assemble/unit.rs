@@ -5,11 +5,11 @@ use rustc_hash::FxHashMap;
 use super::Part;
 use crate::error::Error;
 use crate::ir::{BufferId, Closed, Closure, EngineId, Graph, IdVec, Node, Op, View};
+use crate::order::Group;
 use crate::plan::{Address, Base, Body, Home, Instruction};
 
 pub struct Unit {
-    /// Ascending positions in the graph.
-    pub nodes: Vec<usize>,
+    pub nodes: Group,
     pub engine: EngineId,
     /// Its bodies, if it has any, are empty until it is taken.
     pub instruction: Instruction,
@@ -22,10 +22,12 @@ pub(super) struct PlannedRegion {
     pub part: Part,
     /// Where each of the part's externals is in the graph around it.
     arguments: Vec<Address>,
+    /// All that the node declares, whether or not the part still uses it.
+    operands: Vec<BufferId>,
 }
 
 impl Unit {
-    pub fn new(nodes: Vec<usize>, engine: EngineId, instruction: Instruction) -> Self {
+    pub fn new(nodes: Group, engine: EngineId, instruction: Instruction) -> Self {
         Self { nodes, engine, instruction, regions: Vec::new(), scratch: None }
     }
 
@@ -55,25 +57,25 @@ impl Unit {
             let arguments = part.externals.iter().map(|&buffer| {
                 Address::from(&operands[homes[buffer].expect("an external is a capture")])
             });
-            self.regions.push(PlannedRegion { arguments: arguments.collect(), part });
+            let (arguments, operands) =
+                (arguments.collect(), operands.iter().map(|view| view.buffer).collect());
+            self.regions.push(PlannedRegion { part, arguments, operands });
         }
         Ok(())
     }
 
     /// The buffers that must have a home while the unit runs.
-    pub fn for_each_buffer(&self, nodes: &[Node], visit: &mut dyn FnMut(BufferId)) {
+    pub fn for_each_buffer(&self, visit: &mut dyn FnMut(BufferId)) {
         self.instruction.for_each_buffer(visit);
-        if !self.regions.is_empty() {
-            let operands = nodes[self.nodes[0]].views().map(|view| view.buffer);
-            operands.chain(self.scratch).for_each(visit);
-        }
+        let operands = self.regions.iter().flat_map(|region| &region.operands);
+        operands.chain(&self.scratch).copied().for_each(visit);
     }
 
     /// The finished instruction, with its bodies' homes moved into the graph that has `homes`.
     pub(super) fn take_instruction(
         &mut self,
         homes: &IdVec<BufferId, Option<Home>>,
-    ) -> Option<Instruction> {
+    ) -> Instruction {
         let mut instruction = std::mem::replace(&mut self.instruction, Instruction::Merge);
         let label = match instruction {
             Instruction::Activate { switch, side, .. } => Some(format!("s{} {side}", switch.0)),
@@ -97,7 +99,7 @@ impl Unit {
                 Some(Home { base: outer.base, offset: &outer.offset + &offset })
             });
         }
-        Some(instruction)
+        instruction
     }
 }
 

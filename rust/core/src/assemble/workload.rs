@@ -19,7 +19,7 @@ impl Work {
     pub fn new(
         graph: &Graph,
         nodes: &[Node],
-        hazards: &[Hazard],
+        hazards: Vec<Hazard>,
         units: &[Unit],
         threads: usize,
     ) -> Self {
@@ -31,7 +31,7 @@ impl Work {
             let (cost, width) = costs::estimate(graph, nodes, unit, threads);
             let label = graph.labels.of(nodes[unit.nodes[0]].origin);
             workload.tasks.push(Task { cost, width, engine: unit.engine.0, label });
-            unit.for_each_buffer(nodes, &mut |buffer| {
+            unit.for_each_buffer(&mut |buffer| {
                 if graph.is_temporary(buffer) {
                     let block = *blocks[buffer].get_or_insert_with(|| {
                         let bytes = graph.buffers[buffer].bytes;
@@ -52,9 +52,10 @@ impl Work {
                 }));
             }
         }
-        let edges = hazards.iter().map(|edge| (task_of[edge.before], task_of[edge.after]));
+        let edges = hazards.into_iter().map(|edge| (task_of[edge.before], task_of[edge.after]));
         workload.edges = edges.filter(|(before, after)| before != after).collect();
         workload.edges.dedup();
+        workload.edges.shrink_to_fit();
         Self { workload, temporaries }
     }
 }

@@ -136,6 +136,10 @@ impl Expr {
     }
 
     fn plus_multiple(&self, other: &Self, factor: i64) -> Self {
+        let constant = self.constant + other.constant * factor;
+        if other.terms.is_none() {
+            return Self { constant, terms: self.terms.clone() };
+        }
         let mut terms = self.terms().to_vec();
         for (atom, k) in other.terms() {
             match terms.binary_search_by(|(present, _)| present.cmp(atom)) {
@@ -144,10 +148,7 @@ impl Expr {
             }
         }
         terms.retain(|(_, k)| *k != 0);
-        Self {
-            constant: self.constant + other.constant * factor,
-            terms: (!terms.is_empty()).then(|| Arc::new(terms)),
-        }
+        Self { constant, terms: (!terms.is_empty()).then(|| Arc::new(terms)) }
     }
 }
 

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use smallvec::SmallVec;
+
 use super::{
     BufferId, DType, EngineId, Expr, IdVec, Labels, Node, Op, OpTable, Origin, SymbolRanges, View,
 };
@@ -31,6 +33,9 @@ pub struct Buffer {
     /// A power of two that divides the address of the first byte.
     pub alignment: i64,
 }
+
+/// For each buffer, the ascending positions of the nodes that write it.
+pub type Writers = IdVec<BufferId, SmallVec<[usize; 2]>>;
 
 #[derive(Clone, Debug)]
 pub struct Graph {
@@ -94,13 +99,12 @@ impl Graph {
         });
     }
 
-    /// For each buffer, the ascending positions of the nodes that write it.
-    pub fn writers(&self) -> IdVec<BufferId, Vec<usize>> {
-        let mut writers: IdVec<BufferId, Vec<usize>> = self.buffers.side_table();
+    pub fn writers(&self) -> Writers {
+        let mut writers: Writers = self.buffers.side_table();
         for (position, node) in self.nodes.iter().enumerate() {
-            for access in node.accesses().iter().filter(|access| access.writes) {
-                writers[access.view.buffer].push(position);
-            }
+            Node::walk(std::slice::from_ref(node), &mut |inner| {
+                inner.outputs.iter().for_each(|view| writers[view.buffer].push(position));
+            });
         }
         writers
     }

@@ -1,5 +1,6 @@
 //! The intermediate representation: nodes that read and write strided views of buffers.
 
+mod axes;
 mod control;
 mod dtype;
 mod expr;
@@ -10,11 +11,12 @@ mod node;
 mod view;
 
 pub use crate::ops::{Declaration, OpTable, Signature};
+pub use axes::{Axes, Axis};
 pub use control::{Capture, Closed, Closure, Control, Effects, MOST_NESTING, Region};
 pub use dtype::{DType, Literal};
 pub use expr::{Atom, Expr, Interval, SymbolRanges};
-pub use graph::{Buffer, Graph, Storage};
+pub use graph::{Buffer, Graph, Storage, Writers};
 pub use ids::{BufferId, EngineId, EventId, Id, IdVec, KernelId, OpId, Origin, SymbolId};
 pub use labels::Labels;
 pub use node::{Access, Node, Op, Operand};
-pub use view::{Axis, Dims, View};
+pub use view::{Dims, View};

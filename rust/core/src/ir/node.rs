@@ -95,7 +95,7 @@ impl Node {
 
     /// The index space of a node that becomes a loop nest.
     pub fn domain(&self) -> Option<&[Axis]> {
-        let output = self.outputs.first().map(|view| view.axes.as_slice());
+        let output = self.outputs.first().map(|view| &*view.axes);
         match self.op {
             Op::Copy | Op::Elementwise(_) | Op::Reduce { .. } | Op::Scan { .. } | Op::Gather => {
                 output
@@ -169,6 +169,12 @@ impl Node {
         self.domain().is_some() && !(self.op == Op::Gather && input == 0)
     }
 
+    /// Whether it has one output, every element of which it replaces without looking at it.
+    pub fn overwrites(&self) -> bool {
+        self.is_map()
+            || matches!(self.op, Op::Scan { .. } | Op::Gather | Op::Reduce { .. } | Op::MatMul)
+    }
+
     /// Reads first, then writes. A region's effects are summarised as uncertain ones.
     pub fn accesses(&self) -> SmallVec<[Access<'_>; 4]> {
         let mut accesses: SmallVec<[Access; 4]> = SmallVec::new();
@@ -179,13 +185,10 @@ impl Node {
             }
         }
         let pointwise = self.is_map() || matches!(self.op, Op::Scan { .. } | Op::Gather);
-        let overwrites = pointwise || matches!(self.op, Op::Reduce { .. } | Op::MatMul);
-        accesses.extend(self.outputs.iter().map(|view| Access {
-            view,
-            writes: true,
-            pointwise,
-            overwrites,
-        }));
+        let overwrites = self.overwrites();
+        for view in &self.outputs {
+            accesses.push(Access { view, writes: true, pointwise, overwrites });
+        }
         if let Op::Control(control) = &self.op {
             let inner = control.nodes().flat_map(Node::accesses);
             accesses.extend(inner.map(|access| Access {

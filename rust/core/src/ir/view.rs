@@ -3,22 +3,19 @@
 
 use smallvec::SmallVec;
 
-use super::{BufferId, DType, Expr, SymbolId, SymbolRanges};
+use super::axes::{Fixed, Spacing};
+use super::{Axes, Axis, BufferId, DType, Expr, SymbolId, SymbolRanges};
+
+const ONLY_FIXED: &str = "the pipeline admits only fixed layouts";
 
 pub type Dims = SmallVec<[i64; 4]>;
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Axis {
-    pub extent: Expr,
-    pub stride: Expr,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct View {
     pub buffer: BufferId,
     pub dtype: DType,
     pub offset: Expr,
-    pub axes: SmallVec<[Axis; 2]>,
+    pub axes: Axes,
 }
 
 impl View {
@@ -48,9 +45,7 @@ impl View {
 
     /// Whether extents and strides are constants. The offset may still be symbolic.
     pub fn has_fixed_layout(&self) -> bool {
-        self.axes
-            .iter()
-            .all(|axis| axis.extent.as_constant().and(axis.stride.as_constant()).is_some())
+        self.axes.fixed().is_some()
     }
 
     /// The extents of a view with a fixed layout.
@@ -65,12 +60,12 @@ impl View {
 
     /// Positions in a view with a fixed layout, repeated ones included.
     pub fn size(&self) -> i64 {
-        self.axes.iter().map(|axis| fixed(&axis.extent)).product()
+        self.facts().size
     }
 
     /// Positions in a view with a fixed layout, each broadcast axis counted as one.
     pub fn footprint(&self) -> i64 {
-        self.moving_axes().iter().map(|&(_, extent)| extent).product()
+        self.facts().footprint
     }
 
     /// Whether this view, of fixed layout, reaches every byte of a buffer of the given size.
@@ -80,19 +75,17 @@ impl View {
 
     /// The length of the gapless run of bytes from the offset upwards, if that is what this is.
     pub fn dense_bytes(&self) -> Option<i64> {
-        if !self.has_fixed_layout() {
-            return None;
-        }
-        self.moving_axes().iter().try_fold(self.dtype.size(), |run, &(stride, extent)| {
-            (stride == run).then(|| run * extent)
-        })
+        let Fixed { footprint, spacing, .. } = self.axes.fixed()?;
+        let size = self.dtype.size();
+        (spacing == Spacing::OneAddress || spacing == Spacing::Even(size))
+            .then(|| footprint.saturating_mul(size))
     }
 
     /// The offsets of the lowest element and of the highest, if the strides' signs are known.
     /// Staying symbolic lets the start and the extent of `x[i:]` cancel.
     pub fn ends(&self, ranges: &SymbolRanges) -> Option<[Expr; 2]> {
         let mut ends = [self.offset.clone(), self.offset.clone()];
-        for axis in &self.axes {
+        for axis in self.axes.iter() {
             let stride = axis.stride.bounds(ranges);
             let end = if stride.low >= 0 { 1 } else { (stride.high <= 0).then_some(0)? };
             ends[end] = &ends[end] + &(&(&axis.extent - &Expr::from(1)) * &axis.stride);
@@ -113,25 +106,17 @@ impl View {
 
     pub fn for_each_symbol(&self, visit: &mut dyn FnMut(SymbolId)) {
         self.offset.for_each_symbol(visit);
-        for axis in &self.axes {
+        for axis in self.axes.iter() {
             axis.extent.for_each_symbol(visit);
             axis.stride.for_each_symbol(visit);
         }
     }
 
-    /// `(stride, extent)` of the axes along which the address changes, by ascending stride.
-    fn moving_axes(&self) -> SmallVec<[(i64, i64); 4]> {
-        let mut axes: SmallVec<[(i64, i64); 4]> = self
-            .axes
-            .iter()
-            .map(|axis| (fixed(&axis.stride), fixed(&axis.extent)))
-            .filter(|&(stride, extent)| extent == 0 || (stride != 0 && extent != 1))
-            .collect();
-        axes.sort_unstable();
-        axes
+    fn facts(&self) -> Fixed {
+        self.axes.fixed().expect(ONLY_FIXED)
     }
 }
 
 fn fixed(expr: &Expr) -> i64 {
-    expr.as_constant().expect("the pipeline admits only fixed layouts")
+    expr.as_constant().expect(ONLY_FIXED)
 }

@@ -11,6 +11,7 @@ use crate::ir::{
     Axis, BufferId, Closed, Control, Dims, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View,
 };
 use crate::kernel::{Carry, Kernel, Place, Step};
+use crate::order::Group;
 use crate::place::Placement;
 use crate::plan::{Address, Check, Instruction, Launch, Split};
 use body::Body;
@@ -46,7 +47,7 @@ struct Lowering<'a> {
 pub fn lower(
     graph: &mut Graph,
     nodes: &[Node],
-    groups: Vec<Vec<usize>>,
+    groups: Vec<Group>,
     placements: &[Placement],
     kernels: &mut Kernels,
 ) -> Vec<Unit> {
@@ -202,7 +203,7 @@ impl Lowering<'_> {
             let parts = self.graph.add_array(node.outputs[0].dtype, &shape);
             let part_strides = parts.strides();
             let mut result = std::mem::replace(&mut body.places[place], parts.clone());
-            result.axes = parts
+            let mut axes: Vec<Axis> = parts
                 .axes
                 .iter()
                 .map(|axis| Axis { stride: Expr::default(), ..axis.clone() })
@@ -212,8 +213,9 @@ impl Lowering<'_> {
                     &mut nest.loops[level].strides[place],
                     part_strides[axis + 1],
                 );
-                result.axes[axis + 1].stride = stride.into();
+                axes[axis + 1].stride = stride.into();
             }
+            result.axes = axes.into_iter().collect();
             steps[place] = part_strides[0];
             let inputs = vec![Operand::View(parts), node.inputs[1].clone()];
             totals.push(Node {

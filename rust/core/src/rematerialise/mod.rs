@@ -8,8 +8,9 @@
 mod reindex;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use crate::ir::{BufferId, Graph, IdVec, Node, Op, Operand, View};
+use crate::ir::{BufferId, Graph, IdVec, Node, Op, Operand, View, Writers};
 use crate::place::has_kernel;
 use reindex::reindex;
 
@@ -42,7 +43,7 @@ struct Pass<'a> {
     graph: &'a mut Graph,
     /// Originals and clones, each with its position in the program.
     nodes: Vec<(usize, Node)>,
-    reads: IdVec<BufferId, Vec<Read>>,
+    reads: IdVec<BufferId, SmallVec<[Read; 1]>>,
     inflated: Vec<BufferId>,
 }
 
@@ -59,6 +60,7 @@ pub fn rematerialise(graph: &mut Graph) -> Vec<BufferId> {
             pass.note_reads(position);
         }
     }
+    drop((writers, pass.reads));
     pass.nodes.sort_by_key(|(position, _)| *position);
     pass.graph.nodes = pass.nodes.into_iter().map(|(_, node)| node).collect();
     pass.inflated
@@ -66,12 +68,12 @@ pub fn rematerialise(graph: &mut Graph) -> Vec<BufferId> {
 
 impl Pass<'_> {
     /// The tree of each node that alone and wholly defines a temporary.
-    fn trees(&self, writers: &IdVec<BufferId, Vec<usize>>) -> Vec<Option<Tree>> {
+    fn trees(&self, writers: &Writers) -> Vec<Option<Tree>> {
         let mut read_count: IdVec<BufferId, usize> = self.graph.buffers.side_table();
         for view in self.nodes.iter().flat_map(|(_, node)| node.input_views()) {
             read_count[view.buffer] += 1;
         }
-        let mut trees: Vec<Option<Tree>> = Vec::new();
+        let mut trees: Vec<Option<Tree>> = Vec::with_capacity(self.nodes.len());
         for (position, node) in &self.nodes {
             let defines = node.is_map() && has_kernel(self.graph, node) && {
                 let output = &node.outputs[0];
@@ -120,6 +122,13 @@ impl Pass<'_> {
     fn clone_into_readers(&mut self, position: usize, tree: Tree) -> bool {
         let output = self.nodes[position].1.outputs[0].clone();
         let reads = std::mem::take(&mut self.reads[output.buffer]);
+        let size = output.size();
+        let expands = tree.largest_input.saturating_mul(EXPANSION) <= size
+            && tree.cost <= BROADCAST_ALLOWANCE;
+        let in_step = reads.iter().all(|&read| *self.view(read) == output);
+        if in_step && !(expands && reads.len() > 1) {
+            return false;
+        }
         let fusable = |read: &Read| {
             let (at, reader) = &self.nodes[read.node];
             let scatters = matches!(reader.op, Op::Scatter { .. });
@@ -139,19 +148,15 @@ impl Pass<'_> {
             by_view[group].push(read);
         }
 
-        let size = output.size();
         let views = || by_view.iter().map(|group| self.view(group[0]));
         let broadcast = views().any(|view| view.footprint() < view.size());
-        let expands = tree.largest_input.saturating_mul(EXPANSION) <= size
-            && tree.cost <= BROADCAST_ALLOWANCE;
-        let pays = if views().all(|view| *view == output) {
-            expands && reads.len() > 1
-        } else if broadcast {
-            tree.cost <= if size == 1 { SCALAR_ALLOWANCE } else { BROADCAST_ALLOWANCE }
-        } else {
-            let extra = views().map(View::size).sum::<i64>() - size;
-            extra.saturating_mul(tree.cost) <= size.saturating_mul(SHIFT_ALLOWANCE)
-        };
+        let pays = in_step
+            || if broadcast {
+                tree.cost <= if size == 1 { SCALAR_ALLOWANCE } else { BROADCAST_ALLOWANCE }
+            } else {
+                let extra = views().map(View::size).sum::<i64>() - size;
+                extra.saturating_mul(tree.cost) <= size.saturating_mul(SHIFT_ALLOWANCE)
+            };
         if !pays {
             return false;
         }

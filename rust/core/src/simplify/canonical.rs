@@ -20,7 +20,7 @@ pub fn canonicalise(graph: &mut Graph) {
 
 fn remove_axis(node: &mut Node, removed: usize) {
     for view in node.views_mut() {
-        view.axes.remove(removed);
+        view.axes.edit(|axes| _ = axes.remove(removed));
     }
     match &mut node.op {
         Op::Reduce { axes, .. } => {

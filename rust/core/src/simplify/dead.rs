@@ -7,20 +7,16 @@ pub fn remove_dead_nodes(graph: &mut Graph) {
     for (buffer, _) in graph.buffers.iter() {
         needed[buffer] = !graph.is_temporary(buffer);
     }
-    let mut kept = Vec::new();
-    for node in std::mem::take(&mut graph.nodes).into_iter().rev() {
-        if !graph.must_run(&node) && !node.outputs.iter().any(|view| needed[view.buffer]) {
-            continue;
-        }
-        for access in node.accesses().iter().rev() {
-            if !access.overwrites {
-                needed[access.view.buffer] = true;
-            } else if graph.is_whole(access.view) {
-                needed[access.view.buffer] = false;
+    let mut kept = vec![false; graph.nodes.len()];
+    for (node, kept) in graph.nodes.iter().zip(&mut kept).rev() {
+        *kept = node.can_fail() || node.outputs.iter().any(|view| needed[view.buffer]);
+        if *kept {
+            for view in &node.outputs {
+                needed[view.buffer] = !(node.overwrites() && graph.is_whole(view));
             }
+            node.input_views().for_each(|view| needed[view.buffer] = true);
         }
-        kept.push(node);
     }
-    kept.reverse();
-    graph.nodes = kept;
+    let mut kept = kept.into_iter();
+    graph.nodes.retain(|_| kept.next() == Some(true));
 }

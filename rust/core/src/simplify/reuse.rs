@@ -1,9 +1,11 @@
 //! Common subexpressions and needless copies: a temporary whose bytes already stand elsewhere,
 //! and stay there until its last read, is read from there.
 
-use rustc_hash::FxHashMap;
+use std::hash::{BuildHasher, Hash};
 
-use crate::ir::{BufferId, Expr, Graph, IdVec, Node, Op, Operand, Origin, Storage, View};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use crate::ir::{BufferId, Expr, Graph, IdVec, Node, Op, Operand, Storage, View};
 
 pub fn reuse_values(graph: &mut Graph) {
     let writers = graph.writers();
@@ -15,8 +17,10 @@ pub fn reuse_values(graph: &mut Graph) {
         |buffer: BufferId, position: usize| writers[buffer].partition_point(|&at| at < position);
 
     let mut moved: IdVec<BufferId, Option<(BufferId, Expr)>> = graph.buffers.side_table();
-    let mut computed: FxHashMap<(Node, Vec<usize>), BufferId> = FxHashMap::default();
-    for (position, mut node) in std::mem::take(&mut graph.nodes).into_iter().enumerate() {
+    // By the hash of a recipe: where its latest node is now, and where it was in the program.
+    let mut computed: FxHashMap<u64, (usize, usize)> = FxHashMap::default();
+    let kept = Vec::with_capacity(graph.nodes.len());
+    for (position, mut node) in std::mem::replace(&mut graph.nodes, kept).into_iter().enumerate() {
         for view in node.input_views_mut() {
             if let Some((home, offset)) = &moved[view.buffer] {
                 view.buffer = *home;
@@ -24,7 +28,7 @@ pub fn reuse_values(graph: &mut Graph) {
             }
         }
         if let [output] = node.outputs.as_slice()
-            && node.accesses().iter().any(|access| access.overwrites)
+            && node.overwrites()
             && writers[output.buffer].len() == 1
             && !graph.is_given(output.buffer)
             && graph.is_whole(output)
@@ -36,12 +40,21 @@ pub fn reuse_values(graph: &mut Graph) {
             let home = match verbatim_source(graph, &node).filter(unchanged) {
                 Some(source) => (source.buffer, source.offset.clone()),
                 None => {
-                    let versions =
-                        node.input_views().map(|view| version(view.buffer, position)).collect();
-                    (
-                        *computed.entry((anonymous(&node), versions)).or_insert(output.buffer),
-                        Expr::default(),
-                    )
+                    let same = |&(index, at): &(usize, usize)| {
+                        let same_version = |view: &View| {
+                            version(view.buffer, at) == version(view.buffer, position)
+                        };
+                        recipe(&graph.nodes[index]) == recipe(&node)
+                            && node.input_views().all(same_version)
+                    };
+                    let key = FxBuildHasher.hash_one(recipe(&node));
+                    match computed.get(&key).copied().filter(same) {
+                        Some((index, _)) => (graph.nodes[index].outputs[0].buffer, Expr::default()),
+                        None => {
+                            computed.insert(key, (graph.nodes.len(), position));
+                            (output.buffer, Expr::default())
+                        }
+                    }
                 }
             };
             if home.0 != output.buffer && graph.is_temporary(output.buffer) {
@@ -63,9 +76,7 @@ fn verbatim_source<'a>(graph: &Graph, node: &'a Node) -> Option<&'a View> {
     }
 }
 
-/// The node without what tells it from another that computes the same.
-fn anonymous(node: &Node) -> Node {
-    let mut node = Node { origin: Origin(0), ..node.clone() };
-    node.outputs[0].buffer = BufferId(0);
-    node
+/// All that decides what a node computes.
+fn recipe(node: &Node) -> impl Hash + Eq {
+    (&node.op, &node.inputs, node.outputs[0].dtype, &node.outputs[0].axes)
 }

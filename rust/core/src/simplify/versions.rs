@@ -11,10 +11,10 @@ pub fn split_versions(graph: &mut Graph) {
     let mut nodes = std::mem::take(&mut graph.nodes);
     for (position, node) in nodes.iter_mut().enumerate().rev() {
         let replaced = node
-            .accesses()
-            .iter()
-            .find(|access| access.overwrites && graph.is_whole(access.view))
-            .map(|access| access.view.buffer)
+            .outputs
+            .first()
+            .filter(|view| node.overwrites() && graph.is_whole(view))
+            .map(|view| view.buffer)
             .filter(|&buffer| !graph.is_given(buffer))
             .filter(|&buffer| writers[buffer][0] < position);
         for view in &mut node.outputs {

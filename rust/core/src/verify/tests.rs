@@ -13,7 +13,7 @@ fn triangular_loop(stop: i64) -> Graph {
     let i = Expr::from(Atom::Symbol(index));
     let [a, b] = inputs(&mut graph, 10).map(|mut view| {
         view.offset = &i * &Expr::from(8);
-        view.axes[0].extent = &Expr::from(10) - &i;
+        view.axes.edit(|axes| axes[0].extent = &Expr::from(10) - &i);
         view
     });
     copy(&mut graph, &b, &a);
