@@ -1,14 +1,18 @@
 //! Runs a Plan on the objects of a call, and calls back into Python for its host nodes.
 
+use std::env;
+
 use anabranch_core::plan::ARENA_ALIGNMENT;
 use anabranch_runtime::executor::{
-    ARENA_BASE, Executable, FIRST_EXTERNAL_BASE, KernelCode, Pointer, Stop,
+    ARENA_BASE, Executable, FIRST_EXTERNAL_BASE, KernelCode, Pointer, State, Stop, Tables,
 };
-use anabranch_runtime::pool;
+use anabranch_runtime::pool::ThreadLimit;
+use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::arrays::{self, Layout};
+use crate::convert::error;
 use crate::plan::Plan;
 use crate::script::{Frame, Slot};
 
@@ -16,7 +20,8 @@ use crate::script::{Frame, Slot};
 #[derive(Default)]
 pub struct Workspace {
     pub slots: Vec<Option<Py<PyAny>>>,
-    bases: Vec<usize>,
+    state: State,
+    /// Their values when the plan ended.
     pub symbols: Vec<i64>,
     /// A NumPy array, so that views handed to the reference engine can keep it alive.
     arena: Option<(Py<PyAny>, usize)>,
@@ -72,6 +77,7 @@ enum Source {
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct BoundPlan {
     executable: Executable,
+    threads: ThreadLimit,
     externals: Vec<(Slot, Source)>,
     hosts: Vec<HostCall>,
     arena_bytes: usize,
@@ -139,11 +145,8 @@ impl BoundPlan {
             .map(|&at| unsafe { std::mem::transmute::<usize, KernelCode>(at) })
             .collect();
         Ok(Self {
-            executable: Executable::new(
-                &plan.plan,
-                &code,
-                threads.unwrap_or_else(pool::available_threads),
-            ),
+            executable: Executable::new(&plan.plan, &code, shuffle_seed()?),
+            threads: ThreadLimit::new(threads),
             externals: externals.collect(),
             hosts: hosts.collect::<PyResult<_>>()?,
             arena_bytes: plan.plan.arena_bytes as usize,
@@ -162,12 +165,11 @@ impl BoundPlan {
     ) -> PyResult<()> {
         let arena =
             workspace.reserve(py, self.arena_bytes + SCALAR_BYTES * self.externals.len())?;
-        let Workspace { slots, bases, symbols, arena: owner } = workspace;
+        let Workspace { slots, state, symbols, arena: owner } = workspace;
         let frame = Frame { slots, constants, py };
-        bases.clear();
-        bases.extend([0, arena]);
+        state.tables.reset(arena, self.symbols);
         for (position, &(slot, source)) in self.externals.iter().enumerate() {
-            bases.push(match source {
+            state.tables.push_external(match source {
                 Source::Result => 0,
                 Source::Array(offset) => {
                     arrays::address(frame.get(slot))?.wrapping_add_signed(offset)
@@ -182,25 +184,33 @@ impl BoundPlan {
                 }
             });
         }
-        symbols.resize(self.symbols, 0);
 
-        let host = |number: usize, bases: &mut [usize], symbols: &[i64]| {
+        let host = |number: usize, tables: &Tables| {
             Python::attach(|py| {
                 let owner = owner.as_ref().expect("the arena was reserved").0.bind(py);
                 self.call_host(
                     &self.hosts[number],
                     &mut Frame { slots, constants, py },
                     owner,
-                    bases,
-                    symbols,
+                    tables,
                 )
             })
         };
         // SAFETY: the program's tests gave the arrays their traced layouts and overlaps, the frame
         // keeps them alive, and this workspace belongs to this call.
-        match py.detach(|| unsafe { self.executable.run(bases, symbols, host) }) {
-            Ok(()) => Ok(()),
-            Err(Stop::Host(error)) => Err(error),
+        let run =
+            || unsafe { self.executable.run(state, self.threads.get(), host, signal_poller()) };
+        match py.detach(run) {
+            Ok(()) => {
+                symbols.clear();
+                symbols.extend(state.tables.symbols());
+                Ok(())
+            }
+            Err(Stop::Caller(error)) => Err(error),
+            Err(Stop::Forked) => Err(error::<PyRuntimeError>(
+                "the process forked in the middle of this call, and lost the threads that were \
+                 running part of it. Use threads=1 for a function that forks",
+            )),
             Err(Stop::Failed { check, culprit }) => {
                 let frame = Frame { slots, constants, py };
                 Err(PyErr::from_value(frame.get(self.fail).call1((
@@ -217,8 +227,7 @@ impl BoundPlan {
         call: &HostCall,
         frame: &mut Frame<'_, 'py>,
         arena: &Bound<'py, PyAny>,
-        bases: &mut [usize],
-        symbols: &[i64],
+        tables: &Tables,
     ) -> PyResult<()> {
         for &slot in &call.releases {
             frame.slots[slot as usize] = None;
@@ -232,16 +241,48 @@ impl BoundPlan {
                 .filter(|(_, source)| !matches!(source, Source::Scalar))
                 .map_or(arena, |(slot, _)| frame.get(slot));
             // SAFETY: the view was verified to lie in the buffer that this owner holds.
-            arguments.push(unsafe { layout.view(owner, pointer.resolve(bases, symbols))? });
+            arguments.push(unsafe { layout.view(owner, tables.resolve(pointer))? });
         }
         let result =
             frame.get(call.function_and_objects[0]).call1(PyTuple::new(frame.py, arguments)?)?;
         for (position, &external) in call.results.iter().enumerate() {
             let array = result.get_item(position)?;
-            bases[FIRST_EXTERNAL_BASE + external] = arrays::address(&array)?;
+            tables.set_external(external, arrays::address(&array)?);
             frame.set(self.externals[external].0, array);
         }
         frame.set(call.target, result);
         Ok(())
     }
+}
+
+/// Runs Python's signal handlers. Only the main thread has any, so another thread finds that out
+/// once and then leaves the GIL alone.
+fn signal_poller() -> impl FnMut() -> PyResult<()> {
+    let mut is_main = None;
+    move || {
+        if is_main == Some(false) {
+            return Ok(());
+        }
+        let poll = |py: Python<'_>| {
+            py.check_signals()?;
+            if is_main.is_none() {
+                let threading = py.import("threading")?;
+                let main = threading.call_method0("main_thread")?.getattr("ident")?;
+                is_main = Some(main.eq(threading.call_method0("get_ident")?)?);
+            }
+            Ok(())
+        };
+        Python::try_attach(poll).unwrap_or(Ok(()))
+    }
+}
+
+fn shuffle_seed() -> PyResult<Option<u64>> {
+    let parse = |text: std::ffi::OsString| {
+        text.to_str().and_then(|text| text.parse().ok()).ok_or_else(|| {
+            error::<PyValueError>(format!(
+                "ANABRANCH_SHUFFLE must be an integer from 0 to 2**64 - 1, not {text:?}"
+            ))
+        })
+    };
+    env::var_os("ANABRANCH_SHUFFLE").filter(|text| !text.is_empty()).map(parse).transpose()
 }

@@ -1,10 +1,13 @@
-//! A repeated job or product allocates nothing.
+//! A repeated job, product or plan allocates nothing.
+
+mod plans;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 
 use anabranch_runtime::matmul::{Element, Product, Shape};
-use anabranch_runtime::pool;
+use anabranch_runtime::pool::Seat;
+use plans::*;
 
 thread_local! {
     static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
@@ -36,9 +39,18 @@ fn assert_repeats_without_allocating(mut action: impl FnMut()) {
     assert_eq!(ALLOCATIONS.get(), before);
 }
 
+/// One test, because a call that finds the pool taken works alone.
 #[test]
-fn jobs_allocate_nothing() {
-    assert_repeats_without_allocating(|| pool::run(3, 10, &|_| ()));
+fn jobs_streams_and_loops_allocate_nothing() {
+    assert_repeats_without_allocating(|| Seat::new(3).run(3, 10, &|_| ()).unwrap());
+    let pair = || [vec![tasks(4, |_| ()), record(0)], vec![wait(0), kernel(|| ()), host(0)]];
+    let looping = || vec![repeat(0, 20, body(pair()))];
+    for plan in [body([looping()]), body(pair().into_iter().chain([looping()]))] {
+        for threads in [1, 3] {
+            let mut bound = Bound::new(plan.clone());
+            assert_repeats_without_allocating(|| bound.run(threads).unwrap());
+        }
+    }
 }
 
 #[test]
@@ -58,7 +70,15 @@ fn products_allocate_nothing() {
         });
         assert_repeats_without_allocating(|| {
             // SAFETY: the vectors have the shape's sizes.
-            unsafe { product.run(a.as_ptr().cast(), b.as_ptr().cast(), c.as_mut_ptr().cast(), 1) }
+            unsafe {
+                product.run(
+                    a.as_ptr().cast(),
+                    b.as_ptr().cast(),
+                    c.as_mut_ptr().cast(),
+                    &Seat::new(1),
+                )
+            }
+            .unwrap();
         });
     }
 }

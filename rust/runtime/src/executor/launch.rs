@@ -6,8 +6,8 @@ use std::sync::{Mutex, PoisonError};
 use anabranch_core::ir::Id;
 use anabranch_core::plan::{self, Body, Check};
 
-use super::Pointer;
-use crate::pool;
+use super::tables::{Pointer, Tables};
+use crate::pool::{Seat, Stopped};
 
 /// The calling convention that `anabranch_core::kernel` describes.
 pub type KernelCode = unsafe extern "C" fn(
@@ -20,7 +20,20 @@ pub type KernelCode = unsafe extern "C" fn(
 /// Addresses that fit on the stack. Only freak kernels have more.
 const STACK_ADDRESSES: usize = 256;
 
-type Outcome = Result<(), (Check, i64)>;
+/// Why a stream ends early.
+pub enum Halt {
+    /// A check of its own, with the culprit.
+    Failed(Check, i64),
+    Stopped,
+}
+
+impl From<Stopped> for Halt {
+    fn from(_: Stopped) -> Self {
+        Self::Stopped
+    }
+}
+
+type Outcome = Result<(), Halt>;
 
 pub struct Launch {
     code: KernelCode,
@@ -61,34 +74,32 @@ impl Launch {
         }
     }
 
+    pub fn points(&self) -> i64 {
+        self.extents.iter().fold(1, |points, &extent| points.saturating_mul(extent))
+    }
+
     /// # Safety
     ///
     /// As for `Executable::run`.
     #[inline]
-    pub unsafe fn run(&self, bases: &[usize], symbols: &[i64], threads: usize) -> Outcome {
-        let addresses = self.pointers.iter().map(|pointer| pointer.resolve(bases, symbols));
+    pub unsafe fn run(&self, tables: &Tables, seat: &Seat) -> Outcome {
+        let addresses = self.pointers.iter().map(|pointer| tables.resolve(pointer));
         // SAFETY: the caller vouches for the memory.
         unsafe {
             match &self.split {
                 None => self.call(addresses, &self.extents),
-                Some(split) => self.run_tasks(split, bases, symbols, threads),
+                Some(split) => self.run_tasks(split, tables, seat),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn run_tasks(
-        &self,
-        split: &Split,
-        bases: &[usize],
-        symbols: &[i64],
-        threads: usize,
-    ) -> Outcome {
+    unsafe fn run_tasks(&self, split: &Split, tables: &Tables, seat: &Seat) -> Outcome {
         // The earliest task's failure is the one reported, whichever thread meets one first.
         let failure = Mutex::new((usize::MAX, Ok(())));
-        pool::run(threads, split.tasks, &|task| {
+        seat.run(seat.threads(), split.tasks, &|task| {
             let addresses = self.pointers.iter().zip(&split.steps).map(|(pointer, &step)| {
-                pointer.resolve(bases, symbols).wrapping_add_signed(step as isize * task as isize)
+                tables.resolve(pointer).wrapping_add_signed(step as isize * task as isize)
             });
             // SAFETY: as for `run`; the planner cuts only loops whose iterations write apart.
             let outcome = unsafe {
@@ -100,13 +111,10 @@ impl Launch {
                     *earliest = (task, outcome);
                 }
             }
-        });
+        })?;
         failure.into_inner().unwrap_or_else(PoisonError::into_inner).1?;
         // SAFETY: as for `run`.
-        split
-            .combine
-            .as_ref()
-            .map_or(Ok(()), |combine| unsafe { combine.run(bases, symbols, threads) })
+        split.combine.as_ref().map_or(Ok(()), |combine| unsafe { combine.run(tables, seat) })
     }
 
     #[inline]
@@ -134,7 +142,7 @@ impl Launch {
             (self.code)(table.as_ptr().cast(), extents.as_ptr(), self.words.as_ptr(), &mut culprit)
         } {
             0 => Ok(()),
-            status => Err((self.checks[status as usize - 1], culprit)),
+            status => Err(Halt::Failed(self.checks[status as usize - 1], culprit)),
         }
     }
 }

@@ -25,6 +25,7 @@ mod whole_tile;
 
 use pulp::{Arch, c32, c64};
 
+use crate::pool::{Seat, Stopped};
 use scalar::Scalar;
 pub use shape::{BatchAxis, Element, Shape};
 use strategy::Strategy;
@@ -37,7 +38,7 @@ pub struct Product {
     swaps_operands: bool,
     strategy: Strategy,
     arch: Arch,
-    run_typed: unsafe fn(&Product, *const u8, *const u8, *mut u8, usize),
+    run_typed: unsafe fn(&Product, *const u8, *const u8, *mut u8, &Seat) -> Result<(), Stopped>,
 }
 
 impl Product {
@@ -66,8 +67,8 @@ impl Product {
         }
     }
 
-    /// Stores `a @ b` in `c`, using at most `threads` threads. The old contents of `c` are
-    /// never read.
+    /// Stores `a @ b` in `c`, using the seat's threads. The old contents of `c` are never read.
+    /// If it is stopped, `c` is left partly written.
     ///
     /// # Safety
     ///
@@ -75,9 +76,15 @@ impl Product {
     /// shape's extents and strides. The elements of `c` are distinct, writable and overlap neither
     /// input. No other thread writes to an operand, or reads `c`, during the call.
     #[inline]
-    pub unsafe fn run(&self, a: *const u8, b: *const u8, c: *mut u8, threads: usize) {
+    pub unsafe fn run(
+        &self,
+        a: *const u8,
+        b: *const u8,
+        c: *mut u8,
+        seat: &Seat,
+    ) -> Result<(), Stopped> {
         let (a, b) = if self.swaps_operands { (b, a) } else { (a, b) };
         // SAFETY: by the caller's promise; `run_typed` was chosen for the shape's element.
-        unsafe { (self.run_typed)(self, a, b, c, threads) }
+        unsafe { (self.run_typed)(self, a, b, c, seat) }
     }
 }

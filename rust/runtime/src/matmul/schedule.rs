@@ -5,7 +5,7 @@ use super::scalar::Scalar;
 use super::scratch::{PARTIAL_SUMS, Scratch};
 use super::strategy::Kernel;
 use super::{Product, blocked, plain, symmetric, vector};
-use crate::pool;
+use crate::pool::{Seat, Stopped};
 
 /// Where cutting costs nothing, several tasks for each thread let a fast one relieve a slow one.
 const TASKS_PER_THREAD: usize = 4;
@@ -19,8 +19,8 @@ impl Product {
         a: *const u8,
         b: *const u8,
         c: *mut u8,
-        threads: usize,
-    ) {
+        seat: &Seat,
+    ) -> Result<(), Stopped> {
         let shape = &self.shape;
         let first = Operands::<T> {
             a: Matrix::new(a.cast_mut().cast(), shape.a),
@@ -32,24 +32,28 @@ impl Product {
         };
         let item = |index| first.shifted(shape.batch_offsets(index));
         let items = shape.batch_size();
-        let threads = threads.min(self.strategy.useful_threads).max(1);
+        let threads = seat.threads().min(self.strategy.useful_threads).max(1);
+        let fewest = self.strategy.fewest_tasks;
         // SAFETY: the caller vouches for every item. Items have disjoint results, and so have the
         // tiles of one item.
         unsafe {
             if self.strategy.depth_parts > 1 {
-                (0..items).for_each(|index| self.run_in_depth_parts(&item(index), threads));
-            } else if threads == 1 {
+                (0..items)
+                    .try_for_each(|index| self.run_in_depth_parts(&item(index), seat, threads))
+            } else if threads == 1 && fewest == 1 {
                 (0..items).for_each(|index| self.run_whole(&item(index)));
-            } else if items >= threads * TASKS_PER_THREAD {
-                let tasks = items.min(threads * TASKS_PER_THREAD * 2);
-                pool::run(threads, tasks, &|task| {
+                Ok(())
+            } else if items >= fewest.max(threads * TASKS_PER_THREAD) {
+                let tasks = items.min(fewest.next_multiple_of(threads * TASKS_PER_THREAD * 2));
+                seat.run(threads, tasks, &|task| {
                     part_of(items, 1, tasks, task).for_each(|index| self.run_whole(&item(index)));
-                });
+                })
             } else {
                 let tiles = tiles_per_item(items, threads);
-                pool::run(threads, items * tiles, &|task| {
+                let tiles = tiles * fewest.div_ceil(items * tiles).next_power_of_two();
+                seat.run(threads, items * tiles, &|task| {
                     self.run_tile(&item(task / tiles), tiles, task % tiles);
-                });
+                })
             }
         }
     }
@@ -57,19 +61,24 @@ impl Product {
     /// # Safety
     ///
     /// `operands` are one valid item of this product.
-    unsafe fn run_in_depth_parts<T: Scalar>(&self, operands: &Operands<T>, threads: usize) {
+    unsafe fn run_in_depth_parts<T: Scalar>(
+        &self,
+        operands: &Operands<T>,
+        seat: &Seat,
+        threads: usize,
+    ) -> Result<(), Stopped> {
         let &Operands { c, m, n, k, .. } = operands;
         let parts = self.strategy.depth_parts;
         let mut scratch = Scratch::take::<T>(&PARTIAL_SUMS, parts * m * n);
         let partial_sums = Matrix::new(scratch.start::<T>(), [n as isize, 1]);
         let tiles = if threads > parts { tiles_per_item(parts, threads) } else { 1 };
-        pool::run(threads, parts * tiles, &|task| {
+        seat.run(threads, parts * tiles, &|task| {
             let (part, tile) = (task / tiles, task % tiles);
             let mut block = operands.block(0..m, 0..n, part_of(k, 16, parts, part));
             block.c = partial_sums.starting_at(part * m, 0);
             // SAFETY: each part has its own `m` rows of the scratch.
             unsafe { self.run_tile(&block, tiles, tile) };
-        });
+        })?;
         for row in 0..m {
             let total = partial_sums.at(row, 0);
             // SAFETY: the tasks have ended, having written all of the scratch.
@@ -83,6 +92,7 @@ impl Product {
                 (0..n).for_each(|column| c.at(row, column).write(*total.add(column)));
             }
         }
+        Ok(())
     }
 
     /// Computes one of `tiles` disjoint tiles that cover `c`.

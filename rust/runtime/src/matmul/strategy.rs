@@ -10,6 +10,9 @@ const PLAIN_TERMS: usize = 64;
 const SHORT_DOT: usize = 8;
 /// The least work, in estimated nanoseconds, that repays handing it to another thread.
 const NANOSECONDS_PER_THREAD: f64 = 4000.0;
+/// The most work in one task. A product can be stopped only between tasks, but each cut repeats
+/// some packing.
+const NANOSECONDS_PER_TASK: f64 = 2e8;
 const MOST_DEPTH_PARTS: usize = 16;
 /// A larger result, or batch, has enough independent parts without cutting its sums.
 const SMALL_RESULT: usize = 128 * 128;
@@ -30,19 +33,24 @@ pub struct Strategy {
     pub depth_parts: usize,
     /// The most threads that the whole batch keeps busy.
     pub useful_threads: usize,
+    /// The fewest tasks that the whole batch may be cut into.
+    pub fewest_tasks: usize,
 }
 
 impl Strategy {
     /// `shape` is normalised.
     pub fn choose<T: Scalar>(shape: &Shape) -> Strategy {
         let kernel = choose_kernel(shape);
-        let threads_per_item = nanoseconds::<T>(shape, kernel) / NANOSECONDS_PER_THREAD;
+        let item = nanoseconds::<T>(shape, kernel);
+        let batch = item * shape.batch_size() as f64;
+        let threads_per_item = item / NANOSECONDS_PER_THREAD;
         let depth_parts = depth_parts(shape, kernel).min(threads_per_item as usize);
         Strategy {
             kernel,
             // A power of two divides evenly among the usual numbers of threads.
             depth_parts: 1 << depth_parts.clamp(1, MOST_DEPTH_PARTS).ilog2(),
-            useful_threads: (threads_per_item * shape.batch_size() as f64) as usize,
+            useful_threads: (batch / NANOSECONDS_PER_THREAD) as usize,
+            fewest_tasks: (batch / NANOSECONDS_PER_TASK).ceil() as usize,
         }
     }
 }

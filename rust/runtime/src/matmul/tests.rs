@@ -134,7 +134,15 @@ fn run<T: Sample>(
     let mut c = Array::<T>::of_nan(shape, 2);
     let start = |array: &Array<T>| array.memory.as_ptr().wrapping_add(array.origin).cast();
     // SAFETY: the arrays were laid out from this shape.
-    unsafe { product.run(start(a), start(b), c.memory.as_mut_ptr().add(c.origin).cast(), threads) };
+    unsafe {
+        product.run(
+            start(a),
+            start(b),
+            c.memory.as_mut_ptr().add(c.origin).cast(),
+            &Seat::new(threads),
+        )
+    }
+    .unwrap();
     c
 }
 

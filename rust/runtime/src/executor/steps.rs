@@ -1,0 +1,257 @@
+//! Flattens a Plan into one list of steps with jumps, so that a position in the list is all the
+//! state that a stream has.
+//!
+//! Every wait is a [`Gate`]. A `Wait` and its `Record` each arrive at one, and so do all the streams
+//! of a body when they end. Whoever arrives last takes the waiting stream on, and resets the gate
+//! for the next iteration. A body never overlaps itself, so one gate serves every run of it.
+
+use std::ops::Range;
+
+use anabranch_core::ir::{Expr, Id, SymbolId};
+use anabranch_core::plan::{Body, Check, Instruction, Stream};
+
+use super::launch::{KernelCode, Launch};
+use super::product::MatMul;
+use super::tables::Pointer;
+use crate::pool::Cursor;
+
+/// The weight of a step that does no arithmetic, in points of a kernel's loops.
+const LIGHT: i64 = 32;
+
+pub struct Step {
+    pub action: Action,
+    /// A rough measure of its time, which spaces out the checks for Ctrl-C.
+    pub weight: i64,
+}
+
+pub enum Action {
+    Launch(Launch),
+    MatMul(Box<MatMul>),
+    Index {
+        source: Pointer,
+        symbol: SymbolId,
+        check: Check,
+    },
+    Host(usize),
+    Switch {
+        predicate: Pointer,
+        switch: SymbolId,
+    },
+    SkipClosed {
+        switch: SymbolId,
+        side: bool,
+        to: usize,
+    },
+    JumpUnless {
+        predicate: Pointer,
+        to: usize,
+    },
+    Jump {
+        to: usize,
+    },
+    EnterLoop {
+        counter: Counter,
+        start: Expr,
+        exit: usize,
+    },
+    Repeat {
+        counter: Counter,
+        top: usize,
+    },
+    /// Runs streams until all have ended, then goes on at `after`. The first starts at the next step.
+    Streams {
+        starts: Vec<Cursor>,
+        width: usize,
+        after: usize,
+    },
+    /// Within `Streams`: makes more streams ready, and goes on.
+    Fork(Vec<Cursor>),
+    /// Arrives at the gates of the streams that wait for it, and goes on.
+    Record(Vec<usize>),
+    /// Goes through the gate if it is the last to arrive, and otherwise gives up its thread.
+    Meet(usize),
+    End,
+}
+
+#[derive(Clone)]
+pub struct Counter {
+    pub index: SymbolId,
+    pub stop: Expr,
+    pub step: i64,
+}
+
+pub struct Gate {
+    pub parties: usize,
+    pub next: usize,
+}
+
+#[derive(Default)]
+pub struct Steps {
+    pub steps: Vec<Step>,
+    pub gates: Vec<Gate>,
+    /// The steps of each stream in a body with several. Nested streams come before their parents.
+    pub streams: Vec<Range<usize>>,
+}
+
+impl Steps {
+    pub fn new(body: &Body, code: &[KernelCode]) -> Self {
+        let mut steps = Self::default();
+        steps.add_body(body, code, false);
+        steps.push(Action::End);
+        steps
+    }
+
+    pub fn cursor(&self, position: usize) -> Cursor {
+        Cursor { position, needs_caller: matches!(self.steps[position].action, Action::Host(_)) }
+    }
+
+    fn push(&mut self, action: Action) -> usize {
+        let weight = match &action {
+            Action::Launch(launch) => launch.points().saturating_add(LIGHT),
+            Action::MatMul(product) => product.points.saturating_add(LIGHT),
+            Action::Host(_) => i64::MAX,
+            _ => LIGHT,
+        };
+        self.steps.push(Step { action, weight });
+        self.steps.len() - 1
+    }
+
+    /// Holds the place of a step that refers to later ones.
+    fn reserve(&mut self) -> usize {
+        self.push(Action::End)
+    }
+
+    fn add_gate(&mut self, parties: usize, next: usize) -> usize {
+        self.gates.push(Gate { parties, next });
+        self.gates.len() - 1
+    }
+
+    /// `forked` says whether other streams may run beside the body. Returns how many of its own
+    /// streams, nested ones included, can exist at once.
+    fn add_body(&mut self, body: &Body, code: &[KernelCode], forked: bool) -> usize {
+        let mut streams: Vec<_> =
+            body.streams.iter().filter(|stream| !stream.instructions.is_empty()).collect();
+        let mut events = vec![Event::default(); body.events];
+        let width = match streams[..] {
+            [] => 1,
+            [only] => self.add_stream(body, only, code, &mut events, forked),
+            _ => {
+                // The first stream stays on the thread that starts the body, which is likely the caller.
+                streams.sort_by_cached_key(|stream| !stream.instructions.iter().any(has_host));
+                self.add_streams(body, &streams, code, &mut events, forked)
+            }
+        };
+        for event in events {
+            if let Some(record) = event.record {
+                self.steps[record].action = Action::Record(event.gates);
+            }
+        }
+        width
+    }
+
+    fn add_streams(
+        &mut self,
+        body: &Body,
+        streams: &[&Stream],
+        code: &[KernelCode],
+        events: &mut [Event],
+        forked: bool,
+    ) -> usize {
+        let fork = self.reserve();
+        let join = forked.then(|| self.add_gate(streams.len(), fork));
+        let (mut starts, mut width) = (Vec::new(), 0);
+        for stream in streams {
+            let start = self.steps.len();
+            width += self.add_stream(body, stream, code, events, true);
+            self.push(join.map_or(Action::End, Action::Meet));
+            starts.push(self.cursor(start));
+            self.streams.push(start..self.steps.len());
+        }
+        let after = self.steps.len();
+        self.steps[fork].action = match join {
+            None => Action::Streams { starts, width, after },
+            Some(join) => {
+                self.gates[join].next = after;
+                Action::Fork(starts.split_off(1))
+            }
+        };
+        width
+    }
+
+    fn add_stream(
+        &mut self,
+        body: &Body,
+        stream: &Stream,
+        code: &[KernelCode],
+        events: &mut [Event],
+        forked: bool,
+    ) -> usize {
+        let mut width = 1;
+        let mut nest = |steps: &mut Self, nested: &Body| {
+            width = width.max(steps.add_body(nested, code, forked));
+        };
+        for instruction in &stream.instructions {
+            let action = match instruction {
+                Instruction::Launch(launch) => Action::Launch(Launch::new(body, launch, code)),
+                Instruction::MatMul(views) => Action::MatMul(Box::new(MatMul::new(body, views))),
+                &Instruction::Index { ref source, symbol, check } => {
+                    Action::Index { source: Pointer::new(body, source), symbol, check }
+                }
+                Instruction::Host { number, .. } => Action::Host(*number),
+                Instruction::Record(event) => {
+                    events[event.index()].record = Some(self.reserve());
+                    continue;
+                }
+                Instruction::Wait(event) => {
+                    let gate = self.add_gate(2, self.steps.len() + 1);
+                    events[event.index()].gates.push(gate);
+                    Action::Meet(gate)
+                }
+                &Instruction::Switch { ref predicate, switch } => {
+                    Action::Switch { predicate: Pointer::new(body, predicate), switch }
+                }
+                &Instruction::Activate { switch, side, body: ref branch } => {
+                    let test = self.reserve();
+                    nest(self, branch);
+                    let to = self.steps.len();
+                    self.steps[test].action = Action::SkipClosed { switch, side, to };
+                    continue;
+                }
+                Instruction::Merge => continue,
+                Instruction::While { condition, predicate, body: repeated } => {
+                    let top = self.steps.len();
+                    nest(self, condition);
+                    let test = self.reserve();
+                    nest(self, repeated);
+                    let (predicate, to) = (Pointer::new(body, predicate), self.steps.len() + 1);
+                    self.steps[test].action = Action::JumpUnless { predicate, to };
+                    Action::Jump { to: top }
+                }
+                Instruction::For { index, start, stop, step, body: repeated } => {
+                    let counter = Counter { index: *index, stop: stop.clone(), step: *step };
+                    let entry = self.reserve();
+                    nest(self, repeated);
+                    self.steps[entry].action = Action::EnterLoop {
+                        counter: counter.clone(),
+                        start: start.clone(),
+                        exit: self.steps.len() + 1,
+                    };
+                    Action::Repeat { counter, top: entry + 1 }
+                }
+            };
+            self.push(action);
+        }
+        width
+    }
+}
+
+#[derive(Clone, Default)]
+struct Event {
+    record: Option<usize>,
+    gates: Vec<usize>,
+}
+
+fn has_host(instruction: &Instruction) -> bool {
+    matches!(instruction, Instruction::Host { .. })
+        || instruction.bodies().flat_map(Body::instructions).any(has_host)
+}
