@@ -12,6 +12,7 @@ from anabranch.trace.values import Kind, TracedArray
 from anabranch.trace.views import DType, Shape, View, broadcast_shapes, iteration_order
 
 BOOL, INT64 = np.dtype(np.bool), np.dtype(np.int64)
+_VIEW_OR_COPY = "reshape ravel array asarray asanyarray ascontiguousarray asfortranarray".split()  # noqa: SIM905
 
 
 def native(dtype: DType) -> DType:
@@ -152,7 +153,8 @@ def writable(target: object) -> View:
 
 def by_layout(source: View, result: TracedArray) -> TracedArray:
     """A result that NumPy makes a view or a copy, as the layout of the source allows."""
-    if source.storage.doubt:
+    # A function that only reshapes on the way to its result does not show which it was.
+    if source.storage.doubt and origin().name in _VIEW_OR_COPY:
         source.storage.is_frozen = result.window.storage.is_frozen = True
     return result
 
