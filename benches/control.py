@@ -102,7 +102,9 @@ def main() -> None:
         ([name, *map(format_seconds, times.values())] for name, times in rows.items()),
     )
     targets = [
-        Target(f"An iteration of {name} with its kernels: under 50 ns", format_seconds(it), it < 5e-8)
+        Target(
+            f"An iteration of {name} with its kernels: under 50 ns", format_seconds(it), it < 5e-8
+        )
         for name, it in ((name, times["anabranch"]) for name, times in loops.items())
     ]
     gain = branching["NumPy"] / branching["anabranch"]

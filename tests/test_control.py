@@ -51,13 +51,13 @@ class TestPlainPython:
         assert ab.while_loop(lambda n: n < 100, lambda n: 2 * n, 3) == 192
         assert ab.fori_loop(np.int8(2), 5, lambda i, seen: [*seen, i], []) == [2, 3, 4]
 
-    def test_a_stream_changes_nothing(self):
+    def test_a_stream_changes_only_the_plan(self):
         def program(x):
             with ab.stream("side"):
                 y = x * 2
             return y + x
 
-        assert_agrees(program, ramp())
+        assert assert_agrees(program, ramp()).explain(ramp()).streams == 2
         with pytest.raises(ab.Error, match="must be a str"):
             ab.stream(1)
 
@@ -264,6 +264,25 @@ class TestForiLoop:
         for count in (5, 6, 7, 0, -1, 1000, 1):
             assert_same_values(jitted(ramp(), count), ramp() + sum(range(count)))
         assert jitted.cache_info().misses == 3
+
+    def test_a_window_that_moves_with_the_index(self):
+        def program(x, out):
+            def body(i, total):
+                out[2 * i : 2 * i + 2] = x[i - 1 : i + 3 : 2] - x[5 - i : 7 - i]
+                return total + x[i:i].sum()
+
+            return ab.fori_loop(1, 5, body, x[0])
+
+        assert_agrees(program, ramp(7) ** 2, ramp(10))
+
+    def test_deep_nests_are_traced_in_few_passes(self):
+        def program(x, depth):
+            if depth == 0:
+                return x + 1
+            return ab.fori_loop(0, 1 + depth % 2, lambda i, it: program(it, depth - 1), x)
+
+        # With two passes for each level, this would be past the most operations in a trace.
+        assert_agrees(program, ramp(), 20)
 
     def test_the_plan_does_not_grow_with_the_count(self):
         def program(x, count):

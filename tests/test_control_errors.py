@@ -1,6 +1,7 @@
 """Errors in branches and loops, and the code in them that has to run as plain Python."""
 
 import itertools
+import signal
 
 import numpy as np
 import pytest
@@ -107,6 +108,20 @@ def test_iterations_before_a_bad_index_are_done():
     with pytest.raises(IndexError, match="index 4 is out of bounds for axis 0 with size 4"):
         ab.jit(program, strict=True)(x)
     assert not x.any()
+
+
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer")
+def test_an_endless_loop_stops_at_a_signal():
+    jitted = ab.jit(lambda x: ab.while_loop(lambda it: it[0] > 0, np.sqrt, x), strict=True)
+    jitted(-ramp())
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        with pytest.raises(KeyboardInterrupt):
+            jitted(ramp())
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert jitted(-ramp())[0] == -1
 
 
 class Tally:
@@ -249,6 +264,8 @@ def has_a_dtype_that_varies(x):
         writes_to_what_may_be_a_copy,
         uses_an_order_that_varies,
         has_a_dtype_that_varies,
+        lambda x: ab.cond(x[0] > 0, lambda: True, lambda: False) is True,
+        lambda x: ab.fori_loop(0, 4, lambda i, it: it + x[i : i + 2].sum(), x),
         lambda x: ab.cond(x[0] > 0, lambda: "up", lambda: "down"),
         lambda x: ab.fori_loop(0, 3, lambda i, it: it + [5, 6, 7][i], x),
         lambda x: ab.cond(x[0] > 0, lambda: x[x > 1], lambda: x[x > 2]),

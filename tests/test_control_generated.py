@@ -118,7 +118,9 @@ class Writer:
         def step(inner):
             return f"{{'fuel': it['fuel'] - 1, 'rest': {self.values(inner, sorts)}}}"
 
-        functions = [self.function(depth, scope, "it", "it['rest']", sorts, it) for it in (test, step)]
+        functions = [
+            self.function(depth, scope, "it", "it['rest']", sorts, it) for it in (test, step)
+        ]
         state = f"{{'fuel': {self.count(scope)}, 'rest': {self.values(scope, sorts)}}}"
         return f"ab.while_loop({', '.join(functions)}, {state})['rest']"
 

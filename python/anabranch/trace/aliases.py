@@ -58,7 +58,7 @@ def propagate(record: "Record", written: View) -> None:
     """Add the copies that must follow a write."""
     storage, links = written.storage, homes(written.storage)
     for link in links:
-        if link.flag is None:
+        if link.flag is None or link.home.storage.is_frozen:
             record.refuse(f"it writes to {UNSURE}")
         if (target := link.at_home(written)) is None or written.may_repeat_elements():
             record.copy_if(link.flag, link.mirror, link.home)

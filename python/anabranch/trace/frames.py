@@ -22,6 +22,11 @@ def user_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def call_site() -> tuple[tuple[CodeType, int], ...]:
+    """Where the traced code is by now, and how it got there."""
+    return tuple((frame.f_code, frame.f_lasti) for frame in user_frames())
+
+
 def is_users(frame: FrameType) -> bool:
     return SANDBOX_MARK in frame.f_globals
 
@@ -56,6 +61,14 @@ def compares_identities(code: CodeType) -> bool:
     """Whether the code has an `is` on anything but a literal, such as None."""
     return any(
         instruction.opname == "IS_OP" and previous.opname != "LOAD_CONST"
+        for previous, instruction in pairwise(_instructions(code))
+    )
+
+
+@lru_cache(maxsize=256)
+def compares_bools_by_identity(code: CodeType) -> bool:
+    return any(
+        instruction.opname == "IS_OP" and type(previous.argval) is bool
         for previous, instruction in pairwise(_instructions(code))
     )
 

@@ -1,7 +1,6 @@
 """The record of one run of a function: its graph, and the tests under which it holds."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -13,6 +12,7 @@ from anabranch import _native, ops
 from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.trace import aliases
+from anabranch.trace.foresight import COUNTER, Foresight
 from anabranch.trace.frames import under_handler, user_frames
 from anabranch.trace.script import Frame, Layout, Script, Slot
 from anabranch.trace.views import (
@@ -33,7 +33,6 @@ Operand = View | np.generic
 MOST_NODES = 400_000
 """Python loops are unrolled, so a long one has to be given up on."""
 MOST_BYTES = 2**56
-_MOST_PINS = 32
 
 
 class Unrecordable(BaseException):
@@ -116,20 +115,16 @@ class Record:
         self.without_effects: Callable[[object], AbstractContextManager[None]] = nullcontext  # type: ignore[assignment]
         """Refuses if Python objects change inside the `with`, be they global or reached from the
         argument. It is the sandbox that can tell."""
-        self.has_links = False
+        self.has_links = self.has_bools = False
+        """Whether any array is linked, and whether a stand-in for a Python bool may exist."""
+        self.varying: dict[object, list[int]] = {}
+        """For each loop in the source, the leaves that it changed when it was last traced."""
         self.watches: list[Callable[[], bool]] = []
         """Asked before each operation and at the end, for as long as they return True."""
-        self.lookups = 0
-        """How often the contents of an array were asked for."""
-        self.forgotten: list[Storage] = []
-        """The buffers whose contents were known until a region inside theirs wrote them."""
+        self.foresight = Foresight()
         self._counter: Storage | None = None
         self._start, self._nodes, self._operations = location, 0, 0
         self._scalars: dict[Slot, View] = {}
-        self._pinned: dict[Slot, Callable[[], object]] = {}
-        self._unevaluated: deque[tuple[str, str | None, int, Sequence[Operand], Sequence[View]]] = (
-            deque()
-        )
 
     def location(self) -> str:
         frame = next(user_frames(), None)
@@ -225,7 +220,7 @@ class Record:
             self.make_external(view.storage, External("scalar", slot))
             view.storage.region = self._top
             view.storage.data = np.frombuffer(value.tobytes(), np.uint8)
-            view.storage.pins, self._pinned[slot] = frozenset([slot]), pin
+            view.storage.pins, self.foresight.pinned[slot] = frozenset([slot]), pin
         return self._scalars[slot]
 
     def make_external(self, storage: Storage, external: External) -> None:
@@ -308,21 +303,15 @@ class Record:
             summed = [n for axis, n in enumerate(shape) if attribute >> axis & 1] or shape[-1:]
             self.longest_sum = max(self.longest_sum, math.prod(summed))
 
-        pins = None if kind == "call" else _joint_pins((*inputs, *outputs))
+        self.foresight.follow((kind, op, attribute, inputs, outputs), self.region)
         reorders = any(isinstance(it, View) and it.storage.doubt is Doubt.ORDER for it in inputs)
         for view in outputs:
             storage = view.storage
-            if storage.region is not self.region:
-                pins = None
-                if storage.pins is not None:
-                    self.forgotten.append(storage)
             if reorders and view.ndim > 1 and not storage.writes and storage.slot is None:
                 storage.doubt = Doubt.ORDER
             storage.writes += 1
-            storage.pins, storage.meaning = pins, None
+            storage.meaning = None
             self.input_writes += storage.slot is not None
-        if pins is not None and outputs:
-            self._unevaluated.append((kind, op, attribute, inputs, outputs))
         return number
 
     def refuse_under_handler(self, name: str) -> None:
@@ -336,20 +325,10 @@ class Record:
         """The values that a view holds by now, if they do not depend on the caller's arrays."""
         if view.storage.pins is None or view.terms:
             self.refuse(f"{purpose} depends on the values in an array")
-        self.lookups += 1
-        for slot in sorted(view.storage.pins):
-            self._pinned[slot]()
-        while self._unevaluated:
-            kind, op, attribute, inputs, outputs = self._unevaluated.popleft()
-            if isinstance(inputs[0], View) and inputs[0].storage.layout is COUNTER:
-                kind, inputs = "count", ()
-            try:
-                reference.run(kind, op, attribute, [*map(_array, inputs)], [*map(_array, outputs)])
-            except reference.FailedCheckError:
-                self.refuse("an index is out of bounds")
-        array = _array(view)
-        array.flags.writeable = False
-        return array
+        try:
+            return self.foresight.contents(view, view.storage.pins)
+        except reference.FailedCheckError:
+            self.refuse("an index is out of bounds")
 
     def count(self, length: int) -> View:
         """A new array of the int64 values from 0 up to `length`."""
@@ -376,7 +355,6 @@ class Record:
         return self._counter
 
 
-COUNTER = Layout(np.dtype(np.int64), (), ())
 active: ContextVar[Record] = ContextVar("record")
 
 
@@ -396,24 +374,3 @@ def _fields(operand: Operand) -> Any:
     if isinstance(operand, View):
         return operand.storage.buffer, name, *operand[2:]
     return name, operand.tobytes()
-
-
-def _joint_pins(operands: Sequence[Operand]) -> frozenset[Slot] | None:
-    pins: frozenset[Slot] = frozenset()
-    for operand in operands:
-        if isinstance(operand, View):
-            if operand.storage.pins is None or operand.terms:
-                return None
-            pins |= operand.storage.pins
-    return pins if len(pins) <= _MOST_PINS else None
-
-
-def _array(operand: Operand) -> Array:
-    if not isinstance(operand, View):
-        return np.asarray(operand)
-    storage = operand.storage
-    if operand.size == 0:
-        return np.empty(operand.shape, operand.dtype).view()
-    if storage.data is None:
-        storage.data = np.zeros(storage.size, np.uint8)
-    return np.ndarray(operand.shape, operand.dtype, storage.data, operand.offset, operand.strides)

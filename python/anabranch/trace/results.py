@@ -65,12 +65,16 @@ class Results:
     def _array(self, array: TracedArray) -> Slot:
         view, after = array.window, self.after
         choices: list[Slot] = []
-        for link in aliases.homes(view.storage):
+        for link in (links := aliases.homes(view.storage)):
             if link.flag is None or (home := link.at_home(view)) is None:
                 self._record.refuse(f"it returns {aliases.UNSURE}")
             writeable = link.writeable and array.writeable
             choices += self._own(link.flag), self._own(home, writeable, view == link.mirror)
-        slot = self._own(view, array.writeable)
+        if view.storage.is_always_linked and len(links) == len(view.storage.links):
+            # Then its own buffer is not needed, and nor are the copies that fill it.
+            *choices, _, slot = choices
+        else:
+            slot = self._own(view, array.writeable)
         if choices:
             slot = after.call(_first_flagged, slot, *choices)
         if array.kind is Kind.ARRAY:

@@ -59,6 +59,8 @@ class Storage:
     links: "tuple[Link, ...]" = ()
     mirrors: "tuple[Link, ...]" = ()
     """The links of which it is the home."""
+    is_always_linked = False
+    """It is one of its homes on every path."""
     is_frozen = False
     """What a write would do depends on a path, in a way that links do not express."""
     doubt = Doubt.NONE

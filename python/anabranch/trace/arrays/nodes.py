@@ -1,5 +1,6 @@
 """Emits nodes on views. Broadcasting and byte order are settled here; promotion is not."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,7 @@ from anabranch.ops import DTYPE_NAMES
 from anabranch.trace.record import Operand, Origin, current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, TracedArray
-from anabranch.trace.views import DType, Shape, View, broadcast_shapes, iteration_order
+from anabranch.trace.views import DType, Shape, Storage, View, broadcast_shapes, iteration_order
 
 BOOL, INT64 = np.dtype(np.bool), np.dtype(np.int64)
 _VIEW_OR_COPY = "reshape ravel array asarray asanyarray ascontiguousarray asfortranarray".split()  # noqa: SIM905
@@ -174,3 +175,24 @@ def origin() -> Origin:
     found = current().origin
     assert found is not None
     return found
+
+
+def move_at_once(moves: dict[View, Operand]) -> None:
+    """Copy as if every source were read before any target is written."""
+    record = current()
+    moves = {to: it for to, it in moves.items() if not (isinstance(it, View) and it == to)}
+
+    def read(target: View) -> Storage | None:
+        source = moves[target]
+        return source.storage if isinstance(source, View) else None
+
+    readers = Counter(read(it) for it in moves if read(it) is not it.storage)
+    while moves:
+        if not (ready := [it for it in moves if not readers[it.storage]]):
+            # Only cycles are left.
+            target = next(it for it in moves if read(it) not in (None, it.storage))
+            readers[read(target)] -= 1
+            moves[target] = copy(moves[target], order=target.memory_order())
+        for target in ready:
+            readers[read(target)] -= read(target) is not target.storage
+            record.move(moves.pop(target), target)

@@ -12,7 +12,7 @@ import numpy as np
 from anabranch.trace.arrays import nodes, ufuncs
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
-from anabranch.trace.record import Operand
+from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, Scalar, Traced, TracedArray
 from anabranch.trace.views import ANY_INTEGER, Integer, Offset, View
@@ -44,6 +44,7 @@ def apply(ufunc: np.ufunc, args: Sequence[Any], types: Sequence[type]) -> Traced
         result = _on_ints(ufunc, args)
     else:
         result = _on_floats(ufunc, args, complex if complex in types else float)
+    current().has_bools |= result.dtype == BOOL
     return TracedArray(result, Kind.PYTHON_SCALAR)
 
 

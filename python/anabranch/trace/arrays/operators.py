@@ -10,6 +10,7 @@ from anabranch.ops import DTYPE_CODES
 from anabranch.trace import values
 from anabranch.trace.arrays import nodes, numbers, ufuncs
 from anabranch.trace.arrays.operands import as_array, operand, type_of
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, Traced, TracedArray
 
@@ -82,6 +83,7 @@ def _power_shortcut(base: TracedArray, exponent: object) -> np.ufunc | None:
 def _python_number(value: Any, dtype: type) -> TracedArray:
     if not isinstance(value, TracedArray) or value.shape or not np.can_cast(value.dtype, dtype):
         raise NoKernelError
+    current().has_bools |= dtype is bool
     return TracedArray(nodes.copy(value.window, np.dtype(dtype)), Kind.PYTHON_SCALAR)
 
 

@@ -56,7 +56,8 @@ def parse(source: View, index: Any) -> Subscript:
             shape.append(1)
             strides.append(0)
         elif kind == "slice":
-            span = range(*item.indices(source.shape[axis]))
+            span, parts = _span(item, source.shape[axis])
+            terms += tuple((symbol, by * source.strides[axis]) for symbol, by in parts)
             offset += span.start * source.strides[axis] if span else 0
             shape.append(len(span))
             strides.append(source.strides[axis] * (span.step if len(span) > 1 else 1))
@@ -119,6 +120,19 @@ def _checked(index: int, axis: int, extent: int) -> int:
     if not -extent <= index < extent:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
     return index % extent
+
+
+def _span(item: slice, extent: int) -> tuple[range, tuple[tuple[int, int], ...]]:
+    """What a slice selects, and the terms by which that moves, as `i : i + 2` does in a loop."""
+    if type(item.start) is type(item.stop) is TracedArray:
+        start, stop = numbers.known(item.start), numbers.known(item.stop)
+        is_inside = min(start.low, stop.low) >= 0 and max(start.high, stop.high) <= extent
+        if start.form and stop.form and dict(start.form[1]) == dict(stop.form[1]) and is_inside:
+            step = 1 if item.step is None else operator.index(item.step)
+            if step > 0:
+                span = range(start.form[0], stop.form[0], step)
+                return span, start.form[1] if span else ()
+    return range(*item.indices(extent)), ()
 
 
 def _position(index: Any, axis: int, extent: int) -> Offset:

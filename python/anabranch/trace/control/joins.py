@@ -1,19 +1,26 @@
 """The buffers in which the paths of a branch, or the iterations of a loop, leave their values."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch.trace import aliases, scalars
+from anabranch.trace import scalars
 from anabranch.trace.aliases import Link
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.nodes import BOOL
 from anabranch.trace.arrays.operands import operand, type_of
 from anabranch.trace.control.paths import disagree
+from anabranch.trace.control.sharing import (
+    Sharing,
+    flag_for,
+    is_writeable_as,
+    neighbours,
+    overlap_unseen,
+    sharing_of,
+    whole,
+)
 from anabranch.trace.record import Operand, current
 from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
 from anabranch.trace.views import Doubt, DType, Shape, Storage, View
@@ -33,14 +40,6 @@ class Form(NamedTuple):
         return 3 * number + list(Kind).index(self.kind)
 
 
-class Sharing(NamedTuple):
-    """What else an array may be."""
-
-    exact: dict[View, list[Operand]]
-    """Itself and its homes, each with flags of which any one says so."""
-    vague: dict[Storage, View]
-
-
 @dataclass
 class Cell:
     """All that one value may be. It only ever widens."""
@@ -56,10 +55,11 @@ class Cell:
     """The strides that it may have, each with its order of axes."""
     doubt: Doubt = Doubt.NONE
     is_frozen: bool = False
+    may_be_new: bool = False
 
     def breadth(self) -> int:
         parts = (self.forms, self.homes, self.vague, self.access, self.layouts)
-        return sum(len(it) for it in parts) + self.doubt + self.is_frozen
+        return sum(len(it) for it in parts) + self.doubt + self.is_frozen + self.may_be_new
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -101,11 +101,11 @@ class Join:
                 self._admit_form(position, self._form(position, option))
             if position in sharing:
                 self._admit_array(cell, _array(leaves[position]), sharing[position])
-        for later, earlier in _sharing_buffers(sharing):
+        for later, earlier in neighbours(sharing):
             mine, theirs = sharing[later], sharing[earlier]
             if mine.exact.keys() & theirs.exact.keys():
                 self.cells[later].homes[earlier] = all(self.cells[later].access)
-            if self._overlap_unseen(mine, theirs):
+            if overlap_unseen(mine, theirs, self._is_outer):
                 self.cells[later].vague[earlier] = None
         return sum(cell.breadth() for cell in self.cells.values()) > before
 
@@ -134,15 +134,16 @@ class Join:
 
     def _admit_array(self, cell: Cell, array: TracedArray, sharing: Sharing) -> None:
         view = array.window
+        cell.may_be_new |= not self._is_outer(view)
         cell.access.add(array.writeable)
         cell.layouts.setdefault(view.steps, view.memory_order())
         cell.doubt = max(cell.doubt, view.storage.doubt)
         cell.is_frozen |= view.storage.is_frozen or view.may_repeat_elements()
         for home in sharing.exact:
             if self._is_outer(home):
-                cell.homes[home] = cell.homes.get(home, True) and _is_writeable(array, home)
-            elif self._is_outer(whole := _whole(home.storage)):
-                cell.vague[whole] = None
+                cell.homes[home] = cell.homes.get(home, True) and is_writeable_as(array, home)
+            elif self._is_outer(whole(home.storage)):
+                cell.vague[whole(home.storage)] = None
         cell.vague.update((it, None) for it in sharing.vague.values() if self._is_outer(it))
         if len(cell.homes) > _MOST_HOMES:
             current().refuse("a branch or loop may hand back too many different arrays")
@@ -150,19 +151,11 @@ class Join:
     def _is_outer(self, view: View) -> bool:
         return view.storage not in self._own and current().is_visible(view)
 
-    def _overlap_unseen(self, first: Sharing, second: Sharing) -> bool:
-        """Whether two arrays may be different parts of a buffer that ends here."""
-        for a in (*first.exact, *first.vague.values()):
-            for b in (*second.exact, *second.vague.values()):
-                if a.storage is b.storage and not self._is_outer(_whole(a.storage)):
-                    is_vague = a.storage in first.vague or b.storage in second.vague
-                    if is_vague or (a != b and a.overlaps(b)):
-                        return True
-        return False
-
     def _sharing(self, leaves: Sequence[Any]) -> dict[int, Sharing]:
         arrays = {at: _array(leaves[at]) for at in sorted(self.cells)}
-        return {at: _sharing(it.window) for at, it in arrays.items() if it is not None and it.size}
+        return {
+            at: sharing_of(it.window) for at, it in arrays.items() if it is not None and it.size
+        }
 
     def allocate(self) -> None:
         """Fill `values` with new stand-ins. Earlier ones are of no further use."""
@@ -177,6 +170,8 @@ class Join:
                 self.values[position] = Mixed(_variable(np.dtype(np.int8)), options)
             for home, writeable in cell.homes.items():
                 self._link(position, home, _variable(BOOL), writeable)
+            if cell.homes and len(options) == 1 and not cell.may_be_new:
+                self.values[position].window.storage.is_always_linked = True
             for home in cell.vague:
                 self._link(position, home, None, True)
             self._own.update(it.window.storage for it in options.values())
@@ -228,8 +223,8 @@ class Join:
                 )
         for position, home, link in self.links:
             if link.flag is not None:
-                moves[link.flag] = _flag(sharing, position, home)
-        _move_at_once(moves)
+                moves[link.flag] = flag_for(sharing, position, home)
+        nodes.move_at_once(moves)
 
 
 def _options(leaf: Any) -> list[Any]:
@@ -240,59 +235,6 @@ def _array(leaf: Any) -> Any:
     """The mutable array that a leaf is or may be, or None."""
     arrays = (it for it in _options(leaf) if type(it) is TracedArray and it.kind is Kind.ARRAY)
     return next(arrays, None)
-
-
-def _whole(storage: Storage) -> View:
-    dtype, shape, strides = storage.layout[:3]
-    return View(storage, dtype, storage.start, (), shape, strides)
-
-
-def _is_writeable(array: TracedArray, home: View) -> bool:
-    links = (it for it in array.window.storage.links if it.at_home(array.window) == home)
-    return array.writeable and all(it.writeable for it in links)
-
-
-def _sharing(view: View) -> Sharing:
-    found = Sharing({view: [np.True_]}, {})
-    for link in aliases.homes(view.storage):
-        if link.flag is None or (home := link.at_home(view)) is None:
-            found.vague[link.home.storage] = _whole(link.home.storage)
-        else:
-            found.exact.setdefault(home, []).append(link.flag)
-    return found
-
-
-def _sharing_buffers(sharing: dict[int, Sharing]) -> list[tuple[int, int]]:
-    """The pairs of a later and an earlier position that have a buffer in common."""
-    users: dict[Storage, list[int]] = {}
-    pairs: set[tuple[int, int]] = set()
-    for position, (exact, vague) in sharing.items():
-        for storage in {*(view.storage for view in exact), *vague}:
-            pairs.update((position, earlier) for earlier in users.setdefault(storage, []))
-            users[storage].append(position)
-    return sorted(pairs)
-
-
-def _flag(sharing: dict[int, Sharing], position: int, home: View | int) -> Operand:
-    """Whether the array at a position is the home, on this path."""
-    mine = sharing[position].exact if position in sharing else {}
-    if not isinstance(home, int):
-        return _any(mine.get(home, []))
-    theirs = sharing[home].exact if home in sharing else {}
-    return _any([_both(_any(mine[it]), _any(theirs[it])) for it in mine if it in theirs])
-
-
-def _any(flags: Sequence[Operand]) -> Operand:
-    if not flags or not all(isinstance(it, View) for it in flags):
-        return np.bool(bool(flags))
-    return reduce(lambda a, b: nodes.elementwise("logical_or", [a, b], BOOL), flags)
-
-
-def _both(a: Operand, b: Operand) -> Operand:
-    """Each is a view or true."""
-    if isinstance(a, View) and isinstance(b, View):
-        return nodes.elementwise("logical_and", [a, b], BOOL)
-    return a if isinstance(a, View) else b
 
 
 def _variable(dtype: DType, shape: Shape = (), order: Sequence[int] | None = None) -> View:
@@ -307,6 +249,7 @@ def _stand_ins(cell: Cell) -> dict[int, TracedArray]:
     for form in cell.forms:
         if form.kind is not Kind.ARRAY:
             view = scalar_views.get(form.dtype) or _variable(form.dtype)
+            current().has_bools |= form[:2] == (Kind.PYTHON_SCALAR, BOOL)
             options[form.code] = TracedArray(scalar_views.setdefault(form.dtype, view), form.kind)
             continue
         orders = list(cell.layouts.values()) or [list(range(len(form.shape)))]
@@ -317,24 +260,3 @@ def _stand_ins(cell: Cell) -> dict[int, TracedArray]:
         view.storage.is_frozen = cell.is_frozen or len(cell.access) > 1
         options[form.code] = TracedArray(view, writeable=cell.access != {False})
     return options
-
-
-def _move_at_once(moves: dict[View, Operand]) -> None:
-    """Copy as if every source were read before any target is written."""
-    record = current()
-    moves = {to: it for to, it in moves.items() if not (isinstance(it, View) and it == to)}
-
-    def read(target: View) -> Storage | None:
-        source = moves[target]
-        return source.storage if isinstance(source, View) else None
-
-    readers = Counter(read(it) for it in moves if read(it) is not it.storage)
-    while moves:
-        if not (ready := [it for it in moves if not readers[it.storage]]):
-            # Only cycles are left.
-            target = next(it for it in moves if read(it) not in (None, it.storage))
-            readers[read(target)] -= 1
-            moves[target] = nodes.copy(moves[target], order=target.memory_order())
-        for target in ready:
-            readers[read(target)] -= read(target) is not target.storage
-            record.move(moves.pop(target), target)

@@ -17,6 +17,7 @@ from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.control import inputs, paths
 from anabranch.trace.control.branches import Leaves, branch, switch
 from anabranch.trace.control.joins import Join, is_same
+from anabranch.trace.frames import call_site
 from anabranch.trace.record import MOST_BYTES, current
 from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
 from anabranch.trace.views import ANY_INTEGER, Integer, Offset, Region, View
@@ -55,16 +56,19 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
     if loop.trips == 0:
         return initial
     record, join = current(), Join(SUBJECT, loop.names)
+    foresight, site = record.foresight, (call_site(), len(initial))
+    # A loop inside another is traced many times. Learning afresh each time would be exponential.
+    learnt = record.varying.get(site, []) if site[0] and record.region.loop.depth else []
     for position, leaf in enumerate(initial):
-        # Otherwise each comparison of such a scalar would be a test on the whole program.
-        if type(leaf) is Scalar:
+        # Each comparison of a Scalar would be a test on the whole program.
+        if type(leaf) is Scalar or position in learnt:
             join.vary(position)
     join.admit(initial)
     try:
         while True:
             join.allocate()
             state = join.merged(initial)
-            lookups, forgotten = record.lookups, len(record.forgotten)
+            lookups, forgotten = foresight.lookups, len(foresight.forgotten)
             region = Region(record.region, repeats=True)
             symbol = record.add_symbol(_most_trips(loop), region)
             result = paths.trace(partial(_step, loop, symbol, state), region).result
@@ -78,12 +82,13 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
                 continue
             test = None if loop.test is None else _trace_test(loop.test, state)
             # What was known of an array at the top does not hold if it is written further down.
-            written = (it.region.is_open for it in record.forgotten[forgotten:])
-            if record.lookups == lookups or not any(written):
+            written = (it.region.is_open for it in foresight.forgotten[forgotten:])
+            if foresight.lookups == lookups or not any(written):
                 break
     except BaseException:
         join.release()
         raise
+    record.varying[site] = list(join.cells)
     with record.operation("fori_loop" if test is None else "while_loop"):
         if result is not None:
             with record.inside(region):

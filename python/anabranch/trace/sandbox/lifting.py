@@ -13,7 +13,7 @@ from anabranch import _native, control
 from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import native
-from anabranch.trace.frames import compares_identities, obstacle
+from anabranch.trace.frames import compares_bools_by_identity, compares_identities, obstacle
 from anabranch.trace.record import Record
 from anabranch.trace.registry import CALLEES
 from anabranch.trace.sandbox import effects, library, plainness
@@ -52,6 +52,7 @@ class Sandbox:
         self.record, self.tests = record, record.tests
         self.compares_identities = False
         """Whether the function may have asked if two objects are the same one."""
+        self._compares_bools = False
         self._int_values, self._items = int_values, 0
         self._lifted: dict[int, _Lifted] = {}
         self._slots: dict[int, Slot] = {}
@@ -195,6 +196,7 @@ class Sandbox:
         if (reason := obstacle(code)) is not None:
             self.record.refuse(f"{name} {reason}")
         self.compares_identities |= compares_identities(code)
+        self._compares_bools |= compares_bools_by_identity(code)
         # Tested by code rather than by identity, so that a fresh lambda or closure still fits.
         tests.expect("is", tests.attribute(slot, "__code__", name), code)
         if slot >= 0:
@@ -240,6 +242,10 @@ class Sandbox:
         self.record.watch()
         if self.compares_identities and self.record.has_links:
             self.record.refuse("it uses `is`, and a branch or loop may hand back an older array")
+        if self._compares_bools and self.record.has_bools:
+            self.record.refuse(
+                "it uses `is True` or `is False`, and has bools that only a run knows"
+            )
         assignments = self._assignments()
         slots: dict[type, list[Slot]] = defaultdict(list)
         for lifted in self._lifted.values():

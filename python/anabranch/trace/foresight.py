@@ -1,0 +1,75 @@
+"""The contents of arrays that do not depend on the caller's, worked out only if asked for."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from anabranch.engines import reference
+from anabranch.trace.script import Layout, Slot
+from anabranch.trace.views import Region, Storage, View
+
+Array = np.ndarray[Any, Any]
+Operand = View | np.generic
+Node = tuple[str, str | None, int, Sequence[Operand], Sequence[View]]
+
+COUNTER = Layout(np.dtype(np.int64), (), ())
+_MOST_PINS = 32
+
+
+class Foresight:
+    def __init__(self) -> None:
+        self.pinned: dict[Slot, Callable[[], object]] = {}
+        """For each run-time scalar, what makes the record hold for its present value only."""
+        self.lookups = 0
+        self.forgotten: list[Storage] = []
+        """The buffers whose contents were known until a region inside theirs wrote them."""
+        self._unevaluated: deque[Node] = deque()
+
+    def follow(self, node: Node, region: Region) -> None:
+        kind, _, _, inputs, outputs = node
+        pins = None if kind == "call" else _joint_pins((*inputs, *outputs))
+        for view in outputs:
+            storage = view.storage
+            if storage.region is not region:
+                pins = None
+                if storage.pins is not None:
+                    self.forgotten.append(storage)
+            storage.pins = pins
+        if pins is not None and outputs:
+            self._unevaluated.append(node)
+
+    def contents(self, view: View, pins: frozenset[Slot]) -> Array:
+        self.lookups += 1
+        for slot in sorted(pins):
+            self.pinned[slot]()
+        while self._unevaluated:
+            kind, op, attribute, inputs, outputs = self._unevaluated.popleft()
+            if isinstance(inputs[0], View) and inputs[0].storage.layout is COUNTER:
+                kind, inputs = "count", ()
+            reference.run(kind, op, attribute, [*map(_array, inputs)], [*map(_array, outputs)])
+        array = _array(view)
+        array.flags.writeable = False
+        return array
+
+
+def _joint_pins(operands: Sequence[Operand]) -> frozenset[Slot] | None:
+    pins: frozenset[Slot] = frozenset()
+    for operand in operands:
+        if isinstance(operand, View):
+            if operand.storage.pins is None or operand.terms:
+                return None
+            pins |= operand.storage.pins
+    return pins if len(pins) <= _MOST_PINS else None
+
+
+def _array(operand: Operand) -> Array:
+    if not isinstance(operand, View):
+        return np.asarray(operand)
+    storage = operand.storage
+    if operand.size == 0:
+        return np.empty(operand.shape, operand.dtype).view()
+    if storage.data is None:
+        storage.data = np.zeros(storage.size, np.uint8)
+    return np.ndarray(operand.shape, operand.dtype, storage.data, operand.offset, operand.strides)
