@@ -12,14 +12,44 @@ from benches.tables import Target, format_ratio, format_seconds, print_table, pr
 from benches.timing import time_interleaved
 
 ITERATIONS = 20_000
+UNROLLED = 500
+
+
+def exchange(x: Any, y: Any) -> None:
+    """Two tiny kernels. Each reads the other's writes at other positions, so they never fuse."""
+    x[1:-1] = y[2:] - y[:-2]
+    y[1:-1] = x[2:] - x[:-2]
+
+
+def unrolled(x: Any, y: Any) -> None:
+    for _ in range(UNROLLED):
+        exchange(x, y)
+
+
+def counted(x: Any, y: Any) -> None:
+    ab.fori_loop(0, ITERATIONS, lambda _, it: exchange(x, y), None)
+
+
+def tested(x: Any, y: Any) -> None:
+    ab.while_loop(lambda it: it < ITERATIONS, lambda it: exchange(x, y) or it + 1, 0)
+
+
+def measure_overheads() -> dict[str, float]:
+    """What an iteration costs beyond its body's kernels. That of `while_loop` includes its test
+    and its counter.
+    """
+    x, y = np.zeros(6), np.zeros(6)
+    programs = {"unrolled": unrolled, "fori_loop": counted, "while_loop": tested}
+    calls = {name: partial(ab.jit(it, strict=True), x, y) for name, it in programs.items()}
+    for call in calls.values():
+        call()
+    seconds = time_interleaved(calls)
+    body = seconds.pop("unrolled") / UNROLLED
+    return {name: it / ITERATIONS - body for name, it in seconds.items()}
 
 
 def halve_and_add(flow: Any, xp: Any, x: Any) -> Any:
     return flow.fori_loop(0, ITERATIONS, lambda _, it: it * 0.5 + 1, x)
-
-
-def count_up(flow: Any, xp: Any, x: Any) -> Any:
-    return flow.while_loop(lambda it: it < ITERATIONS, lambda it: it + 1, x[0] * 0)
 
 
 def converge(flow: Any, xp: Any, target: Any) -> Any:
@@ -81,11 +111,7 @@ def measure(program: Callable[..., Any], *arrays: Any) -> dict[str, float]:
 
 def main() -> None:
     jax.config.update("jax_enable_x64", True)
-    loops = {
-        "fori_loop": measure(halve_and_add, np.ones(4)),
-        "while_loop": measure(count_up, np.ones(4)),
-    }
-    loops = {name: {k: v / ITERATIONS for k, v in it.items()} for name, it in loops.items()}
+    tiny = {name: it / ITERATIONS for name, it in measure(halve_and_add, np.ones(4)).items()}
     branching = measure(converge, np.linspace(0, 2, 64))
     solvers = {
         f"Conjugate gradients, {name} {size:,}": measure(conjugate_gradients, *system(size))
@@ -95,17 +121,15 @@ def main() -> None:
         )
         for size in sizes
     }
-    rows = {f"One iteration of {name}": times for name, times in loops.items()}
-    rows |= {"Convergence with a branch, 64": branching, **solvers}
+    rows = {"An iteration of `x * 0.5 + 1`, 4": tiny, "Convergence with a branch, 64": branching}
+    rows |= solvers
     print_table(
         ["Program", *branching],
         ([name, *map(format_seconds, times.values())] for name, times in rows.items()),
     )
     targets = [
-        Target(
-            f"An iteration of {name} with its kernels: under 50 ns", format_seconds(it), it < 5e-8
-        )
-        for name, it in ((name, times["anabranch"]) for name, times in loops.items())
+        Target(f"An iteration of {name}: under 50 ns plus its body", format_seconds(it), it < 50e-9)
+        for name, it in measure_overheads().items()
     ]
     gain = branching["NumPy"] / branching["anabranch"]
     targets.append(Target("Convergence with a branch: 10x NumPy", format_ratio(gain), gain >= 10))

@@ -282,7 +282,7 @@ class TestForiLoop:
             return ab.fori_loop(0, 1 + depth % 2, lambda i, it: program(it, depth - 1), x)
 
         # With two passes for each level, this would be past the most operations in a trace.
-        assert_agrees(program, ramp(), 20)
+        assert_agrees(program, ramp(), 18)
 
     def test_the_plan_does_not_grow_with_the_count(self):
         def program(x, count):

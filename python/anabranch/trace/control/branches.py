@@ -29,6 +29,10 @@ def branch(predicate: bool | View, if_true: Arm, if_false: Arm, join: Join) -> L
         for result in results:
             join.admit(result)
         join.allocate()
+        for position, value in join.values.items():
+            if type(value) is TracedArray and value.window.storage.links:
+                is_older = all(_outlives_region(result[position]) for result in results)
+                value.window.storage.is_always_linked = is_older
         for region, leaves_of_arm in arms:
             if leaves_of_arm is not None:
                 with record.inside(region):

@@ -55,11 +55,10 @@ class Cell:
     """The strides that it may have, each with its order of axes."""
     doubt: Doubt = Doubt.NONE
     is_frozen: bool = False
-    may_be_new: bool = False
 
     def breadth(self) -> int:
         parts = (self.forms, self.homes, self.vague, self.access, self.layouts)
-        return sum(len(it) for it in parts) + self.doubt + self.is_frozen + self.may_be_new
+        return sum(len(it) for it in parts) + self.doubt + self.is_frozen
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -134,7 +133,6 @@ class Join:
 
     def _admit_array(self, cell: Cell, array: TracedArray, sharing: Sharing) -> None:
         view = array.window
-        cell.may_be_new |= not self._is_outer(view)
         cell.access.add(array.writeable)
         cell.layouts.setdefault(view.steps, view.memory_order())
         cell.doubt = max(cell.doubt, view.storage.doubt)
@@ -170,8 +168,6 @@ class Join:
                 self.values[position] = Mixed(_variable(np.dtype(np.int8)), options)
             for home, writeable in cell.homes.items():
                 self._link(position, home, _variable(BOOL), writeable)
-            if cell.homes and len(options) == 1 and not cell.may_be_new:
-                self.values[position].window.storage.is_always_linked = True
             for home in cell.vague:
                 self._link(position, home, None, True)
             self._own.update(it.window.storage for it in options.values())
