@@ -9,6 +9,8 @@ from agreement import assert_agrees
 
 SIZE = 4
 DEEPEST = 3
+MOST_NAMES = 30
+"""No more branches or loops are begun after so many, since their kernels take time to compile."""
 
 
 class Writer:
@@ -62,7 +64,8 @@ class Writer:
         """Statements. Returns the names that are in scope after them."""
         scope = {sort: list(names) for sort, names in outer.items()}
         for _ in range(self.draw(st.integers(2, 4) if depth == 0 else st.integers(0, 2))):
-            nested = (self.cond, self.fori_loop, self.while_loop) if depth < DEEPEST else ()
+            may_nest = depth < DEEPEST and self.names < MOST_NAMES
+            nested = (self.cond, self.fori_loop, self.while_loop) if may_nest else ()
             choice = self.draw(st.integers(0, 2 + len(nested) * (1 + (depth == 0))))
             if choice < 2:
                 self.emit(depth, self.write(scope))
