@@ -1,6 +1,7 @@
 """`cond`, `while_loop` and `fori_loop` against the same code run as plain Python."""
 
 import collections
+import math
 import operator
 
 import numpy as np
@@ -355,6 +356,20 @@ class TestPythonNumbers:
         pairs = [(a, b) for a in self.INTS for b in self.FLOATS]
         self.compare(getattr(operator, name), pairs)
         self.compare(getattr(operator, name), [pair[::-1] for pair in pairs])
+
+    @pytest.mark.parametrize(
+        "function",
+        [
+            lambda a, b: int(a),
+            lambda a, b: math.sqrt(a),
+            lambda a, b: math.log(a) > 1,
+            lambda a, b: math.exp(a) > 1,
+            lambda a, b: math.cos(a) < 2,
+            lambda a, b: a**b > 1,
+        ],
+    )
+    def test_functions_of_floats(self, function):
+        self.compare(function, [(a, b) for a in self.FLOATS for b in (0, 3, -1, 5000)])
 
     def test_an_int_must_fit_the_array_that_it_meets(self):
         jitted = ab.jit(lambda x, n: ab.fori_loop(0, n, lambda i, it: it + i, x), strict=True)

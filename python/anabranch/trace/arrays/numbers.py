@@ -3,8 +3,10 @@
 """
 
 import itertools
+import math
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from anabranch.trace.arrays import nodes, ufuncs
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
 from anabranch.trace.record import Operand, current
-from anabranch.trace.registry import NoKernelError
+from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, Scalar, Traced, TracedArray
 from anabranch.trace.views import ANY_INTEGER, Integer, Offset, View
 
@@ -35,6 +37,7 @@ _EXTREME_AT_CORNERS: dict[np.ufunc, Callable[..., int]] = {
 }
 _MAY_OVERFLOW = {*_EXTREME_AT_CORNERS, np.absolute, np.floor_divide, np.power, np.left_shift}
 _EXACT_AS_FLOAT = 2**53
+_TOO_LONG = "a Python int inside a plan needs more than 64 bits"
 
 
 def apply(ufunc: np.ufunc, args: Sequence[Any], types: Sequence[type]) -> TracedArray:
@@ -93,8 +96,7 @@ def _on_ints(ufunc: np.ufunc, args: Sequence[Any]) -> View:
     if fact is not None and ANY_INTEGER.low <= fact.low and fact.high <= ANY_INTEGER.high:
         result.storage.integer = fact
     elif ufunc in _MAY_OVERFLOW:
-        cause = "a Python int inside a plan needs more than 64 bits"
-        nodes.require(_is_exact(ufunc, operands, result), OverflowError, cause)
+        nodes.require(_is_exact(ufunc, operands, result), OverflowError, _TOO_LONG)
     return result
 
 
@@ -148,8 +150,8 @@ def _is_exact(ufunc: np.ufunc, operands: Sequence[Operand], result: View) -> Vie
 
 def _on_floats(ufunc: np.ufunc, args: Sequence[Any], common: type) -> View:
     dtype, types = np.dtype(common), [type_of(it) for it in args]
-    if ufunc is np.power and types[0] is float and type(args[1]) is int and 0 <= args[1] < 2**31:
-        return _power(operand(args[0], dtype), args[1])
+    if ufunc is np.power and types == [float, int]:
+        return _power(operand(args[0], dtype), nodes.cast(int64(args[1]), dtype))
     if ufunc not in _AS_IN_PYTHON[common]:
         raise NoKernelError
     long = [it for it in args if type_of(it) is int and not _is_exact_as_float(it)]
@@ -196,8 +198,48 @@ def _compare_exactly(ufunc: np.ufunc, args: Sequence[Any]) -> View:
     )
 
 
-def _power(base: Operand, exponent: int) -> View:
-    result = _node(np.power, [base, np.float64(exponent)], FLOAT)
-    infinite = [_node(np.isinf, [it], BOOL) for it in (result, base)]
-    _require(np.less_equal, infinite[0], infinite[1], OverflowError, "a power is out of range")
+def _power(base: Operand, exponent: Operand) -> View:
+    result = _node(np.power, [base, exponent], FLOAT)
+    if isinstance(exponent, View) or exponent < np.float64(0):  # type: ignore[operator]
+        is_zero = _node(np.equal, [nodes.in_memory(base), np.float64(0)], BOOL)
+        is_natural = _node(np.greater_equal, [nodes.in_memory(exponent), np.float64(0)], BOOL)
+        cause = "0.0 cannot be raised to a negative power"
+        _require(np.less_equal, is_zero, is_natural, ZeroDivisionError, cause)
+    _require_inherited(np.isinf, result, base, OverflowError, "a power is out of range")
     return result
+
+
+def _require_inherited(
+    test: np.ufunc, result: View, argument: Operand, kind: type[Exception], cause: str
+) -> None:
+    """Python gives a NaN or an infinity only for an argument that is one."""
+    ours, theirs = (_node(test, [nodes.in_memory(it)], BOOL) for it in (result, argument))
+    _require(np.less_equal, ours, theirs, kind, cause)
+
+
+def _real_scalar(value: Any) -> View:
+    if type(value) is not TracedArray or value.shape or value.dtype.kind == "c":
+        raise NoKernelError
+    return nodes.cast_view(value.window, FLOAT)
+
+
+def truncated(value: Any) -> TracedArray:
+    """`int` of a float."""
+    number = _real_scalar(value)
+    _require(np.equal, number, number, ValueError, "cannot convert float NaN to integer")
+    _require(np.greater_equal, number, np.float64(-(2**63)), OverflowError, _TOO_LONG)
+    _require(np.less, number, np.float64(2**63), OverflowError, _TOO_LONG)
+    return TracedArray(nodes.cast_view(number, INT64), Kind.PYTHON_SCALAR)
+
+
+def _math(ufunc: np.ufunc, value: Any, /) -> TracedArray:
+    number = _real_scalar(value)
+    result = _node(ufunc, [number], FLOAT)
+    _require_inherited(np.isnan, result, number, ValueError, "math domain error")
+    kind, fault = (OverflowError, "range") if ufunc is np.exp else (ValueError, "domain")
+    _require_inherited(np.isinf, result, number, kind, f"math {fault} error")
+    return TracedArray(result, Kind.PYTHON_SCALAR)
+
+
+for _name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "fabs"):
+    implements(getattr(math, _name))(partial(_math, getattr(np, _name)))

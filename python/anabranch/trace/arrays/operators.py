@@ -81,6 +81,8 @@ def _power_shortcut(base: TracedArray, exponent: object) -> np.ufunc | None:
 
 
 def _python_number(value: Any, dtype: type) -> TracedArray:
+    if dtype is int and isinstance(value, TracedArray) and value.dtype.kind == "f":
+        return numbers.truncated(value)
     if not isinstance(value, TracedArray) or value.shape or not np.can_cast(value.dtype, dtype):
         raise NoKernelError
     current().has_bools |= dtype is bool
