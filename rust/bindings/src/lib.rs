@@ -16,6 +16,7 @@ mod plan;
 mod program;
 mod recorder;
 mod script;
+mod signals;
 
 use pyo3::prelude::*;
 
