@@ -7,12 +7,14 @@ from anabranch.errors import Error, FallbackWarning
 from anabranch.function import jit
 from anabranch.graph import Graph
 from anabranch.ops.user import register_op
+from anabranch.program import compile
 
 __all__ = [
     "Error",
     "FallbackWarning",
     "Graph",
     "__version__",
+    "compile",
     "cond",
     "fori_loop",
     "jit",

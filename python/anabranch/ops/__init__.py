@@ -2,7 +2,7 @@
 
 from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration, Engine
 from anabranch.ops.elementwise import declaration_of
-from anabranch.ops.registry import BUILT_IN, declare, find, table
+from anabranch.ops.registry import BUILT_IN, declare, find, names, table
 
 __all__ = [
     "BUILT_IN",
@@ -13,5 +13,6 @@ __all__ = [
     "declaration_of",
     "declare",
     "find",
+    "names",
     "table",
 ]

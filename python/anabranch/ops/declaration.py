@@ -34,6 +34,7 @@ class Declaration:
     required: tuple[str, ...] = ()
     """The attributes that have no default."""
     defaults: dict[str, Any] = field(default_factory=dict)
+    takes_any_attribute: bool = False
     layout: Literal["spread", "stop"] | Function = "spread"
     """A function is called as `layout(inputs, outputs, attributes) -> (inputs, outputs)`."""
     writes: tuple[int, ...] = ()
@@ -49,6 +50,9 @@ class Declaration:
     """How the reference engine applies it there: `loop(*arguments, out=result)`."""
     bakes_literal: bool = False
     """Whether a literal last argument makes for better code than a run-time one."""
+
+    def takes(self, attribute: str) -> bool:
+        return self.takes_any_attribute or attribute in self.required or attribute in self.defaults
 
 
 class Engine(NamedTuple):

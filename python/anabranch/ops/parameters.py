@@ -67,6 +67,8 @@ def as_attribute(value: Any) -> Any:
         return tuple(map(as_attribute, value))
     if isinstance(value, np.dtype | type):
         return np.dtype(value) if np.dtype(value) in DTYPE_NAMES else None
+    if isinstance(value, np.ndarray):
+        return value if value.dtype in DTYPE_NAMES else None
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int):

@@ -16,7 +16,7 @@ BUILT_IN = {
     for module in (primitives, elementwise, arrays)
     for declaration in module.DECLARATIONS
 }
-_STRUCTURAL = """Data Const Variable NoOp If While Switch Merge Enter Exit NextIteration LoopCond
+STRUCTURAL = """Data Const Variable NoOp If While Switch Merge Enter Exit NextIteration LoopCond
     Send Recv""".split()  # noqa: SIM905
 """Nodes to which a graph itself gives a meaning."""
 
@@ -27,6 +27,11 @@ _lock = threading.RLock()
 
 def find(name: str) -> Declaration | None:
     return _declared.get(name)
+
+
+def names() -> list[str]:
+    """Those that a graph can use."""
+    return [name for name, op in list(_declared.items()) if op.rule is not None]
 
 
 def table() -> _native.ops.OpTable:
@@ -41,7 +46,7 @@ def table() -> _native.ops.OpTable:
 def declare(declaration: Declaration) -> _native.ops.OpTable:
     """Add a user's op, in place of an earlier one of its name. The new table is returned."""
     global _table
-    if declaration.name in BUILT_IN or declaration.name in _STRUCTURAL:
+    if declaration.name in BUILT_IN or declaration.name in STRUCTURAL:
         raise error(ValueError, f"{declaration.name!r} is a built-in op, which cannot be replaced")
     with _lock:
         _table = _extended(table(), [declaration])

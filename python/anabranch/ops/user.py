@@ -68,10 +68,12 @@ class RegisteredOp:
         if not fewest <= len(inputs) <= (math.inf if most is None else most):
             expected = fewest if len(inputs) < fewest else f"at most {most}"
             raise error(TypeError, f"{op.name} takes {expected} inputs, not {len(inputs)}")
-        known = self._parameters.beside(len(inputs), dict.fromkeys((*op.required, *op.defaults)))
-        if unknown := [name for name in given if name not in known]:
-            message = f"{op.name} has no attribute {unknown[0]!r}; it takes {list(known) or 'none'}"
-            raise error(TypeError, message)
+        for name in given:
+            if name in self._parameters.positional[: len(inputs)]:
+                raise error(TypeError, f"{op.name} is given {name!r} twice")
+            if not op.takes(name):
+                known = ", ".join((*op.required, *op.defaults)) or "none"
+                raise error(TypeError, f"{op.name} has no attribute {name!r}; it takes {known}")
         if missing := [name for name in op.required if name not in given]:
             raise error(TypeError, f"{op.name} needs the attribute {missing[0]!r}")
         return inputs, given
@@ -181,6 +183,7 @@ def register_op(
             outputs=outputs,
             required=parameters.required(),
             defaults=parameters.defaults(),
+            takes_any_attribute=parameters.takes_any_keyword,
             layout=LayoutRule(layout) if callable(layout) else _LAYOUTS[layout],
             writes=written,
             pure=pure,

@@ -18,7 +18,7 @@ from anabranch.ops.user import RegisteredOp, joined, overlaps
 from anabranch.trace import fallback, scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import as_array, dtype_of, weak_type
-from anabranch.trace.operation import Operation
+from anabranch.trace.operation import operation
 from anabranch.trace.record import current
 from anabranch.trace.registry import records_calls_of
 from anabranch.trace.values import Opaque, Traced, TracedArray, leaves, map_leaves
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> Any:
     declaration = op._declaration
     inputs, attributes = op._bind(args, kwargs)
-    with Operation(op.name):
+    with operation(op.name):
         _require_recordable(op, inputs, attributes)
         if any(isinstance(it, Opaque) for it in inputs):
             return _call_unshaped(op, inputs, attributes)
@@ -45,7 +45,6 @@ def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> 
             if all(map(_is_complete, types)):
                 return _call_reference(op, inputs, attributes, types)
             return _call_unshaped(op, inputs, attributes)
-    # The kernel's operations are the user's own, each with its line.
     return _call_kernel(sandbox, op, inputs, attributes, types)
 
 
@@ -127,8 +126,14 @@ def _call_kernel(
         for name, value in op._parameters.beside(len(inputs), op._declaration.defaults).items()
         if name not in attributes
     }
-    returned = op._split(kernel(*guarded, **defaults, **attributes))
-    with Operation(op.name):
+    # The kernel's operations are the user's own, each with its line, even inside a graph's node.
+    record = sandbox.record
+    outer, record.origin = record.origin, None
+    try:
+        returned = op._split(kernel(*guarded, **defaults, **attributes))
+    finally:
+        record.origin = outer
+    with operation(op.name):
         if any(isinstance(it, Opaque) for it in returned):
             current().refuse(f"the kernel of {op.name} returns a shape that depends on data")
         results = [as_array(it).window for it in returned]

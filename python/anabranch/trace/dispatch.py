@@ -8,7 +8,7 @@ import numpy as np
 from anabranch.errors import Error
 from anabranch.trace import declared, fallback, functions, scalars, selections  # noqa: F401
 from anabranch.trace.arrays import operators, ufuncs
-from anabranch.trace.operation import Operation, is_ufunc_error
+from anabranch.trace.operation import is_ufunc_error, operation
 from anabranch.trace.record import current
 from anabranch.trace.registry import IMPLEMENTATIONS, NoKernelError
 from anabranch.trace.values import Attribute, Method, Opaque, Scalar, leaves, map_leaves
@@ -24,7 +24,7 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     if np.ndarray in map(type, leaves((*args, *kwargs.values()))):
         # It could only be copied in, and writes through a view of the copy would be lost.
         record.refuse(f"{_name(function)} is given an array whose creation was not recorded")
-    with Operation(_name(function)):
+    with operation(_name(function)):
         return _route(function, args, kwargs)
 
 

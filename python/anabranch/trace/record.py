@@ -100,6 +100,7 @@ class Record:
         self.inputs: list[tuple[Storage, Array]] = []
         self.externals: dict[int, External] = {}
         self.refusal: Unrecordable | None = None
+        self.most_nodes = MOST_NODES
         self.input_writes = 0
         self.longest_sum = 0
         """The most terms that any node adds up in an order of its own."""
@@ -180,8 +181,8 @@ class Record:
         return symbol
 
     def _limit(self, count: int) -> None:
-        if count > MOST_NODES:
-            self.refuse(f"its loops unroll into more than {MOST_NODES:,} operations")
+        if count > self.most_nodes:
+            self.refuse(f"its loops unroll into more than {self.most_nodes:,} operations")
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
         """A new dense temporary, with its axes in memory in the given order."""

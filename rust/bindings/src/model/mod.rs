@@ -3,7 +3,7 @@
 mod edit;
 mod passes;
 mod read;
-mod values;
+pub mod values;
 
 use anabranch_core::model::{self as core, GraphId, Inference, Kind, NodeId, Port};
 use pyo3::exceptions::{PyIndexError, PyKeyError, PyValueError};

@@ -12,6 +12,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::convert;
+use crate::model::values;
 
 /// Read from an `anabranch.ops.Engine`.
 #[derive(FromPyObject)]
@@ -30,6 +31,7 @@ struct DeclarationFields<'py> {
     inputs: (usize, Option<usize>),
     outputs: usize,
     required: Vec<String>,
+    takes_any_attribute: bool,
     rule: Bound<'py, PyAny>,
     layout: Bound<'py, PyAny>,
     writes: Vec<usize>,
@@ -78,7 +80,7 @@ impl OpTable {
         attributes: &Bound<'py, PyDict>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let op = self.0.find(name).ok_or_else(|| PyValueError::new_err("it is not declared"))?;
-        let outputs = self.0[op].infer(&types::read(inputs)?, &types::attributes(attributes)?);
+        let outputs = self.0[op].infer(&types::read(inputs)?, &values::attributes(attributes)?);
         types::write(inputs.py(), &outputs.map_err(PyValueError::new_err)?)
     }
 }
@@ -90,13 +92,14 @@ fn declaration((fields, defaults, (engines, signatures)): Entry) -> PyResult<Dec
         Ok(Signature { inputs, output: convert::dtype(&output)?, engines: set(engines) })
     });
     let required = fields.required.into_iter().map(|name| (name, None));
-    let defaults = types::attributes(&defaults)?.into_iter();
+    let defaults = values::attributes(&defaults)?.into_iter();
     Ok(Declaration {
         name: fields.name,
         class: class(&fields.kind)?,
         inputs: fields.inputs.0..=fields.inputs.1.unwrap_or(usize::MAX),
         outputs: fields.outputs,
         attributes: required.chain(defaults.map(|(name, value)| (name, Some(value)))).collect(),
+        takes_any_attribute: fields.takes_any_attribute,
         rule: rules::type_rule(fields.rule)?,
         layout: rules::layout_rule(fields.layout)?,
         effects: Effects { writes: fields.writes, impure: !fields.pure },

@@ -1,14 +1,15 @@
 //! Types and attributes as rules written in Python see them.
 
 use anabranch_core::ir::Expr;
-use anabranch_core::model::{Attribute, Attributes, Dimension, TensorType};
+use anabranch_core::model::{Attributes, Dimension, TensorType};
 use anabranch_core::ops::Arithmetic;
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyOverflowError, PyTypeError};
+use pyo3::exceptions::PyOverflowError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyList, PyString, PyTuple};
+use pyo3::types::{PyDict, PyTuple};
 
 use crate::convert;
+use crate::model::values;
 
 /// A dimension that is symbolic or unknown. A rule can do arithmetic on it as on an int.
 #[pyclass(frozen, eq, hash, module = "anabranch._native.ops")]
@@ -99,57 +100,10 @@ pub fn write<'py>(py: Python<'py>, types: &[TensorType]) -> Outcome<'py> {
     each.collect::<PyResult<Vec<_>>>()?.into_bound_py_any(py)
 }
 
-pub fn attributes(values: &Bound<'_, PyDict>) -> PyResult<Attributes> {
-    values.iter().map(|(name, value)| Ok((name.extract()?, attribute(&value)?))).collect()
-}
-
-fn attribute(value: &Bound<'_, PyAny>) -> PyResult<Attribute> {
-    Ok(if value.is_none() {
-        Attribute::None
-    } else if value.is_instance_of::<PyBool>() {
-        Attribute::Bool(value.extract()?)
-    } else if value.is_instance_of::<PyFloat>() {
-        Attribute::Float(value.extract()?)
-    } else if value.is_instance_of::<PyString>() {
-        Attribute::String(value.extract()?)
-    } else if value.is_instance_of::<PyBytes>() {
-        Attribute::Bytes(value.extract()?)
-    } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
-        Attribute::List(value.try_iter()?.map(|item| attribute(&item?)).collect::<PyResult<_>>()?)
-    } else if value.is_instance_of::<numpy::PyArrayDescr>() {
-        Attribute::DType(convert::dtype(&value.to_string())?)
-    } else {
-        let refusal = |_| PyTypeError::new_err(format!("{value} cannot be an attribute"));
-        Attribute::Int(value.extract().map_err(refusal)?)
-    })
-}
-
 pub fn keywords<'py>(py: Python<'py>, attributes: &Attributes) -> PyResult<Bound<'py, PyDict>> {
     let keywords = PyDict::new(py);
     for (name, value) in attributes {
-        keywords.set_item(name, keyword(py, value)?)?;
+        keywords.set_item(name, values::attribute_to_python(py, value)?)?;
     }
     Ok(keywords)
-}
-
-fn keyword<'py>(py: Python<'py>, value: &Attribute) -> Outcome<'py> {
-    match value {
-        Attribute::None => Ok(py.None().into_bound(py)),
-        Attribute::Bool(value) => value.into_bound_py_any(py),
-        Attribute::Int(value) => value.into_bound_py_any(py),
-        Attribute::Float(value) => value.into_bound_py_any(py),
-        Attribute::String(value) => value.into_bound_py_any(py),
-        Attribute::Bytes(value) => value.into_bound_py_any(py),
-        Attribute::DType(dtype) => {
-            numpy::PyArrayDescr::new(py, dtype.name())?.into_bound_py_any(py)
-        }
-        Attribute::Tensor(tensor) => py
-            .import("numpy")?
-            .call_method1("frombuffer", (&*tensor.data, tensor.dtype.name()))?
-            .call_method1("reshape", (&tensor.shape,)),
-        Attribute::List(items) => {
-            let items = items.iter().map(|item| keyword(py, item));
-            PyTuple::new(py, items.collect::<PyResult<Vec<_>>>()?)?.into_bound_py_any(py)
-        }
-    }
 }

@@ -48,6 +48,7 @@ pub struct Declaration {
     pub outputs: usize,
     /// Each attribute's name, and its default unless it is required.
     pub attributes: Vec<(String, Option<Attribute>)>,
+    pub takes_any_attribute: bool,
     /// `None` for the primitives of the IR, whose views state their types.
     pub rule: Option<Rule>,
     pub layout: LayoutRule,
@@ -72,6 +73,7 @@ impl Declaration {
             inputs: 0..=usize::MAX,
             outputs: 1,
             attributes: Vec::new(),
+            takes_any_attribute: false,
             rule: None,
             layout: LayoutRule::Spread,
             effects: Effects::default(),

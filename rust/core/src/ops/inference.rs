@@ -10,7 +10,7 @@ use crate::model::{Attributes, TensorType};
 /// An order of axes, such as "NCHW", or `None` while it is unspecified.
 pub type Layout = Option<String>;
 
-/// A user's rules are given the declared attributes only, with their defaults.
+/// A user's rules are given only the attributes that the op takes, with their defaults.
 pub type InferTypes =
     dyn Fn(&[TensorType], &Attributes) -> Result<Vec<TensorType>, String> + Send + Sync;
 pub type InferLayouts =

@@ -11,6 +11,7 @@ const NUMPY_OPTIONS: [&str; 10] =
 pub(super) struct Options<'a> {
     declared: &'a [(String, Option<Attribute>)],
     given: &'a Attributes,
+    takes_any: bool,
 }
 
 impl<'a> Options<'a> {
@@ -21,20 +22,23 @@ impl<'a> Options<'a> {
         if let Some((name, _)) = declared.iter().find(is_missing) {
             return Err(format!("it needs the attribute '{name}'"));
         }
+        let takes_any = declaration.takes_any_attribute;
         let names = || declared.iter().map(|(name, _)| name.as_str());
-        for name in given.keys().filter(|&given| names().all(|name| name != given)) {
+        for name in given.keys().filter(|&given| !takes_any && names().all(|name| name != given)) {
             if NUMPY_OPTIONS.contains(&name.as_str()) || names().any(|it| is_slip(name, it)) {
                 let names = names().collect::<Vec<_>>().join(", ");
                 let names = if names.is_empty() { "none" } else { &names };
                 return Err(format!("it has no attribute '{name}'; it takes {names}"));
             }
         }
-        Ok(Self { declared, given })
+        Ok(Self { declared, given, takes_any })
     }
 
-    /// Each declared attribute, with its value.
+    /// Each attribute that the op takes, with its value.
     pub fn all(&self) -> Attributes {
-        self.declared.iter().map(|(name, _)| (name.clone(), self.get(name).clone())).collect()
+        let mut all = if self.takes_any { self.given.clone() } else { Attributes::new() };
+        all.extend(self.declared.iter().map(|(name, _)| (name.clone(), self.get(name).clone())));
+        all
     }
 
     fn get(&self, name: &str) -> &'a Attribute {

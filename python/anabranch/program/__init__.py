@@ -1,0 +1,14 @@
+"""`compile`: the door for graphs.
+
+| Module | Does |
+|---|---|
+| `steps` | Takes from a graph the nodes that have to run, in order |
+| `feeds` | Checks a run's feeds against the graph's inputs |
+| `evaluation` | Says what the steps mean, on real arrays or on the tracer's stand-ins |
+| `recording` | Evaluates them on stand-ins, which gives the same record as `jit` makes |
+| `program` | `compile`, and the program that it returns |
+"""
+
+from anabranch.program.program import Program, compile
+
+__all__ = ["Program", "compile"]

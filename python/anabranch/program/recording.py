@@ -1,0 +1,136 @@
+"""Evaluates a graph on the tracer's stand-ins, which records it just as `jit` records NumPy."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.errors import Error, error, located
+from anabranch.ops import DTYPE_NAMES, Declaration
+from anabranch.ops.user import RegisteredOp
+from anabranch.program import feeds
+from anabranch.program.evaluation import Evaluation
+from anabranch.program.steps import Snapshot, Step, Type, unknown_op
+from anabranch.trace import declared, fallback
+from anabranch.trace.arrays import nodes
+from anabranch.trace.record import Origin, Unrecordable
+from anabranch.trace.registry import records_calls_of
+from anabranch.trace.sandbox import Sandbox
+from anabranch.trace.values import Opaque, TracedArray, apply
+
+_MOST_NODES_PER_STEP = 32
+
+
+class GraphFunction:
+    """A graph as the function `(repeats, *feeds) -> outputs`, which the tracer knows to record."""
+
+    def __init__(self, graph: Snapshot) -> None:
+        self.graph, self.variables = graph, tuple(graph.variables.values())
+        self.__name__ = graph.name
+
+    def __call__(self, repeats: Any, *arrays: Any) -> list[Any]:
+        return Evaluation(self.graph, arrays, self.variables).run(repeats)
+
+
+@records_calls_of(GraphFunction)
+def _record(sandbox: Sandbox, function: GraphFunction, repeats: Any, *arrays: Any) -> list[Any]:
+    record = sandbox.record
+    # The limit guards against unrolling, and a graph has no more nodes than it was given.
+    record.most_nodes += _MOST_NODES_PER_STEP * function.graph.size
+    # As items they are read afresh by each run. A constant's contents would be taken as known.
+    home = record.frame.constant(function.variables)
+    variables = [
+        sandbox.lift(array, sandbox.tests.item(home, position, f"variable {position}"))
+        for position, array in enumerate(function.variables)
+    ]
+    record.origin = Origin(f"graph '{function.graph.name}'", "its outputs")
+    try:
+        return _Recording(sandbox, function.graph, arrays, variables).run(repeats)
+    finally:
+        record.origin = None
+
+
+class _Recording(Evaluation):
+    """Its values are traced arrays, NumPy scalars for what is known, and `Opaque`s."""
+
+    def __init__(
+        self, sandbox: Sandbox, graph: Snapshot, arrays: Sequence[Any], variables: Sequence[Any]
+    ) -> None:
+        super().__init__(graph, arrays, variables)
+        self._sandbox, self._record = sandbox, sandbox.record
+        self._borrowed = {it.window.storage for it in self.mutable}
+        self._symbols = feeds.verify(graph.inputs, arrays)
+
+    def step(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
+        record, location = self._record, step.location
+        outer = record.origin, record.stream
+        record.origin, record.stream = Origin(location, step.op), step.stream or record.stream
+        try:
+            if isinstance(step.meaning, list):
+                return self._placeholder(step, step.meaning, inputs)
+            return [_as_array(it) for it in super().step(step, inputs)]
+        except Error as cause:
+            if not str(cause).startswith("node '"):
+                cause.args = (f"{location}: {cause}",)
+            raise
+        except Exception as cause:
+            raise located(cause, location, f"{step.op}: ") from cause
+        except Unrecordable as refusal:
+            if not refusal.location.startswith("node '"):
+                refusal.location = f"{location}: {refusal.location}"
+            raise
+        finally:
+            record.origin, record.stream = outer
+
+    def constant(self, array: Any) -> Any:
+        return self._sandbox.lift_constant(array, "a constant") if array.ndim else array[()]
+
+    def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+        if any(isinstance(it, Opaque) for it in inputs):
+            return op.kernels["cpu"](*map(_traced, inputs), **attributes)
+        # Only now are all types known, and the rule is stricter than NumPy.
+        types = [(DTYPE_NAMES[nodes.native(it.dtype)], it.shape) for it in inputs]
+        self.graph.table.infer(op.name, types, attributes)
+        # Literals make better kernels, but NumPy would not hand a call on literals alone over.
+        if op.kind != "elementwise" or all(isinstance(it, np.generic) for it in inputs):
+            inputs = [_traced(it) for it in inputs]
+        return op.kernels["cpu"](*inputs, **attributes)
+
+    def call(self, op: RegisteredOp, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
+        return declared.call(self._sandbox, op, *map(_traced, inputs), **attributes)
+
+    def _placeholder(self, step: Step, types: list[Type], inputs: list[Any]) -> list[Any]:
+        """An opaque node for an op that is not declared. It can be planned, but not run."""
+        outputs = []
+        for shape, dtype in types:
+            extents: Any = tuple(feeds.extent(it, self._symbols) for it in shape or ())
+            if any(it is None or it < 0 for it in extents):
+                raise error(ValueError, f"the feeds give no size to its result's shape {shape}")
+            outputs.append(TracedArray(self._record.allocate(extents, np.dtype(dtype))))
+        function = partial(_refuse, step)
+        arguments: Any = ((*map(_traced, inputs), *outputs), {})
+        fallback.emit(function, arguments, outputs, [], Declaration(step.op, "opaque", function))
+        return outputs
+
+    def copy(self, value: Any) -> Any:
+        if isinstance(value, Opaque):
+            return apply(np.array, value, order="C")
+        source = value.window if isinstance(value, TracedArray) else value
+        return TracedArray(nodes.copy(source, nodes.native(source.dtype)))
+
+    def is_borrowed(self, value: Any) -> bool:
+        return isinstance(value, TracedArray) and value.window.storage in self._borrowed
+
+
+def _refuse(step: Step, *operands: object) -> None:
+    raise unknown_op(step.op, step.location)
+
+
+def _traced(value: Any) -> Any:
+    return TracedArray(nodes.copy(value)) if isinstance(value, np.generic) else value
+
+
+def _as_array(value: Any) -> Any:
+    """A graph does not tell scalars from arrays without axes."""
+    return value.viewed(value.window) if isinstance(value, TracedArray) else value

@@ -1,0 +1,176 @@
+"""The nodes of a graph that have to run, as plain data that no later edit can reach."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anabranch import ops
+from anabranch.errors import error
+from anabranch.graph import Graph, Node, Port
+from anabranch.graph.node import Dimension
+from anabranch.ops.declaration import Array
+from anabranch.ops.registry import STRUCTURAL
+from anabranch.ops.user import RegisteredOp, registered
+
+Slot = int
+"""Numbers a value. Subgraphs share the numbering, so a capture needs nothing more."""
+
+
+class Type(NamedTuple):
+    shape: tuple[Dimension, ...] | None
+    dtype: np.dtype[Any] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    op: str
+    name: str
+    inputs: tuple[Slot, ...]
+    outputs: tuple[Slot, ...]
+    meaning: "ops.Declaration | RegisteredOp | Array | Mapping[str, Block] | list[Type]"
+    """An op, a constant, the subgraphs by role, or the results of an op that is not declared."""
+    attributes: Mapping[str, Any]
+    writes: bool
+    """Whether it, or a step inside it, changes a variable or a feed."""
+    stream: str | None
+
+    @property
+    def location(self) -> str:
+        return f"node '{self.name}'"
+
+
+@dataclass(frozen=True)
+class Block:
+    inputs: tuple[Slot, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[Slot, ...]
+    writes: bool
+
+
+class Input(NamedTuple):
+    name: str
+    type: Type
+    is_needed: bool
+
+
+@dataclass
+class Snapshot:
+    name: str
+    table: Any
+    """The declarations as they were, for the rules of the built-in ops."""
+    inputs: list[Input]
+    block: Block = field(init=False)
+    """Its inputs are those that are needed."""
+    variables: dict[Slot, Array] = field(default_factory=dict)
+    undeclared: list[Step] = field(default_factory=list)
+    size: int = 0
+
+
+def snapshot(graph: Graph) -> Snapshot:
+    """The graph must be verified."""
+    needed = _needed(graph)
+    inputs = [Input(it.name, Type(it.shape, it.dtype), it in needed) for it in graph.inputs]
+    result = Snapshot(graph.name, ops.table(), inputs, size=len(needed))
+    reader = _Reader(result, needed)
+    feeds = [node for node in graph.inputs if node in needed]
+    slots = reader.number(feeds)
+    reader.mutable.update(slots)
+    result.block = reader.block(graph, slots)
+    return result
+
+
+def _needed(graph: Graph) -> set[Node]:
+    def roots(graph: Graph) -> Iterable[Port | None]:
+        return *graph.outputs, *graph.targets
+
+    needed: set[Node] = set()
+    pending = list(roots(graph))
+    while pending:
+        if (port := pending.pop()) is not None and (node := port.node) not in needed:
+            needed.add(node)
+            pending += *node.inputs, *node.after
+            if node.op in ("If", "While"):
+                pending += (it for inner in node.subgraphs.values() for it in roots(inner))
+            elif node.subgraphs:
+                pending += node.predecessors
+    return needed
+
+
+class _Reader:
+    def __init__(self, result: Snapshot, needed: set[Node]) -> None:
+        self._result, self._needed = result, needed
+        self._slots: dict[Port | None, Slot] = {}
+        self.mutable: set[Slot] = set()
+
+    def number(self, ports: Iterable[Port]) -> tuple[Slot, ...]:
+        return tuple([self._slots.setdefault(port, len(self._slots)) for port in ports])
+
+    def _read(self, ports: Iterable[Port | None]) -> tuple[Slot, ...]:
+        return tuple([self._slots[port] for port in ports if port is not None])
+
+    def block(self, graph: Graph, inputs: tuple[Slot, ...]) -> Block:
+        steps = []
+        for node in graph.sorted():
+            if node not in self._needed or (op := node.op) in ("Data", "NoOp"):
+                continue
+            if op == "Variable":
+                (slot,) = self.number([node])
+                self._result.variables[slot] = np.asarray(node.value)
+                self.mutable.add(slot)
+            else:
+                steps.append(self._step(node, op))
+        writes = any(step.writes for step in steps)
+        return Block(inputs, tuple(steps), self._read(graph.outputs), writes)
+
+    def _step(self, node: Node, op: str) -> Step:
+        inputs, given = self._read(node.inputs), dict(node.attributes)
+        meaning: Any
+        attributes, writes = {}, False
+        if op == "Const":
+            meaning = given["value"]
+        elif op in ("If", "While"):
+            meaning = {role: self._subgraph(it, op, inputs) for role, it in node.subgraphs.items()}
+            attributes, writes = given, any(block.writes for block in meaning.values())
+        elif (declaration := ops.find(op)) is None:
+            meaning = _declared_types(node)
+        else:
+            meaning, writes = registered(op) or declaration, bool(declaration.writes)
+            attributes = {it: given[it] for it in given if declaration.takes(it)}
+            for position in declaration.writes:
+                if inputs[position] not in self.mutable:
+                    message = f"{op} writes input {position}, which must be a variable or a feed"
+                    raise error(ValueError, message, f"node '{node.name}'")
+        label = given.get("stream")
+        stream = label if isinstance(label, str) else None
+        outputs = self.number(node.outputs)
+        step = Step(op, node.name, inputs, outputs, meaning, attributes, writes, stream)
+        if isinstance(meaning, list):
+            self._result.undeclared.append(step)
+        return step
+
+    def _subgraph(self, graph: Graph, op: str, operands: tuple[Slot, ...]) -> Block:
+        if op == "While":
+            return self.block(graph, self.number(graph.inputs))
+        # A branch's inputs are other names for the operands, so it can be handed a variable.
+        self._slots.update(zip(graph.inputs, operands[1:], strict=False))
+        return self.block(graph, ())
+
+
+def _declared_types(node: Node) -> list[Type]:
+    types = [Type(port.shape, port.dtype) for port in node.outputs]
+    if node.op in STRUCTURAL or any(
+        dtype is None or shape is None or None in shape for shape, dtype in types
+    ):
+        raise unknown_op(node.op, f"node '{node.name}'")
+    return types
+
+
+def unknown_op(op: str, location: str) -> Exception:
+    if op in STRUCTURAL:
+        return error(NotImplementedError, f"no engine runs {op} nodes", location)
+    close = difflib.get_close_matches(op.lower(), ops.names(), 1)
+    advice = f"did you mean '{close[0]}'?" if close else "declare it with register_op"
+    return error(NotImplementedError, f"the op '{op}' is unknown: {advice}", location)
