@@ -31,7 +31,12 @@ def test_a_graph_is_fused_like_a_function():
     program, feeds = ab.compile(affine()), {"bias": ones(3, 1), "x": ones(3, 2)}
     assert_allclose(program.run(feeds)[0], np.exp(feeds["x"]) + 1, rtol=1e-6, strict=True)
     report = program.explain(feeds)
-    assert (report.name, report.kernels, report.arena_bytes, report.fallbacks) == ("affine", 1, 0, [])
+    assert (report.name, report.kernels, report.arena_bytes, report.fallbacks) == (
+        "affine",
+        1,
+        0,
+        [],
+    )
 
 
 def test_plans_are_kept_per_shape_and_bounded():

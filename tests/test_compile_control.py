@@ -98,7 +98,10 @@ def test_repeated_steps_equal_separate_runs_and_stay_rolled():
     copies = [it.copy() for it in weights]
     x = random.normal(size=(16, 4))
     feeds = {"x": x, "labels": x[:, :3].argmax(1)[:, None]}
-    program, oracle = ab.compile(training_step(weights)), ab.compile(training_step(copies), check=True)
+    program, oracle = (
+        ab.compile(training_step(weights)),
+        ab.compile(training_step(copies), check=True),
+    )
     losses = [oracle.run(feeds)[0] for _ in range(20)]
     assert losses[-1] < losses[0] / 4
     assert_allclose([program.run(feeds, steps=n)[0] for n in (2, 18)], losses[1::18], rtol=1e-10)
@@ -131,7 +134,7 @@ def test_a_loop_whose_state_grows_is_refused():
     condition.outputs = [condition.add("any", [condition.input()])]
     body.outputs = [body.add("concatenate", [body.input()] * 2)]
     graph.outputs = [loop]
-    with pytest.raises(ab.Error, match="node 'loop'.*disagree in shape"):
+    with pytest.raises(ab.Error, match=r"node 'loop'.*disagree in shape"):
         run(graph, {"x": [0]})
 
 
@@ -140,3 +143,17 @@ def test_a_stream_label_reaches_the_plan():
     x = graph.input("x")
     graph.outputs = [graph.add(op, [x], attributes={"stream": op}) for op in ("exp", "cumsum")]
     assert ab.compile(graph).explain({"x": np.ones(4)}).streams >= 2
+
+
+def test_branches_of_one_group_share_a_switch():
+    def listing(groups):
+        graph = ab.Graph()
+        flag, x = graph.input("p"), graph.input("x")
+        for group, op in zip(groups, ("exp", "cumsum"), strict=True):
+            node, taken, other = branches(graph, flag)
+            node.attributes["group"] = group
+            taken.outputs, other.outputs = [taken.add(op, [x])], [x]
+            graph.outputs += (node,)
+        return ab.compile(graph).explain({"p": True, "x": np.ones(4)}).listing.lower()
+
+    assert listing([1, 1]).count("switch") < listing([1, 2]).count("switch")

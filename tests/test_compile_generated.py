@@ -1,13 +1,17 @@
 """Random graphs against a direct interpreter, in which every value is a copy."""
 
+import contextlib
+import itertools
+
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import anabranch as ab
 from anabranch import ops
-from op_cases import attributes_for, shapes
+from op_cases import GRAPH_OPS, attributes_for, shapes
 
 EXACT = """add subtract multiply maximum negative less where clip cast identity zeros_like size
     matmul sum max any argmax cumsum reshape transpose squeeze expand_dims broadcast_to
@@ -29,7 +33,11 @@ class Builder:
     def __init__(self, draw):
         self.draw, self.graph = draw, ab.Graph()
         self.values, self.feeds, self.variables, self.targets = {}, {}, {}, []
-        for kind in ("input", "variable", *draw(st.lists(st.sampled_from(["constant", "variable", "input"]), max_size=3))):
+        for kind in (
+            "input",
+            "variable",
+            *draw(st.lists(st.sampled_from(["constant", "variable", "input"]), max_size=3)),
+        ):
             self.add_source(kind)
 
     def add_source(self, kind):
@@ -91,3 +99,30 @@ def test_random_graphs(data, engine):
         assert_array_equal(result, values[node], strict=True)
     for node, state in builder.variables.items():
         assert_array_equal(state, values[node], strict=True)
+
+
+def test_every_built_in_op_runs_and_all_but_one_have_kernels():
+    pytest.importorskip("scipy")
+    graph, expected = ab.Graph(), []
+    feeds = {"real": np.array([[0.25, 0.5], [0.75, 0.125]]), "whole": np.array([[1, 0], [1, 1]])}
+    state = np.ones((2, 2))
+    sources = {graph.input(name): array for name, array in feeds.items()}
+    for name in GRAPH_OPS:
+        op = ops.find(name)
+        attributes = {it: {"dtype": "int8", "shape": (2, 2), "axis": 0}[it] for it in op.required}
+        for inputs in itertools.product(sources, repeat=op.inputs[1] or 2):
+            arrays = [sources[it] for it in inputs]
+            if op.writes:
+                inputs, arrays = (
+                    [graph.variable(state.copy()), inputs[1]],
+                    [state.copy(), arrays[1]],
+                )
+            with contextlib.suppress(TypeError, IndexError):
+                expected.append((name, evaluate(name, arrays, attributes)))
+                graph.outputs += (graph.add(name, inputs, attributes=attributes),)
+                break
+    assert [name for name, _ in expected] == GRAPH_OPS
+    program = ab.compile(graph)
+    for (name, wanted), result in zip(expected, program.run(feeds), strict=True):
+        assert_allclose(result, wanted, rtol=1e-13, err_msg=name, strict=True)
+    assert [it.op for it in program.explain(feeds).fallbacks] == ["spacing"]

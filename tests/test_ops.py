@@ -287,3 +287,39 @@ def test_a_bad_call_is_refused(wrap):
 def test_ops_can_be_pickled():
     assert pickle.loads(pickle.dumps(accumulate)) is accumulate
     assert pickle.loads(pickle.dumps(softplus))(0.0) == np.log(2)
+
+
+def test_ops_inside_loops_and_branches():
+    log = []
+    note = ab.register_op("test.step", lambda i, x: log.append((i, x)), outputs=0, pure=False)
+
+    def f(total, x):
+        def body(i, scale):
+            accumulate(total, fused_softplus(x * scale))
+            ab.cond(i % 2 == 1, lambda: note(i, scale), lambda: None)
+            return softplus(total[0])
+
+        return ab.fori_loop(0, 4, body, 1.0)
+
+    runs = []
+    for run in (f, ab.jit(f, strict=True)):
+        total = np.zeros(2)
+        runs.append([run(total, np.ones(2)), *total, *np.ravel(log)])
+        log.clear()
+    np.testing.assert_allclose(*runs, rtol=1e-13)
+
+
+def set_output(inputs, outputs):
+    outputs[0] = "NHWC"
+
+
+@pytest.mark.parametrize(
+    ("rule", "found"), [("default", "NCHW"), (set_output, "NHWC"), (None, None)]
+)
+def test_layout_rules(rule, found):
+    ab.register_op("test.relu", lambda x: np.maximum(x, 0), layout=rule)
+    graph = ab.Graph()
+    conv = graph.add("Conv2D", [graph.input("x", (1, 1, 2, 2), float)])
+    conv.declare_layouts(outputs=["NCHW"])
+    graph.outputs = [graph.add("test.relu", [conv])]
+    assert graph.infer_layouts()[graph.outputs[0]] == found

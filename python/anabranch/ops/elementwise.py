@@ -120,11 +120,11 @@ DECLARATIONS = [
         signatures=lambda: [((t, t, t), t) for t in _NAMES],
         loop=np.clip,
     ),
-    built_in(
+    # Only the tracer needs it: a graph's values have no byte order.
+    Declaration(
         "byteswap",
         "elementwise",
-        lambda value: value.byteswap(),
-        ("first", "first"),
+        np.ndarray.byteswap,
         signatures=lambda: [((t,), t) for t in _NAMES],
         loop=partial(_into, np.ndarray.byteswap),
     ),

@@ -43,10 +43,16 @@ def _array(declared: Input, value: Any) -> Array:
         is_plain = isinstance(value, int | float | complex | list | tuple) and not isinstance(
             value, np.generic
         )
-        if is_plain and dtype is not None and (not array.size or _rank(array.dtype) <= _rank(dtype)):
+        if (
+            is_plain
+            and dtype is not None
+            and (not array.size or _rank(array.dtype) <= _rank(dtype))
+        ):
             array = np.array(array.tolist(), dtype).reshape(array.shape)
     except (TypeError, ValueError, OverflowError) as cause:
-        raise error(type(cause), f"the feed for {_describe(declared)} cannot be converted: {cause}") from None
+        raise error(
+            type(cause), f"the feed for {_describe(declared)} cannot be converted: {cause}"
+        ) from None
     return array
 
 

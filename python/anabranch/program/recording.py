@@ -64,8 +64,9 @@ class _Recording(Evaluation):
 
     def step(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         record, location = self._record, step.location
-        outer = record.origin, record.stream
+        outer = record.origin, record.stream, record.group
         record.origin, record.stream = Origin(location, step.op), step.stream or record.stream
+        record.group = step.attributes.get("group", 0) if step.op == "If" else 0
         try:
             if isinstance(step.meaning, list):
                 return self._placeholder(step, step.meaning, inputs)
@@ -81,7 +82,7 @@ class _Recording(Evaluation):
                 refusal.location = f"{location}: {refusal.location}"
             raise
         finally:
-            record.origin, record.stream = outer
+            record.origin, record.stream, record.group = outer
 
     def constant(self, array: Any) -> Any:
         return self._sandbox.lift_constant(array, "a constant") if array.ndim else array[()]

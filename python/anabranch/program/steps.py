@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch import ops
+from anabranch._native.ops import OpTable
 from anabranch.errors import error
 from anabranch.graph import Graph, Node, Port
 from anabranch.graph.node import Dimension
@@ -59,7 +60,7 @@ class Input(NamedTuple):
 @dataclass
 class Snapshot:
     name: str
-    table: Any
+    table: OpTable
     """The declarations as they were, for the rules of the built-in ops."""
     inputs: list[Input]
     block: Block = field(init=False)
@@ -134,6 +135,8 @@ class _Reader:
         elif op in ("If", "While"):
             meaning = {role: self._subgraph(it, op, inputs) for role, it in node.subgraphs.items()}
             attributes, writes = given, any(block.writes for block in meaning.values())
+            if op == "If" and type(given.get("group", 0)) is not int:
+                raise error(TypeError, "its group must be an integer", f"node '{node.name}'")
         elif (declaration := ops.find(op)) is None:
             meaning = _declared_types(node)
         else:

@@ -111,6 +111,8 @@ class Record:
         """How the caller treats floating-point errors."""
         self.stream: str | None = None
         """The label that `ab.stream` gives to new nodes."""
+        self.group = 0
+        """Given to new branches. Those of one group share a stream switch where they can."""
         self.region = self._top = Region()
         self.symbol_regions: dict[int, Region] = {}
         self.without_effects: Callable[[object], AbstractContextManager[None]] = nullcontext  # type: ignore[assignment]
@@ -264,7 +266,8 @@ class Record:
         self.add_if(flag, taken, skipped)
 
     def add_if(self, predicate: View, if_true: Region, if_false: Region) -> None:
-        self.graph.add_if(_fields(predicate), *_handles(if_true, if_false), 0, self._number("if"))
+        regions = _handles(if_true, if_false)
+        self.graph.add_if(_fields(predicate), *regions, self.group, self._number("if"))
 
     def add_while(self, predicate: View, condition: Region, body: Region) -> None:
         self.graph.add_while(_fields(predicate), *_handles(condition, body), self._number("while"))

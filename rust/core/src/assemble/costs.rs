@@ -1,7 +1,7 @@
 //! Rough run times, in nanoseconds on one thread. They only steer the choice of streams.
 
 use super::Unit;
-use crate::ir::{Graph, Node, View};
+use crate::ir::{Graph, Node, Op, View};
 use crate::plan::Instruction;
 use crate::schedule::Task;
 
@@ -25,6 +25,9 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
     let members = || unit.nodes.iter().map(|&node| &nodes[node]);
     let arithmetic = || -> f64 {
         let points = |node: &Node| -> f64 {
+            if node.op == Op::Call {
+                return node.views().map(|view| view.size() as f64).fold(0.0, f64::max);
+            }
             let extents = node.domain().unwrap_or_default().iter();
             extents.filter_map(|axis| axis.extent.as_constant()).map(|it| it as f64).product()
         };

@@ -49,7 +49,7 @@ pub struct Declaration {
     /// Each attribute's name, and its default unless it is required.
     pub attributes: Vec<(String, Option<Attribute>)>,
     pub takes_any_attribute: bool,
-    /// `None` for the primitives of the IR, whose views state their types.
+    /// `None` for an op that only the IR uses, where views state their types.
     pub rule: Option<Rule>,
     pub layout: LayoutRule,
     pub effects: Effects,

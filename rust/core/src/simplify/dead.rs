@@ -9,7 +9,7 @@ pub fn remove_dead_nodes(graph: &mut Graph) {
     }
     let mut kept = vec![false; graph.nodes.len()];
     for (node, kept) in graph.nodes.iter().zip(&mut kept).rev() {
-        *kept = node.can_fail() || node.outputs.iter().any(|view| needed[view.buffer]);
+        *kept = graph.must_run(node) || node.outputs.iter().any(|view| needed[view.buffer]);
         if *kept {
             for view in &node.outputs {
                 needed[view.buffer] = !(node.overwrites() && graph.is_whole(view));
