@@ -334,3 +334,23 @@ fn infinity_spreads_to_its_own_row_and_column_even_through_zeros() {
         check_infinite::<f64>(&shape);
     }
 }
+
+#[test]
+fn a_long_product_is_cut_further_and_can_be_stopped() {
+    let (m, n, k) = (150, 170, 40);
+    let [a, b, c] = [k, n, n].map(|row| [row as isize, 1]);
+    let shape = Shape { element: Element::F64, batch: vec![], m, n, k, a, b, c };
+    let huge = Product::new(Shape { m: 8000, n: 8000, k: 8000, ..shape.clone() });
+    let mut product = Product::new(shape);
+    product.strategy.fewest_tasks = huge.strategy.fewest_tasks;
+    let ones = vec![1.0_f64; n * k];
+    let run = |seat: Seat| {
+        let (ones, mut c) = (ones.as_ptr().cast(), vec![0.0_f64; m * n]);
+        // SAFETY: the vectors are large enough for the shape.
+        let outcome = unsafe { product.run(ones, ones, c.as_mut_ptr().cast(), &seat) };
+        (outcome, c.iter().all(|&sum| sum == k as f64))
+    };
+    assert_eq!(run(Seat::new(1)), (Ok(()), true));
+    assert_eq!(run(Seat::new(3)), (Ok(()), true));
+    assert_eq!(run(Seat::new(1).watched(&|| Err(Stopped))), (Err(Stopped), false));
+}
