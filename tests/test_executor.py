@@ -44,9 +44,9 @@ def endless_beside(x):
         return brief, endless(x)
 
 def workers():
-    '''The state of each thread that Python did not start, NumPy's being turned off.'''
-    ours = {str(thread.native_id) for thread in threading.enumerate()}
-    tasks = [task for task in Path("/proc/self/task").iterdir() if task.name not in ours]
+    '''The state of each thread but this one. NumPy's are turned off.'''
+    this = str(threading.get_native_id())
+    tasks = [task for task in Path("/proc/self/task").iterdir() if task.name != this]
     return [(task / "stat").read_text().rsplit(")")[-1].split()[0] for task in tasks]
 
 def wait_for(condition):

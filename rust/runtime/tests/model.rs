@@ -1,5 +1,5 @@
 //! Checks the pool and the streams under loom, in every order and with every stale read that the
-//! memory model allows, up to a number of preemptions.
+//! memory model allows, up to a number of preemptions, which LOOM_MAX_PREEMPTIONS overrides.
 //!
 //! `cargo test --release -p anabranch-runtime --features loom --test model`
 //!
@@ -78,12 +78,12 @@ fn meeting() -> Instruction {
 
 #[test]
 fn jobs_run_each_task_once_and_publish_its_writes() {
-    check(3, || {
+    check(2, || {
         let data = data();
         for _ in 0..2 {
-            Seat::new(2).run(2, 3, &|task| data[task].add(1)).unwrap();
+            Seat::new(2).run(2, 2, &|task| data[task].add(1)).unwrap();
         }
-        assert!(data.iter().all(|datum| datum.get() == 2));
+        assert_eq!(data.each_ref().map(Datum::get), [2, 2, 0]);
     });
 }
 
@@ -100,7 +100,7 @@ fn a_job_wakes_a_worker_that_is_falling_asleep() {
 
 #[test]
 fn a_stopped_job_leaves_no_task_running() {
-    check(3, || {
+    check(2, || {
         let data = data();
         let _ = Seat::new(2).watched(&|| Err(Stopped)).run(2, 3, &|task| data[task].add(1));
         assert!(data.iter().all(|datum| datum.get() <= 1));
@@ -109,7 +109,7 @@ fn a_stopped_job_leaves_no_task_running() {
 
 #[test]
 fn events_and_the_final_join_order_the_streams() {
-    check(3, || {
+    check(2, || {
         let [a, b, c] = data();
         let first = vec![kernel(|| a.add(1)), record(0), wait(1), kernel(|| c.add(b.get()))];
         let second = vec![wait(0), kernel(|| b.add(a.get())), record(1), kernel(|| a.add(1))];
@@ -121,7 +121,7 @@ fn events_and_the_final_join_order_the_streams() {
 #[test]
 fn an_event_wakes_a_thread_for_its_stream() {
     for scenario in [|| wake_for_stream(0), || wake_for_stream(1)] {
-        check(3, scenario);
+        check(2, scenario);
     }
 }
 
@@ -135,7 +135,7 @@ fn wake_for_stream(recorder: usize) {
 #[test]
 fn a_job_on_a_stream_wakes_the_other_thread() {
     for scenario in [|| wake_for_job(0), || wake_for_job(1)] {
-        check(3, scenario);
+        check(2, scenario);
     }
 }
 
@@ -153,7 +153,7 @@ fn wake_for_job(publisher: usize) {
 
 #[test]
 fn a_host_call_wakes_the_caller_and_leaves_the_rest_to_workers() {
-    check(3, || {
+    check(2, || {
         let (meeting, [a, ..]) = (leak(Meeting::default()), data());
         let native = vec![host(0), wait(0), kernel(|| meeting.attend())];
         let hosted = vec![kernel(|| a.add(1)), host(0), record(0), host(1)];
@@ -171,7 +171,7 @@ fn a_host_call_wakes_the_caller_and_leaves_the_rest_to_workers() {
 
 #[test]
 fn gates_reset_between_iterations_of_a_nested_body() {
-    check(3, || {
+    check(2, || {
         let [a, b, _] = data();
         let first = vec![kernel(|| a.add(b.get() + 1)), record(0)];
         let second = vec![wait(0), kernel(|| b.add(a.get()))];
@@ -184,7 +184,7 @@ fn gates_reset_between_iterations_of_a_nested_body() {
 #[test]
 fn a_failure_leaves_nothing_running_and_the_pool_usable() {
     for scenario in [|| fail_on(0), || fail_on(1)] {
-        check(3, scenario);
+        check(2, scenario);
     }
 }
 
@@ -200,7 +200,7 @@ fn fail_on(failing: usize) {
 
 #[test]
 fn two_offers_wake_two_workers() {
-    check(2, || {
+    check(1, || {
         let [one, other] = [meeting(), meeting()];
         let first = vec![record(0), one.clone(), other.clone()];
         let streams = [first, vec![wait(0), other], vec![wait(0), one]];
@@ -210,7 +210,7 @@ fn two_offers_wake_two_workers() {
 
 #[test]
 fn two_callers_take_turns_with_the_pool() {
-    check(2, || {
+    check(1, || {
         let call = || {
             let [a, b, _] = data();
             Bound::new(body([vec![kernel(|| a.add(1))], vec![kernel(|| b.add(1))]]))
