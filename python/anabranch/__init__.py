@@ -8,11 +8,13 @@ from anabranch.function import jit
 from anabranch.graph import Graph
 from anabranch.ops.user import register_op
 from anabranch.program import compile
+from anabranch.recorder import Recorder
 
 __all__ = [
     "Error",
     "FallbackWarning",
     "Graph",
+    "Recorder",
     "__version__",
     "compile",
     "cond",

@@ -1,0 +1,80 @@
+"""A recording's nodes, edges and buffers, built when they are first asked for."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from anabranch._native.recorder import Recording
+
+
+class Node(NamedTuple):
+    name: str
+    function: Callable[..., object]
+    reads: tuple[Any, ...]
+    writes: tuple[Any, ...]
+    successors: tuple[int, ...]
+
+
+class Edge(NamedTuple):
+    source: int
+    target: int
+    buffer: Any
+    """What the target accesses. None if either end is a sync."""
+    hazard: str
+    """One of "read after write", "write after read", "write after write" and "barrier"."""
+
+
+class Buffer(NamedTuple):
+    buffer: Any
+    kind: str
+    """One of "input", "parameter", "intermediate" and "end"."""
+    uses: int
+    """How often it appears in reads and writes."""
+
+
+class Graph:
+    """The analysis of a recording, which is out of date once the recording is longer."""
+
+    def __init__(self, recording: Recording) -> None:
+        self.recording = recording
+        self.analysis = recording.analyse()
+        self.size = len(self.analysis)
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(map(self.node, range(self.size)))
+
+    @cached_property
+    def edges(self) -> tuple[Edge, ...]:
+        return tuple(
+            Edge(source, target, None if region is None else self.buffers[region].buffer, hazard)
+            for source, target, region, hazard in self.analysis.edges()
+        )
+
+    @cached_property
+    def start_nodes(self) -> tuple[int, ...]:
+        return tuple(op for op, count in enumerate(self.analysis.predecessor_counts()) if not count)
+
+    @cached_property
+    def buffers(self) -> tuple[Buffer, ...]:
+        # Another thread may have made the recording longer than its analysis.
+        regions = zip(self.recording.regions(), self.analysis.kinds(), strict=False)
+        return tuple(Buffer(buffer, kind, uses) for (buffer, uses), kind in regions)
+
+    @cached_property
+    def leaves(self) -> tuple[Any, ...]:
+        return tuple(self.buffers[region].buffer for region in self.analysis.leaves())
+
+    def find(self, buffer: object) -> int | None:
+        """Its position in `buffers`, if an op declares exactly these bytes or this key."""
+        region = self.recording.find(buffer)
+        return None if region is None or region >= len(self.buffers) else region
+
+    def node(self, op: int) -> Node:
+        function, name, reads, writes = self.recording.op(op)
+        if name is None:
+            name = str(getattr(function, "__name__", type(function).__name__))
+        return Node(name, function, reads, writes, tuple(self.analysis.successors(op)))
+
+    def title(self, op: int) -> str:
+        return f"op {op} ({self.node(op).name!r})"

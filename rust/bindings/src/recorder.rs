@@ -1,7 +1,0 @@
-//! The recorder of opaque operations.
-
-use pyo3::prelude::*;
-
-pub fn register(_module: &Bound<'_, PyModule>) -> PyResult<()> {
-    Ok(())
-}
