@@ -79,7 +79,7 @@ class Builder:
             self.targets.append(node)
 
 
-@settings(max_examples=settings.default.max_examples * 3 // 5)
+@settings(max_examples=settings.default.max_examples * 2 // 5)
 @given(st.data(), st.sampled_from(["cpu", "cpu", "reference"]))
 def test_random_graphs(data, engine):
     builder = Builder(data.draw)

@@ -140,9 +140,10 @@ def test_declared_writes_are_ordered():
         assert_array_equal(a, b)
 
 
-def test_an_undeclared_write_fails_and_changes_nothing():
+@pytest.mark.parametrize("write", [lambda x: x.fill(1), lambda x: np.add.at(x, [0], 1)])
+def test_an_undeclared_write_fails_and_changes_nothing(write):
     def bump(x):
-        x += 1
+        write(x)
         return x
 
     for op in with_and_without_kernel("test.bump", bump):

@@ -104,4 +104,4 @@ def _mismatch(kind: type, declared: Input, found: str) -> Exception:
 def _describe(declared: Input) -> str:
     shape, dtype = declared.type
     axes = "" if shape is None else f"[{', '.join('?' if it is None else str(it) for it in shape)}]"
-    return f"'{declared.name}' ({'a numeric array' if dtype is None else dtype}{axes})"
+    return f"'{declared.name}' ({'numeric' if dtype is None else dtype}{axes})"

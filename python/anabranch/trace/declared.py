@@ -26,6 +26,8 @@ from anabranch.trace.values import Opaque, Traced, TracedArray, leaves, map_leav
 if TYPE_CHECKING:
     from anabranch.trace.sandbox import Sandbox
 
+_ADVICE = "an input that it changes belongs in writes"
+
 
 @records_calls_of(RegisteredOp)
 def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> Any:
@@ -150,7 +152,7 @@ def _call_reference(
     outputs = [TracedArray(current().allocate(shape, np.dtype(dtype))) for dtype, shape in types]
     written = [*(inputs[position] for position in op._declaration.writes), *outputs]
     arguments: Any = ((inputs, attributes, *outputs), {})
-    fallback.emit(partial(_run_into, op, types), arguments, written, [], op._declaration)
+    fallback.emit(partial(_Reference(op).run_into, types), arguments, written, [], op._declaration)
     return joined([nodes.returned(it.window) for it in outputs])
 
 
@@ -160,44 +162,55 @@ def _call_unshaped(op: RegisteredOp, inputs: list[Any], attributes: dict[str, An
     for target in written:
         if not isinstance(target, Opaque):
             nodes.writable(target)
-    slot = fallback.emit(partial(_run_unshaped, op), ((inputs, attributes), {}), written, None)
+    slot = fallback.emit(_Reference(op).run_unshaped, ((inputs, attributes), {}), written, None)
     count = op._declaration.outputs
     return fallback.split(Opaque(slot, False), joined([...] * count)) if count else None
 
 
-def _run(
-    op: RegisteredOp, types: list[Fields], inputs: list[Any], attributes: dict[str, Any]
-) -> list[Any]:
-    declaration = op._declaration
-    written = [inputs[position] for position in declaration.writes]
+class _Reference:
+    """Runs the reference of one node."""
 
-    def lend(value: Any) -> Any:
-        if not isinstance(value, np.ndarray):
-            return value
-        # An op with state may keep what it is given, and the Plan will reuse these bytes.
-        array = value.view() if declaration.pure or overlaps(value, written) else value.copy("K")
-        array.flags.writeable = False
-        return array
+    def __init__(self, op: RegisteredOp) -> None:
+        self._op, self._has_run = op, False
 
-    lent = [it if at in declaration.writes else lend(it) for at, it in enumerate(inputs)]
-    try:
-        returned = declaration.reference(*lent, **(attributes and map_leaves(lend, attributes)))
-    except ValueError as cause:
-        if "read-only" in str(cause):
-            raise ValueError(f"{cause}; an input that it changes belongs in writes") from cause
-        raise
-    results = [np.asarray(it) for it in op._split(returned)]
-    _verify(results, types, "reference")
-    return results
+    def run_into(
+        self, types: list[Fields], inputs: list[Any], attributes: dict[str, Any], *outputs: Any
+    ) -> None:
+        for target, result in zip(outputs, self._run(types, inputs, attributes), strict=True):
+            target[...] = result
 
+    def run_unshaped(self, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+        results = self._run(_infer(self._op, inputs, attributes), inputs, attributes)
+        return joined([it.copy() if it.ndim else it[()] for it in results])
 
-def _run_into(
-    op: RegisteredOp, types: list[Fields], inputs: list[Any], attributes: dict[str, Any], *out: Any
-) -> None:
-    for target, result in zip(out, _run(op, types, inputs, attributes), strict=True):
-        target[...] = result
+    def _run(self, types: list[Fields], inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+        declaration = self._op._declaration
+        written = [inputs[position] for position in declaration.writes]
+        # `ufunc.at` and C code pass over the read-only flag, so the first run gets copies to spoil.
+        # An op with state always does: it may keep them, and the Plan will reuse its own bytes.
+        lends_copies = not (declaration.pure and self._has_run)
+        copies = []
 
+        def lend(value: Any) -> Any:
+            if not isinstance(value, np.ndarray):
+                return value
+            if lends_copies and not overlaps(value, written):
+                copies.append((value, array := value.copy("K")))
+            else:
+                array = value.view()
+            array.flags.writeable = False
+            return array
 
-def _run_unshaped(op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any]) -> Any:
-    results = _run(op, _infer(op, inputs, attributes), inputs, attributes)
-    return joined([it.copy() if it.ndim else it[()] for it in results])
+        lent = [it if at in declaration.writes else lend(it) for at, it in enumerate(inputs)]
+        try:
+            returned = declaration.reference(*lent, **(attributes and map_leaves(lend, attributes)))
+        except ValueError as cause:
+            if "read-only" in str(cause):
+                raise ValueError(f"{cause}; {_ADVICE}") from cause
+            raise
+        if not self._has_run and any(a.tobytes() != b.tobytes() for a, b in copies):
+            raise ValueError(f"it changed a read-only input; {_ADVICE}")
+        self._has_run = True
+        results = [np.asarray(it) for it in self._op._split(returned)]
+        _verify(results, types, "reference")
+        return results
