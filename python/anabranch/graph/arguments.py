@@ -23,6 +23,13 @@ def index(value: Any, what: str, limit: int = MAX_PORTS) -> int:
     return number
 
 
+def count(value: Any, what: str, most: int) -> int:
+    try:
+        return index(value, what, most + 1)
+    except IndexError as cause:
+        raise error(ValueError, str(cause)) from None
+
+
 def several(values: Iterable[T], what: str) -> Iterable[T]:
     if isinstance(values, str) or not hasattr(values, "__iter__"):
         raise error(TypeError, f"{what} must be a list, not {type(values).__name__}")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from anabranch import ops
 from anabranch._native import model as native
-from anabranch.errors import error
+from anabranch.errors import Error, error
 from anabranch.graph import arguments
 from anabranch.graph.attributes import Attributes
 from anabranch.graph.layouts import LayoutConflict, Layouts
@@ -19,6 +19,8 @@ from anabranch.graph.node import Dimension, Node, NodeRange, Port, Store, Value
 Order: TypeAlias = Literal["stable", "dfs", "reverse_dfs", "bfs"]
 
 ROOT = 0
+MOST_NODES_AT_ONCE = 30_000_000
+"""About 2 GB. A count beyond it is more likely a slip than a graph."""
 
 
 class Graph:
@@ -134,9 +136,11 @@ class Graph:
             op,
             name,
             self._store.inputs(self._id, inputs),
-            self._store.after(self._id, after) if after != () else [],
+            self._store.after(self._id, after),
             {} if attributes is None else arguments.dictionary(attributes, "attributes"),
-            None if outputs is None else (arguments.index(outputs, "outputs"), None, None),
+            None
+            if outputs is None
+            else (arguments.count(outputs, "outputs", native.MAX_PORTS), None, None),
             None,
         )
         return Node(self._store, native.add(self._model, self._id, fields))
@@ -148,7 +152,8 @@ class Graph:
         dtype: DTypeLike | None = None,
     ) -> Node:
         """Append a Data node, as the last input. A dimension is a number, a name or None."""
-        return self._add_source("Data", name, {}, (1, shape, dtype), None)
+        outputs = None if shape is None and dtype is None else (1, shape, dtype)
+        return self._add_source("Data", name, {}, outputs, None)
 
     def constant(self, value: ArrayLike, *, name: str | None = None) -> Node:
         """Append a copy of `value`. The `value` of another constant is shared, not copied."""
@@ -169,7 +174,7 @@ class Graph:
 
         Each row `(a, b)` of `edges` makes output 0 of node a the next input of node b.
         """
-        count = arguments.index(count, "the number of nodes", 2**31)
+        count = arguments.count(count, "the number of nodes", MOST_NODES_AT_ONCE)
         names = [op] if isinstance(op, str) else list(arguments.several(op, "the ops"))
         if len(names) != count and not isinstance(op, str):
             raise error(ValueError, f"{len(names)} ops were given for {count} nodes")
@@ -229,6 +234,10 @@ class Graph:
         """Delete the nodes that no output, target or declared effect needs; return how many."""
         return native.prune(self._model, self._id, ops.table())
 
+    def adopt(self, nodes: Iterable[Value]) -> None:
+        """Move nodes of the parent graph to the end of this subgraph, with their edges."""
+        native.adopt(self._model, self._id, (self.parent or self)._members(nodes))
+
     def remap_inputs(self, mapping: Mapping[int, int]) -> None:
         """Move inputs from old positions to new ones. The others stay."""
         native.remap(self._model, self._id, False, arguments.pairs(mapping, "the mapping"))
@@ -283,8 +292,10 @@ class Graph:
         store = self._store
         found, clashes = native.infer_layouts(self._model, ops.table(), default)
         conflicts = tuple(
-            LayoutConflict(Node(store, node), "input" if is_input else "output", *rest)
-            for node, is_input, *rest in clashes
+            LayoutConflict(
+                Node(store, node), "input" if is_input else "output", port, given, wanted
+            )
+            for node, is_input, port, given, wanted in clashes
         )
         if conflicts and not allow_conflicts:
             more = f", and {len(conflicts) - 1} more" if len(conflicts) > 1 else ""
@@ -303,7 +314,10 @@ class Graph:
         return native.to_text(self._model, self._id)
 
     def __repr__(self) -> str:
-        return f"<Graph {self.name!r} with {len(self)} nodes>"
+        try:
+            return f"<Graph {self.name!r} with {len(self)} nodes>"
+        except Error:
+            return "<Graph (removed)>"
 
     def __copy__(self) -> Graph:
         return self.copy()

@@ -46,9 +46,6 @@ class Store:
     def nodes(self, ids: Iterable[int]) -> tuple[Node, ...]:
         return tuple([Node(self, node) for node in ids])
 
-    def values(self, ports: Iterable[Fields | None]) -> tuple[Port | None, ...]:
-        return tuple([port and self.port(port) for port in ports])
-
     def source(self, graph: int, value: Value) -> Fields:
         """A whole node gives its control port. Names are looked up from `graph` outwards."""
         if isinstance(value, Port):
@@ -165,7 +162,8 @@ class Node(Port):
     @property
     def inputs(self) -> tuple[Port | None, ...]:
         """What each input reads, or None where it is not connected."""
-        return self._store.values(native.inputs(self._store.model, self._id))
+        ports = native.inputs(self._store.model, self._id)
+        return tuple([None if port is None else self._store.port(port) for port in ports])
 
     @inputs.setter
     def inputs(self, values: Iterable[Value | None]) -> None:
@@ -206,7 +204,8 @@ class Node(Port):
     def connect(self, index: int, value: Value | None) -> None:
         """Make one input read `value`, or nothing. The index after the last adds an input."""
         source = None if value is None else self._store.value(self._graph, value)
-        native.connect(self._store.model, source, (self._id, arguments.index(index, "an input")))
+        target = self._id, arguments.index(index, "an input", 2**31)
+        native.connect(self._store.model, source, target)
 
     def wait_for(self, source: Value) -> None:
         """Add one control edge."""

@@ -13,7 +13,7 @@ functions! {
     add, add_many, add_subgraph, rename, rename_graph, connect, set_inputs, set_after, add_control,
     set_graph_inputs, set_targets, set_attribute, delete_attribute, declare_type, declare_layouts,
     reposition, redirect, isolate, remove, replace, replace_by_values, remove_constant_inputs,
-    remap, swap_subgraphs,
+    remap, adopt, swap_subgraphs,
 }
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -216,6 +216,11 @@ fn remap(model: &mut Model, graph: u32, outputs: bool, mapping: Vec<(u32, u32)>)
     let (graph, model) = (model.graph_id(graph)?, &mut model.graph);
     if outputs { model.remap_outputs(graph, &mapping) } else { model.remap_inputs(graph, &mapping) }
         .map_err(raise)
+}
+
+#[pyfunction]
+fn adopt(model: &mut Model, graph: u32, nodes: Vec<u32>) -> PyResult<()> {
+    model.graph.adopt(model.graph_id(graph)?, &model.node_ids(nodes)?).map_err(raise)
 }
 
 #[pyfunction]

@@ -6,7 +6,7 @@ mod read;
 pub mod values;
 
 use anabranch_core::model::{self as core, GraphId, Inference, Kind, NodeId, Port};
-use pyo3::exceptions::{PyIndexError, PyKeyError, PyValueError};
+use pyo3::exceptions::{PyIndexError, PyKeyError, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert::error;
@@ -77,6 +77,7 @@ pub fn raise(failure: core::Error) -> PyErr {
         Kind::Invalid => error::<PyValueError>(failure.message),
         Kind::Missing => error::<PyKeyError>(failure.message),
         Kind::OutOfRange => error::<PyIndexError>(failure.message),
+        Kind::OutOfMemory => error::<PyMemoryError>(failure.message),
         Kind::Aborted => Python::attach(PyErr::fetch),
     }
 }

@@ -115,6 +115,9 @@ fn verify_edges(
 }
 
 fn update(py: Python<'_>, model: &mut Model, table: &OpTable) -> PyResult<usize> {
+    if model.types.is_current(&model.graph, &table.0) {
+        return Ok(0);
+    }
     let poll = || Python::attach(|py| py.check_signals().map_err(|failure| abort(py, failure)));
     py.detach(|| model.types.update(&mut model.graph, &table.0, &poll)).map_err(raise)
 }

@@ -25,6 +25,7 @@ macro_rules! ids {
         }
     )*};
 }
+pub(crate) use ids;
 
 ids! {
     BufferId,
@@ -51,6 +52,11 @@ impl<I: Id, T> IdVec<I, T> {
     pub fn push(&mut self, value: T) -> I {
         self.0.push(value);
         I::new(self.0.len() - 1)
+    }
+
+    /// Whether there is memory for so many more entries.
+    pub fn try_reserve(&mut self, more: usize) -> bool {
+        self.0.try_reserve(more).is_ok()
     }
 
     pub fn get(&self, id: I) -> Option<&T> {

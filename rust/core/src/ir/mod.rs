@@ -16,6 +16,7 @@ pub use control::{Capture, Closed, Closure, Control, Effects, MOST_NESTING, Regi
 pub use dtype::{DType, Literal};
 pub use expr::{Atom, Expr, Interval, SymbolRanges};
 pub use graph::{Buffer, Graph, Storage, Writers};
+pub(crate) use ids::ids;
 pub use ids::{BufferId, EngineId, EventId, Id, IdVec, KernelId, OpId, Origin, SymbolId};
 pub use labels::Labels;
 pub use node::{Access, Node, Op, Operand};

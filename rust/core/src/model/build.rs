@@ -92,8 +92,12 @@ impl Model {
         }
         let first = self.id_limit();
         let most = (first + count).max(self.links.as_slice().len() + edges.len());
-        if most > i32::MAX as usize {
-            return invalid("a graph holds fewer than 2^31 nodes, and as many edges");
+        if most > i32::MAX as usize
+            || !self.nodes.try_reserve(count)
+            || !self.links.try_reserve(edges.len())
+        {
+            let message = format!("there is no room for {count} nodes and {} edges", edges.len());
+            return Err(Error::new(Kind::OutOfMemory, message));
         }
         let ops: Vec<_> = ops.iter().map(|&it| (self.intern(it), it == op::DATA)).collect();
         let mut previous = self.node_before(graph, Position::End)?;
@@ -230,7 +234,7 @@ impl Model {
         node
     }
 
-    fn node_before(&self, graph: GraphId, position: Position) -> Result<NodeId> {
+    pub(super) fn node_before(&self, graph: GraphId, position: Position) -> Result<NodeId> {
         Ok(match position {
             Position::Front => self.sink(graph),
             Position::End => self.nodes[self.sink(graph)].previous,
@@ -241,7 +245,7 @@ impl Model {
         })
     }
 
-    fn enter_ring(&mut self, node: NodeId, previous: NodeId) {
+    pub(super) fn enter_ring(&mut self, node: NodeId, previous: NodeId) {
         let next = self.nodes[previous].next;
         self.join(previous, node);
         self.join(node, next);

@@ -1,5 +1,6 @@
 //! Reading, making and cutting edges, each in constant time.
 
+use std::collections::BTreeSet;
 use std::iter::successors;
 
 use rustc_hash::FxHashSet;
@@ -8,6 +9,7 @@ use super::error::invalid;
 use super::store::{EdgeId, Link};
 use super::{Edge, Error, GraphId, Kind, MAX_PORTS, Model, NodeId, Port, Result, op};
 use crate::ir::Id;
+use crate::ops::OpTable;
 
 impl Model {
     /// What each data input reads, or `None` where it is not connected.
@@ -55,7 +57,9 @@ impl Model {
 
     /// Whether the edge carries a value to the next trip of a loop, and so orders nothing.
     pub fn is_back_edge(&self, edge: Edge) -> bool {
-        !edge.target.is_control() && self.op(edge.source.node) == op::NEXT_ITERATION
+        !edge.target.is_control()
+            && self.op(edge.source.node) == op::NEXT_ITERATION
+            && self.graph_of(edge.source.node) == self.graph_of(edge.target.node)
     }
 
     /// Makes a data input read `source`, or nothing. The index after the last adds an input.
@@ -146,10 +150,36 @@ impl Model {
         self.check_output(source)
     }
 
+    /// For an op that says nothing of its outputs, as many as are in use, and at least one.
+    pub fn output_count(&self, node: NodeId, table: &OpTable) -> usize {
+        let in_use = || {
+            let ports = self.uses(node).map(|it| it.source).filter(|it| !it.is_control());
+            ports.map(|it| it.index as usize + 1).max().unwrap_or(1)
+        };
+        match (self.declared_types(node), self.op(node)) {
+            (Some(types), _) => types.len(),
+            (_, op::IF) => self
+                .subgraph(node, op::IF_TRUE)
+                .map_or_else(in_use, |it| self.graph_outputs(it).len()),
+            (_, op::WHILE) => self.inputs(node).len(),
+            (_, op::NO_OP) => 0,
+            (_, name) => {
+                let declared = || table.find(name).map(|id| table[id].outputs);
+                op::output_count(name).or_else(declared).unwrap_or_else(in_use)
+            }
+        }
+    }
+
     /// Fails if the node is known not to have the port. Inference finds out about the others.
     pub fn check_output(&self, port: Port) -> Result<()> {
-        let count = self.declared_types(port.node).map_or(MAX_PORTS, |it| it.len() as u32);
-        if port.index < count || port.is_control() { Ok(()) } else { Err(self.no_output(port)) }
+        let declared = self.declared_types(port.node).map(<[_]>::len);
+        let counts = [declared, op::output_count(self.op(port.node)), Some(MAX_PORTS as usize)];
+        if port.is_control()
+            || counts.into_iter().flatten().all(|count| count > port.index as usize)
+        {
+            return Ok(());
+        }
+        Err(self.no_output(port))
     }
 
     pub(super) fn no_output(&self, port: Port) -> Error {
@@ -214,10 +244,11 @@ impl Model {
         self.for_each_crossed(edge, |captures| captures.remove(&id));
     }
 
-    fn for_each_crossed(
+    /// Updates the captures of each graph that the edge enters.
+    pub(super) fn for_each_crossed(
         &mut self,
         edge: Edge,
-        update: impl Fn(&mut std::collections::BTreeSet<EdgeId>) -> bool,
+        update: impl Fn(&mut BTreeSet<EdgeId>) -> bool,
     ) {
         let mut graph = self.graph_of(edge.target.node);
         while graph != self.graph_of(edge.source.node) {

@@ -3,9 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::error::invalid;
-use super::{Edge, Error, GraphId, Kind, Model, NewNode, NodeId, Port, Position, Result, op};
-use crate::ir::Id;
-use crate::ops::{Effects, OpTable};
+use super::{Edge, Error, Kind, Model, NewNode, NodeId, Port, Position, Result, op};
 
 /// Beyond this many control edges around one node, they go through a `NoOp`.
 const MOST_BYPASS_EDGES: usize = 4096;
@@ -78,114 +76,6 @@ impl Model {
         }
         let waits = values.iter().map(|it| (Port::CONTROL, it.node.control()));
         self.hand_over(old, &(0..).zip(values.iter().copied()).chain(waits).collect::<Vec<_>>())
-    }
-
-    /// Disconnects the inputs that read constants, and deletes the constants left without users.
-    /// The node then waits for whatever they waited for.
-    pub fn remove_constant_inputs(&mut self, node: NodeId) {
-        for (index, source) in (0..).zip(self.inputs(node).collect::<Vec<_>>()) {
-            if let Some(Port { node: constant, .. }) =
-                source.filter(|it| self.op(it.node) == op::CONST)
-            {
-                self.set_input(None, node.port(index));
-                self.after(constant).into_iter().for_each(|it| self.link_control(it, node));
-                self.delete_if_orphan(constant);
-            }
-        }
-    }
-
-    /// Deletes the nodes that no output or target needs, in subgraphs too, and returns how many.
-    /// Inputs stay, and so do ops that are declared to have effects, with their owners.
-    pub fn prune(&mut self, graph: GraphId, table: &OpTable) -> usize {
-        let has_effects =
-            |op| table.find(op).is_some_and(|id| table[id].effects != Effects::default());
-        let nodes: Vec<_> = self.all_nodes(graph).collect();
-        let is_root = |&node: &NodeId| {
-            has_effects(self.op(node))
-                || (self.op(node) == op::DATA && self.graph_of(node) == graph)
-        };
-        let mut pending: Vec<_> = nodes.iter().copied().filter(is_root).collect();
-        pending.push(self.sink(graph));
-        let mut needed = vec![false; self.id_limit()];
-        let inside: FxHashSet<_> = self.all_graphs(graph).into_iter().collect();
-        while let Some(node) = pending.pop() {
-            if !inside.contains(&self.graph_of(node))
-                || std::mem::replace(&mut needed[node.index()], true)
-            {
-                continue;
-            }
-            pending.extend(self.inputs(node).flatten().chain(self.after(node)).map(|it| it.node));
-            pending.extend(self.owner(self.graph_of(node)));
-            for &subgraph in self.subgraphs(node) {
-                pending.extend(self.graph_inputs(subgraph).chain([self.sink(subgraph)]));
-            }
-        }
-        let dead: Vec<_> = nodes.into_iter().filter(|node| !needed[node.index()]).collect();
-        self.delete(&dead);
-        dead.len()
-    }
-
-    /// Deletes the nodes with their subgraphs and all their edges, and keeps no dependency.
-    pub fn delete(&mut self, nodes: &[NodeId]) {
-        let mut doomed = nodes.to_vec();
-        let mut seen: FxHashSet<_> = nodes.iter().copied().collect();
-        let mut next = 0;
-        while let Some(&node) = doomed.get(next) {
-            next += 1;
-            for &graph in self.subgraphs(node) {
-                doomed.extend(
-                    self.nodes(graph).chain([self.sink(graph)]).filter(|&it| seen.insert(it)),
-                );
-            }
-        }
-        // Cutting an edge follows the links to owners, so every edge goes before any node does.
-        for &node in &doomed {
-            let edges: Vec<_> = self.uses(node).collect();
-            edges.into_iter().for_each(|edge| self.cut(edge));
-            self.cut_incoming(node);
-        }
-        for node in doomed {
-            let graph = self.graph_of(node);
-            if self.op(node) == op::DATA {
-                self.touch(self.sink(graph));
-            }
-            self.graphs[graph].len -= usize::from(!self.is_sink(node));
-            self.forget_name(node);
-            self.leave_ring(node);
-            let entry = &mut self.nodes[node];
-            (entry.graph, entry.inputs, entry.details) =
-                (GraphId::REMOVED, Default::default(), None);
-        }
-    }
-
-    /// Moves each input of `(old, new)` to its new position. The others stay.
-    pub fn remap_inputs(&mut self, graph: GraphId, mapping: &[(u32, u32)]) -> Result<()> {
-        self.set_graph_inputs(graph, remapped(self.graph_inputs(graph).collect(), mapping)?)
-    }
-
-    pub fn remap_outputs(&mut self, graph: GraphId, mapping: &[(u32, u32)]) -> Result<()> {
-        self.set_graph_outputs(graph, &remapped(self.graph_outputs(graph).collect(), mapping)?)
-    }
-
-    /// Lets two subgraphs of nodes of one graph change places. Each takes the other's role.
-    pub fn swap_subgraphs(&mut self, a: GraphId, b: GraphId) -> Result<()> {
-        let (Some(first), Some(second), true) =
-            (self.owner(a), self.owner(b), self.parent(a) == self.parent(b))
-        else {
-            return invalid("a subgraph can swap only with another subgraph of the same graph");
-        };
-        let place =
-            |owner, graph| self.subgraphs(owner).iter().take_while(|&&it| it != graph).count();
-        let moves = [
-            (b, first, place(first, a), self.graph_name(a).to_owned()),
-            (a, second, place(second, b), self.graph_name(b).to_owned()),
-        ];
-        for (graph, owner, place, role) in moves {
-            self.details_mut(owner).subgraphs[place] = graph;
-            (self.graphs[graph].owner, self.graphs[graph].name) = (Some(owner), role);
-            self.touch(owner);
-        }
-        Ok(())
     }
 
     fn check_replacement(&self, old: NodeId, new: NodeId) -> Result<()> {
@@ -300,11 +190,6 @@ impl Model {
         }
     }
 
-    fn cut_incoming(&mut self, node: NodeId) {
-        let own: Vec<_> = self.incoming(node).filter(|edge| edge.target.node == node).collect();
-        own.into_iter().for_each(|edge| self.cut(edge));
-    }
-
     fn move_source(&mut self, edge: Edge, source: Port) {
         if edge.target.is_control() {
             self.remove_control(edge.source, edge.target.node);
@@ -326,34 +211,4 @@ impl Model {
             self.set_inputs(sink, &kept).expect("these were outputs before");
         }
     }
-
-    fn delete_with_constants(&mut self, node: NodeId) {
-        let sources: Vec<_> = self.incoming(node).map(|edge| edge.source.node).collect();
-        self.delete(&[node]);
-        sources.into_iter().for_each(|source| self.delete_if_orphan(source));
-    }
-
-    fn delete_if_orphan(&mut self, node: NodeId) {
-        if self.holds(node) && self.op(node) == op::CONST && self.uses(node).next().is_none() {
-            self.delete(&[node]);
-        }
-    }
-}
-
-fn remapped<T: Copy>(items: Vec<T>, mapping: &[(u32, u32)]) -> Result<Vec<T>> {
-    let mut places: Vec<_> = (0..items.len()).collect();
-    for &(old, new) in mapping {
-        if old.max(new) as usize >= items.len() {
-            let message = format!("cannot map {old} to {new} among {} positions", items.len());
-            return Err(Error::new(Kind::OutOfRange, message));
-        }
-        places[old as usize] = new as usize;
-    }
-    let mut result = vec![None; items.len()];
-    for (item, place) in items.into_iter().zip(places) {
-        if result[place].replace(item).is_some() {
-            return invalid(format!("the mapping puts two at position {place}"));
-        }
-    }
-    Ok(result.into_iter().flatten().collect())
 }

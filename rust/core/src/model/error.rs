@@ -9,6 +9,7 @@ pub enum Kind {
     Missing,
     /// A port or position does not exist.
     OutOfRange,
+    OutOfMemory,
     /// The caller's own code asked to stop, and knows why.
     Aborted,
 }

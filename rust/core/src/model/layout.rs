@@ -64,8 +64,7 @@ impl<'a> LayoutInference<'a> {
         types: &Inference,
         default: Option<&str>,
     ) -> Result<Self> {
-        let sinks = model.all_graphs(GraphId::ROOT).into_iter().map(|it| model.sink(it));
-        let nodes: Vec<_> = model.all_nodes(GraphId::ROOT).chain(sinks).collect();
+        let nodes: Vec<_> = model.all_nodes(GraphId::ROOT).collect();
         let bounds = vec![[0; 3]; model.id_limit()];
         let mut this = Self { model, table, bounds, slots: Vec::new(), conflicts: Vec::new() };
         nodes.iter().try_for_each(|&node| this.add_slots(node, types))?;
@@ -109,7 +108,7 @@ impl<'a> LayoutInference<'a> {
     fn add_slots(&mut self, node: NodeId, types: &Inference) -> Result<()> {
         let model = self.model;
         let declared = model.declared_layouts(node).cloned().unwrap_or_default();
-        let count = if model.is_sink(node) { 0 } else { model.output_count(node, self.table) };
+        let count = model.output_count(node, self.table);
         let outputs = (0..count as u32).map(|index| Some(node.port(index))).collect();
         let sides: [(Vec<_>, _); 2] =
             [(model.inputs(node).collect(), declared.inputs), (outputs, declared.outputs)];
@@ -148,7 +147,8 @@ impl<'a> LayoutInference<'a> {
             let parameters = model.graph_inputs(graph).map(|it| slot(it.port(0)));
             pairs.extend(operands.zip(parameters).filter_map(|(from, to)| Some((from, to?))));
             if !is_loop || model.graph_name(graph) == op::BODY {
-                pairs.extend(self.inputs(model.sink(graph)).zip(self.outputs(node)));
+                let results = model.graph_outputs(graph).zip(self.outputs(node));
+                pairs.extend(results.filter_map(|(source, to)| Some((slot(source?)?, to))));
             }
         }
         if is_loop {
@@ -177,10 +177,7 @@ impl<'a> LayoutInference<'a> {
         let model = self.model;
         let unknown = Declaration::new("", Class::Opaque);
         let declaration = self.table.find(model.op(node)).map_or(&unknown, |id| &self.table[id]);
-        if model.is_sink(node)
-            || !model.subgraphs(node).is_empty()
-            || matches!(declaration.layout, LayoutRule::Stop)
-        {
+        if !model.subgraphs(node).is_empty() || matches!(declaration.layout, LayoutRule::Stop) {
             return Ok(());
         }
         let Layouts { mut inputs, mut outputs } = self.of(node);

@@ -3,6 +3,7 @@
 mod attribute;
 mod build;
 mod copy;
+mod delete;
 mod edges;
 mod edit;
 mod equal;
@@ -10,6 +11,7 @@ mod error;
 mod infer;
 mod layout;
 mod names;
+mod nesting;
 pub mod op;
 mod sort;
 mod store;

@@ -12,7 +12,7 @@ pub const SWITCH: &str = "Switch";
 pub const MERGE: &str = "Merge";
 pub const ENTER: &str = "Enter";
 pub const EXIT: &str = "Exit";
-/// The data edges that leave it may close a cycle.
+/// The data edges that leave it may close a cycle in its own graph.
 pub const NEXT_ITERATION: &str = "NextIteration";
 pub const LOOP_COND: &str = "LoopCond";
 /// Does nothing, and only joins control edges.
@@ -27,6 +27,15 @@ pub const BODY: &str = "body";
 
 /// The attribute that holds the tensor of a [`CONST`].
 pub const VALUE: &str = "value";
+
+/// The number of outputs, for the ops of this module that have values and always as many.
+pub fn output_count(name: &str) -> Option<usize> {
+    match name {
+        DATA | CONST | VARIABLE | MERGE | ENTER | EXIT | NEXT_ITERATION | LOOP_COND => Some(1),
+        SWITCH => Some(2),
+        _ => None,
+    }
+}
 
 /// Whether inference and verification know the op without a declaration.
 pub fn is_structural(name: &str) -> bool {

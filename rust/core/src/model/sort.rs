@@ -15,7 +15,8 @@ use crate::schedule::dag::{Cycle, Dag, Sort};
 /// How to choose among the nodes that are ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// The first in program order. A sorted graph stays as it is.
+    /// Program order, but for a node that comes after one of its users: that is pulled forward,
+    /// as little as will do. So nodes added by an edit never push the others out of order.
     Stable,
     /// A stack. A node pushes its users in groups: for each output in turn those that read it and
     /// then those that wait for it, and lastly those that wait for the node.
@@ -117,17 +118,21 @@ impl<'a> Sorter<'a> {
 
     fn sort(&mut self, graph: GraphId, inputs: Option<&[NodeId]>) -> Result<Vec<NodeId>> {
         let nodes = self.number(graph);
-        let edges = self.edges(graph, &nodes);
-        let is_stable = self.order == Order::Stable;
-        if is_stable && inputs.is_none() && edges.iter().all(|(before, after)| before < after) {
-            return Ok(nodes);
-        }
-        let dag = Dag::new(nodes.len(), edges.iter().copied());
-        let starts = self.starts(graph, &nodes, &dag, inputs)?;
-        let sorted = match self.order {
-            Order::Stable => by_priority(&dag, &starts),
-            Order::Dfs | Order::ReverseDfs => dag.sort_from(Sort::Dfs, starts),
-            Order::Bfs => dag.sort_from(Sort::Bfs, starts),
+        let mut edges = self.edges(graph, &nodes);
+        let dag = |edges: &[(u32, u32)]| Dag::new(nodes.len(), edges.iter().copied());
+        let sorted = if self.order == Order::Stable {
+            if let Some(inputs) = inputs {
+                let sources = self.requested(graph, inputs, &dag(&edges).in_degrees())?;
+                edges.extend(sources.windows(2).map(|pair| (pair[0], pair[1])));
+            }
+            if edges.iter().all(|(before, after)| before < after) {
+                return Ok(nodes);
+            }
+            pull_forward(&dag(&edges))
+        } else {
+            let dag = dag(&edges);
+            let starts = self.starts(graph, &nodes, &dag.in_degrees(), inputs)?;
+            dag.sort_from(if self.order == Order::Bfs { Sort::Bfs } else { Sort::Dfs }, starts)
         };
         match sorted {
             Ok(order) => Ok(order.into_iter().map(|at| nodes[at as usize]).collect()),
@@ -170,41 +175,39 @@ impl<'a> Sorter<'a> {
         edges
     }
 
-    /// The sources in the order in which they start. For a stable sort, all nodes by priority.
+    /// The sources in the order in which they start.
     fn starts(
         &self,
         graph: GraphId,
         nodes: &[NodeId],
-        dag: &Dag,
+        degrees: &[u32],
         inputs: Option<&[NodeId]>,
     ) -> Result<Vec<u32>> {
-        let model = self.model;
-        let degrees = dag.in_degrees();
-        let mut starts: Vec<u32> = (0..nodes.len() as u32).collect();
-        let mut requested = inputs.unwrap_or_default().to_vec();
-        if self.order != Order::Stable {
-            starts.retain(|&at| degrees[at as usize] == 0);
-            starts.sort_by_key(|&at| model.op(nodes[at as usize]) != op::DATA);
-            if inputs.is_none() {
-                requested.extend(model.graph_inputs(graph));
-            }
-        }
+        let own: Vec<_> = self.model.graph_inputs(graph).collect();
+        let requested = self.requested(graph, inputs.unwrap_or(&own), degrees)?;
+        let mut starts: Vec<_> =
+            (0..nodes.len() as u32).filter(|&at| degrees[at as usize] == 0).collect();
+        starts.sort_by_key(|&at| self.model.op(nodes[at as usize]) != op::DATA);
+        let named: FxHashSet<_> = requested.iter().copied().collect();
+        let places = starts.iter_mut().filter(|at| named.contains(at));
+        places.zip(requested).for_each(|(place, at)| *place = at);
+        Ok(starts)
+    }
+
+    /// The positions of those of `inputs` that are sources.
+    fn requested(&self, graph: GraphId, inputs: &[NodeId], degrees: &[u32]) -> Result<Vec<u32>> {
         let mut named = FxHashSet::default();
-        for &node in &requested {
-            model.check_member(node, graph)?;
+        for &node in inputs {
+            self.model.check_member(node, graph)?;
             if !named.insert(node) {
                 return invalid(format!(
                     "the order of inputs names {} twice",
-                    model.describe(node)
+                    self.model.describe(node)
                 ));
             }
         }
-        let is_source = |at: u32| degrees[at as usize] == 0;
-        let places =
-            starts.iter_mut().filter(|at| is_source(**at) && named.contains(&nodes[**at as usize]));
-        let wanted = requested.iter().map(|node| self.positions[node.index()]);
-        places.zip(wanted.filter(|&at| is_source(at))).for_each(|(place, at)| *place = at);
-        Ok(starts)
+        let positions = inputs.iter().map(|node| self.positions[node.index()]);
+        Ok(positions.filter(|&at| degrees[at as usize] == 0).collect())
     }
 
     fn describe_cycle(&self, graph: GraphId, path: &[NodeId]) -> String {
@@ -217,23 +220,23 @@ impl<'a> Sorter<'a> {
     }
 }
 
-/// Of the ready nodes, always takes the first in `preferred`, which names them all.
-fn by_priority(dag: &Dag, preferred: &[u32]) -> Result<Vec<u32>, Cycle> {
-    let mut ranks = vec![0; preferred.len()];
-    preferred.iter().enumerate().for_each(|(rank, &node)| ranks[node as usize] = rank);
-    let mut waiting = dag.in_degrees();
-    let sources = preferred.iter().filter(|&&node| waiting[node as usize] == 0);
-    let mut ready: BinaryHeap<_> = sources.map(|&node| Reverse(ranks[node as usize])).collect();
-    let mut order = Vec::with_capacity(preferred.len());
-    while let Some(Reverse(rank)) = ready.pop() {
-        order.push(preferred[rank]);
-        for &successor in dag.successors(preferred[rank]) {
-            waiting[successor as usize] -= 1;
-            if waiting[successor as usize] == 0 {
-                ready.push(Reverse(ranks[successor as usize]));
+/// Fills the order from its end, always with the highest node whose users are all placed.
+fn pull_forward(dag: &Dag) -> Result<Vec<u32>, Cycle> {
+    let reversed = dag.reversed();
+    let mut waiting = reversed.in_degrees();
+    let mut ready: BinaryHeap<_> =
+        (0..dag.nodes() as u32).filter(|&node| waiting[node as usize] == 0).collect();
+    let mut order = Vec::with_capacity(dag.nodes());
+    while let Some(node) = ready.pop() {
+        order.push(node);
+        for &source in reversed.successors(node) {
+            waiting[source as usize] -= 1;
+            if waiting[source as usize] == 0 {
+                ready.push(source);
             }
         }
     }
+    order.reverse();
     // Nodes are left over only if there is a cycle, which any sort can name.
-    if order.len() == preferred.len() { Ok(order) } else { dag.sort(Sort::Dfs) }
+    if order.len() == dag.nodes() { Ok(order) } else { dag.sort(Sort::Dfs) }
 }

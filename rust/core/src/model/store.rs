@@ -14,29 +14,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Attribute, Attributes, Layouts, Symbols, Tensor, TensorType, Variable, op};
-use crate::ir::{Id, IdVec};
+use crate::ir::{Id, IdVec, ids};
 
 /// The most subgraphs that may lie inside one another. It bounds every recursion over them.
 pub const MAX_DEPTH: usize = 128;
 /// The most outputs of a node.
-pub const MAX_PORTS: u32 = 1 << 20;
-
-macro_rules! ids {
-    ($($name:ident),*) => {$(
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub struct $name(pub u32);
-
-        impl Id for $name {
-            fn new(index: usize) -> Self {
-                Self(u32::try_from(index).expect("a table holds fewer than 2^32 entries"))
-            }
-
-            fn index(self) -> usize {
-                self.0 as usize
-            }
-        }
-    )*};
-}
+pub const MAX_PORTS: u32 = 1 << 16;
 
 ids!(GraphId, NodeId, EdgeId, OpName);
 

@@ -22,6 +22,8 @@ use crate::ops::OpTable;
 /// How many nodes are inferred between two chances to stop.
 const POLL_INTERVAL: usize = 4096;
 
+/// A type, or the node because of which there is none.
+type Found = Result<TensorType, NodeId>;
 type Types = SmallVec<[TensorType; 1]>;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,8 +59,10 @@ pub struct Inference {
     entries: Vec<Entry>,
     stale: FxHashMap<GraphId, BinaryHeap<Reverse<(u32, NodeId)>>>,
     failures: BTreeMap<NodeId, String>,
+    /// The failure last reported. A user's rule may have been interrupted, so it is tried again.
+    reported: Option<NodeId>,
     /// What owners pass to the inputs of their subgraphs.
-    arguments: FxHashMap<NodeId, Result<TensorType, NodeId>>,
+    arguments: FxHashMap<NodeId, Found>,
     /// For each graph, the Merges to which a back edge brings more than they start with.
     widened: FxHashMap<GraphId, BTreeMap<NodeId, TensorType>>,
 }
@@ -68,6 +72,9 @@ struct Pass<'a> {
     state: &'a mut Inference,
     poll: &'a dyn Fn() -> Result<()>,
     count: usize,
+    /// The state that each loop body was last given.
+    carried: FxHashMap<GraphId, Vec<Found>>,
+    is_widening: bool,
 }
 
 impl Inference {
@@ -86,12 +93,29 @@ impl Inference {
         let edited = std::mem::take(&mut model.journal.edited);
         model.journal.seen = model.id_limit() as u32;
         self.entries.resize_with(model.id_limit(), Entry::default);
-        for node in edited.into_iter().chain(new).filter(|&it| model.holds(it)) {
+        for node in
+            edited.into_iter().chain(self.reported.take()).chain(new).filter(|&it| model.holds(it))
+        {
             self.mark(model, node);
         }
-        let mut pass = Pass { model, state: self, poll, count: 0 };
+        let mut pass = Pass {
+            model,
+            state: self,
+            poll,
+            count: 0,
+            carried: FxHashMap::default(),
+            is_widening: false,
+        };
         let result = pass.graph(GraphId::ROOT).map(|()| pass.count);
         result.inspect_err(|_| *self = Self::default())
+    }
+
+    /// Whether an update would have nothing to do.
+    pub fn is_current(&self, model: &Model, table: &Arc<OpTable>) -> bool {
+        Arc::ptr_eq(&self.table, table)
+            && self.entries.len() == model.id_limit()
+            && model.journal.edited.is_empty()
+            && self.reported.is_none()
     }
 
     /// Fails if any node of the graph, or of its subgraphs, could not be inferred.
@@ -114,7 +138,7 @@ impl Inference {
     }
 
     /// `None` if there is no such port.
-    fn lookup(&self, port: Port) -> Option<Result<TensorType, NodeId>> {
+    fn lookup(&self, port: Port) -> Option<Found> {
         match &self.entries[port.node.index()].outcome {
             Outcome::Unknown => Some(Ok(TensorType::default())),
             Outcome::Known(types) => types.get(port.index as usize).cloned().map(Ok),
@@ -129,8 +153,7 @@ impl Inference {
             model.check_acyclic(GraphId::ROOT)?;
             return invalid("a type could not be inferred");
         };
-        // A user's rule may have been interrupted, so it gets another chance.
-        self.mark(model, culprit);
+        self.reported = Some(culprit);
         invalid(format!("{}: {cause}", model.describe(culprit)))
     }
 
@@ -197,7 +220,12 @@ impl Pass<'_> {
                 self.node(node)?;
                 match model.op(node) {
                     op::MERGE => loops.push(node),
-                    op::NEXT_ITERATION => loops.extend(model.uses(node).map(|it| it.target.node)),
+                    op::NEXT_ITERATION => loops.extend(
+                        model
+                            .uses(node)
+                            .filter(|&it| model.is_back_edge(it))
+                            .map(|it| it.target.node),
+                    ),
                     _ => {}
                 }
             } else if entries[node.index()].progress == Progress::Stale {

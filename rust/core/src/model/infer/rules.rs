@@ -2,10 +2,9 @@
 
 use smallvec::smallvec;
 
-use super::{Outcome, Pass, Types};
+use super::{Found, Outcome, Pass, Types};
 use crate::ir::DType;
-use crate::model::{Error, GraphId, Model, NodeId, Port, Result, TensorType, op};
-use crate::ops::OpTable;
+use crate::model::{Edge, Error, GraphId, NodeId, Port, Result, TensorType, op};
 
 enum Stop {
     /// A clause about the node, which calls it "it".
@@ -17,28 +16,6 @@ enum Stop {
 impl From<String> for Stop {
     fn from(cause: String) -> Self {
         Self::Refused(cause)
-    }
-}
-
-type Found = Result<TensorType, NodeId>;
-
-impl Model {
-    /// For an op that says nothing of its outputs, as many as are in use, and at least one.
-    pub fn output_count(&self, node: NodeId, table: &OpTable) -> usize {
-        let in_use = || {
-            let ports = self.uses(node).map(|it| it.source).filter(|it| !it.is_control());
-            ports.map(|it| it.index as usize + 1).max().unwrap_or(1)
-        };
-        match (self.declared_types(node), self.op(node)) {
-            (Some(types), _) => types.len(),
-            (_, op::IF) => self
-                .subgraph(node, op::IF_TRUE)
-                .map_or_else(in_use, |it| self.graph_outputs(it).len()),
-            (_, op::WHILE) => self.inputs(node).len(),
-            (_, op::SWITCH) => 2,
-            (_, op::NO_OP) => 0,
-            (_, name) => table.find(name).map_or_else(in_use, |id| table[id].outputs),
-        }
     }
 }
 
@@ -131,10 +108,8 @@ impl Pass<'_> {
     fn read_inputs(&mut self, node: NodeId) -> Vec<Found> {
         let model = self.model;
         let read = |source: Option<Port>| match source {
-            Some(port) if port.index > 0 || model.op(port.node) != op::NEXT_ITERATION => {
-                let found =
-                    self.state.lookup(port).filter(|_| model.op(port.node) != op::NEXT_ITERATION);
-                found.unwrap_or_else(|| {
+            Some(port) if !model.is_back_edge(Edge { source: port, target: node.port(0) }) => {
+                self.state.lookup(port).unwrap_or_else(|| {
                     self.state.failures.insert(node, model.no_output(port).message);
                     Err(node)
                 })
@@ -147,34 +122,34 @@ impl Pass<'_> {
     /// Brings the subgraphs up to date. For a While, returns a state that covers every trip.
     fn subgraphs(&mut self, node: NodeId, inputs: &[Found]) -> Result<Vec<Found>> {
         let model = self.model;
-        let is_loop = model.op(node) == op::WHILE;
-        let mut arguments = match model.op(node) {
-            op::IF => inputs.get(1..).unwrap_or_default().to_vec(),
-            op::WHILE => inputs.to_vec(),
+        let arguments = match (model.op(node), model.subgraph(node, op::BODY)) {
+            (op::IF, _) => inputs.get(1..).unwrap_or_default().to_vec(),
+            (op::WHILE, Some(body)) => self.carried(body, inputs.to_vec())?,
+            (op::WHILE, None) => inputs.to_vec(),
             _ => Vec::new(),
         };
-        let body = model.subgraph(node, op::BODY).filter(|_| is_loop);
-        // Each round makes the state less precise, so there are few.
-        while let Some(body) = body {
-            self.call(body, &arguments)?;
-            let mut is_stable = true;
-            for (state, next) in arguments.iter_mut().zip(self.read_inputs(model.sink(body))) {
-                if let (Ok(state), Ok(next)) = (state, next)
-                    && !state.differs_in_dtype(&next)
-                {
-                    let covering = state.either(&next);
-                    is_stable &= *state == covering;
-                    *state = covering;
-                }
-            }
-            if is_stable {
-                break;
-            }
-        }
         for &graph in model.subgraphs(node) {
             self.call(graph, &arguments)?;
         }
         Ok(arguments)
+    }
+
+    /// Each round makes the state less precise, so there are few.
+    fn carried(&mut self, body: GraphId, mut state: Vec<Found>) -> Result<Vec<Found>> {
+        // While an outer loop widens, this one goes on from where it was. Starting again would
+        // double the work with each level of nesting.
+        let is_widening = self.is_widening;
+        if is_widening && let Some(earlier) = self.carried.remove(&body) {
+            cover(&mut state, earlier);
+        }
+        self.call(body, &state)?;
+        while cover(&mut state, self.read_inputs(self.model.sink(body))) {
+            self.is_widening = true;
+            self.call(body, &state)?;
+        }
+        self.is_widening = is_widening;
+        self.carried.insert(body, state.clone());
+        Ok(state)
     }
 
     fn call(&mut self, graph: GraphId, arguments: &[Found]) -> Result<()> {
@@ -243,8 +218,9 @@ impl Pass<'_> {
 
     fn merged(&self, node: NodeId, inputs: &[TensorType]) -> Result<TensorType, Stop> {
         let model = self.model;
-        let enters =
-            |source: Option<Port>| source.is_some_and(|it| model.op(it.node) != op::NEXT_ITERATION);
+        let enters = |source: Option<Port>| {
+            source.is_some_and(|it| !model.is_back_edge(Edge { source: it, target: node.port(0) }))
+        };
         let entering =
             inputs.iter().zip(model.inputs(node)).filter(|it| enters(it.1)).map(|it| it.0);
         let widened = self.state.widened.get(&model.graph_of(node)).and_then(|it| it.get(&node));
@@ -271,6 +247,21 @@ impl Pass<'_> {
     fn show(&self, tensor: &TensorType) -> String {
         self.model.symbols.show_type(tensor)
     }
+}
+
+/// Makes each type cover its partner too, and tells whether any changed.
+fn cover(types: &mut [Found], others: Vec<Found>) -> bool {
+    let mut has_changed = false;
+    for pair in types.iter_mut().zip(others) {
+        if let (Ok(tensor), Ok(other)) = pair
+            && !tensor.differs_in_dtype(&other)
+        {
+            let covering = tensor.either(&other);
+            has_changed |= *tensor != covering;
+            *tensor = covering;
+        }
+    }
+    has_changed
 }
 
 fn known(found: Vec<Found>) -> Result<Vec<TensorType>, Stop> {
