@@ -145,12 +145,20 @@ fn plan(problem: &Problem, limits: &Limits) -> Result<Schedule, OverLimit> {
     let (planner, timetable, events) = Planner::fastest(problem, limits, &order);
     let arenas = memory::place_concurrently(problem, &timetable, &events);
     let fastest = timetable.schedule(events, arenas);
-    match limits.memory {
-        Some(limit) if fastest.largest_arena() > limit => {
-            budget::fit(problem, &planner, &order, &timetable, limit)
-        }
-        _ => Ok(fastest),
+    let fit = |limit| budget::fit(problem, &planner, &order, &timetable, limit);
+    let bytes = fastest.largest_arena();
+    if let Some(limit) = limits.memory.filter(|&limit| bytes > limit) {
+        return fit(limit);
     }
+    // A stream that never waits can reuse nothing that others read, and fresh memory is slow in a
+    // way that costs do not show. So streams that nobody asked for get a serial run's bytes each.
+    if limits.streams == Streams::Auto && fastest.streams.len() > planner.required_streams() {
+        let share = problem.peak(&order).saturating_mul(fastest.streams.len() as i64);
+        if bytes > share {
+            return Ok(fit(share).unwrap_or(fastest));
+        }
+    }
+    Ok(fastest)
 }
 
 /// Only the order of a schedule on one stream.

@@ -34,14 +34,20 @@ impl Slots {
     /// Takes up the overwrites that `order` allows and `safe` agrees to.
     pub fn new(problem: &Problem, order: &[u32], safe: impl Fn(&Overwrite) -> bool) -> Self {
         let position = positions(order);
-        let slots = (0..).zip(&problem.bytes).map(|(block, &bytes)| {
-            let steps = problem.users[block].iter().map(|&task| position[task as usize]);
-            let (lower, upper) =
-                steps.fold((u32::MAX, 0), |(lower, upper), at| (lower.min(at), upper.max(at + 1)));
-            if upper == 0 { Slot::default() } else { Slot { lower, upper, bytes } }
-        });
+        let mut slots = vec![Slot { lower: u32::MAX, upper: 0, bytes: 0 }; problem.bytes.len()];
+        for &(task, block) in &problem.workload.uses {
+            let (at, slot) = (position[task as usize], &mut slots[block as usize]);
+            (slot.lower, slot.upper) = (slot.lower.min(at), slot.upper.max(at + 1));
+        }
+        for (slot, &bytes) in slots.iter_mut().zip(&problem.bytes) {
+            *slot = if slot.upper == 0 || bytes == 0 {
+                Slot::default()
+            } else {
+                Slot { bytes, ..*slot }
+            };
+        }
         let mut result = Self {
-            slots: slots.collect(),
+            slots,
             overwrites: Vec::new(),
             homes: (0..problem.bytes.len() as u32).collect(),
             steps: order.len(),

@@ -3,6 +3,9 @@
 //! A gap remembers the slot that left it. Gaps are shelved by the stream that used them last, and
 //! then by size and age: if the oldest of a size is not yet safe, no other on that shelf is. Gaps
 //! that several streams may still be using have shelves of their own, so as not to hide the rest.
+//!
+//! Neighbouring gaps are not joined, since the whole would be no safer than its youngest part. A
+//! slot that fits no single gap looks along all of them instead, as often as linear time allows.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +14,8 @@ use super::spans::Spans;
 /// Besides its own, a slot looks at the shelves of this many streams that freed something lately.
 const RECENT_STREAMS: usize = 8;
 const SIZES_PER_SHELF: usize = 3;
+/// Each slot earns the right to look along this many gaps.
+const LOOKS_PER_SLOT: usize = 32;
 
 /// The offset of each of `members`.
 pub fn place(spans: &Spans, members: &[u32]) -> Vec<i64> {
@@ -26,6 +31,7 @@ pub fn place(spans: &Spans, members: &[u32]) -> Vec<i64> {
         gaps: BTreeMap::new(),
         shelves: BTreeSet::new(),
         recent: Vec::new(),
+        looks: 0,
     };
     let mut offsets = vec![0; members.len()];
     for (_, born, _, at) in steps {
@@ -56,11 +62,29 @@ struct Space<'a> {
     /// Each gap's shelf, bytes, time of death and offset.
     shelves: BTreeSet<(Shelf, i64, u32, i64)>,
     recent: Vec<u32>,
+    looks: usize,
 }
 
 impl Space<'_> {
     fn take(&mut self, slot: u32) -> i64 {
-        let bytes = self.spans.bytes(slot);
+        self.looks += LOOKS_PER_SLOT;
+        let offset =
+            self.tightest_gap(slot).or_else(|| self.first_stretch(slot)).unwrap_or(self.end);
+        let end = offset + self.spans.bytes(slot);
+        let mut claimed = offset;
+        while claimed < end.min(self.end) {
+            let gap = self.gaps[&claimed];
+            self.remove(gap);
+            claimed += gap.bytes;
+            if claimed > end {
+                self.insert(Gap { offset: end, bytes: claimed - end, ..gap });
+            }
+        }
+        self.end = self.end.max(end);
+        offset
+    }
+
+    fn tightest_gap(&self, slot: u32) -> Option<i64> {
         let own = self.spans.timetable.stream[self.spans.firsts[slot][0] as usize];
         let others = self.recent.iter().copied().filter(|&stream| stream != own);
         let shelves = [own].into_iter().chain(others).flat_map(|it| [(it, false), (it, true)]);
@@ -69,31 +93,30 @@ impl Space<'_> {
             if tightest.is_none_or(|it| gap.bytes < it.bytes) {
                 tightest = Some(gap);
             }
-            if gap.bytes == bytes {
+            if gap.bytes == self.spans.bytes(slot) {
                 break;
             }
         }
-        if let Some(gap) = tightest {
-            self.remove(gap);
-            if gap.bytes > bytes {
-                self.insert(Gap { offset: gap.offset + bytes, bytes: gap.bytes - bytes, ..gap });
-            }
-            return gap.offset;
+        tightest.map(|gap| gap.offset)
+    }
+
+    /// The start of the first row of safe gaps that is long enough or reaches the arena's end.
+    fn first_stretch(&mut self, slot: u32) -> Option<i64> {
+        if self.looks < self.gaps.len() {
+            return None;
         }
-        let mut offset = self.end;
-        while let Some(gap) = self
-            .ending_at(offset)
-            .filter(|gap| self.end - offset < bytes && self.spans.precedes(gap.left_by, slot))
-        {
-            self.remove(gap);
-            let used = gap.bytes.min(bytes - (self.end - offset));
-            if used < gap.bytes {
-                self.insert(Gap { bytes: gap.bytes - used, ..gap });
+        let mut stretch = 0..0;
+        for gap in self.gaps.values() {
+            self.looks -= 1;
+            if self.spans.precedes(gap.left_by, slot) {
+                let start = if stretch.end == gap.offset { stretch.start } else { gap.offset };
+                stretch = start..gap.offset + gap.bytes;
+                if stretch.end - start >= self.spans.bytes(slot) || stretch.end == self.end {
+                    return Some(start);
+                }
             }
-            offset -= used;
         }
-        self.end = offset + bytes;
-        offset
+        None
     }
 
     fn find(&self, shelf: Shelf, slot: u32) -> Option<Gap> {
@@ -109,32 +132,12 @@ impl Space<'_> {
         None
     }
 
-    /// Absorbs the neighbours that are surely dead once `slot` is.
     fn release(&mut self, offset: i64, slot: u32) {
-        let spans = self.spans;
-        let last = spans.lasts[slot][0];
-        let outlived = |gap: &Gap| {
-            spans.lasts[gap.left_by].iter().all(|&it| it == last || spans.events.precedes(it, last))
-        };
-        let (mut start, mut end) = (offset, offset + spans.bytes(slot));
-        while let Some(gap) = self.ending_at(start).filter(outlived) {
-            self.remove(gap);
-            start = gap.offset;
-        }
-        while let Some(gap) = self.gaps.get(&end).copied().filter(outlived) {
-            self.remove(gap);
-            end += gap.bytes;
-        }
-        self.insert(Gap { offset: start, bytes: end - start, left_by: slot });
-        let stream = spans.timetable.stream[last as usize];
+        self.insert(Gap { offset, bytes: self.spans.bytes(slot), left_by: slot });
+        let stream = self.spans.timetable.stream[self.spans.lasts[slot][0] as usize];
         self.recent.retain(|&it| it != stream);
         self.recent.insert(0, stream);
         self.recent.truncate(RECENT_STREAMS);
-    }
-
-    fn ending_at(&self, end: i64) -> Option<Gap> {
-        let (_, &gap) = self.gaps.range(..end).next_back()?;
-        (gap.offset + gap.bytes == end).then_some(gap)
     }
 
     fn insert(&mut self, gap: Gap) {

@@ -1,49 +1,57 @@
 //! List heuristics, which take the best of the ready tasks at each step.
+//!
+//! Each gives up when its peak passes a ceiling.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::walk::Walk;
 
+/// A task's change and then its number, in one integer because that compares without a branch.
+type Entry = i128;
+const ABSENT: Entry = Entry::MAX;
+
+fn entry(walk: &Walk, task: u32) -> Entry {
+    Entry::from(walk.change(task)) << 32 | Entry::from(task)
+}
+
 /// Frees the most and allocates the least. Ties go to the lowest number.
-pub fn least_change(mut walk: Walk) -> Vec<u32> {
+pub fn least_change(mut walk: Walk, ceiling: i64) -> Option<Vec<u32>> {
     let mut ready = BinaryHeap::new();
-    loop {
+    while walk.peak <= ceiling {
         while let Some(task) = walk.woken.pop() {
-            ready.push(Reverse((walk.change(task), task)));
+            ready.push(Reverse(entry(&walk, task)));
         }
         // A task's change only falls, so its stale entries come out after it has run.
-        match ready.pop() {
-            Some(Reverse((_, task))) if walk.is_ready(task) => walk.run(task),
-            Some(_) => {}
-            None => return walk.order,
+        let Some(Reverse(best)) = ready.pop() else { return Some(walk.order) };
+        if walk.is_ready(best as u32) {
+            walk.run(best as u32);
         }
     }
+    None
 }
 
 /// Raises the peak the least, and among such tasks chooses like [`least_change`].
 ///
 /// Tasks are sorted by the bytes that are `born` with them, so those that fit are a prefix.
-pub fn least_peak(mut walk: Walk, born: &[i64]) -> Vec<u32> {
+pub fn least_peak(mut walk: Walk, born: &[i64], ceiling: i64) -> Option<Vec<u32>> {
     let mut sorted: Vec<(i64, u32)> = born.iter().copied().zip(0..).collect();
     sorted.sort_unstable();
     let mut leaves = vec![0; born.len()];
     sorted.iter().enumerate().for_each(|(leaf, &(_, task))| leaves[task as usize] = leaf);
     let mut ready = Tournament::new(born.len());
-    loop {
+    while walk.peak <= ceiling {
         while let Some(task) = walk.woken.pop() {
-            ready.set(leaves[task as usize], (walk.change(task), task));
+            ready.set(leaves[task as usize], entry(&walk, task));
         }
-        let Some(smallest) = ready.first() else { return walk.order };
+        let Some(smallest) = ready.first() else { return Some(walk.order) };
         let room = sorted[smallest].0.max(walk.peak - walk.live);
-        let (_, task) = ready.least_before(sorted.partition_point(|&(bytes, _)| bytes <= room));
+        let task = ready.least_before(sorted.partition_point(|&(bytes, _)| bytes <= room)) as u32;
         ready.set(leaves[task as usize], ABSENT);
         walk.run(task);
     }
+    None
 }
-
-type Entry = (i64, u32);
-const ABSENT: Entry = (i64::MAX, u32::MAX);
 
 /// A complete binary tree, rooted at 1, in which each node holds the least entry below it.
 struct Tournament {
@@ -69,7 +77,7 @@ impl Tournament {
     fn first(&self) -> Option<usize> {
         let mut node = 1;
         while node < self.leaves {
-            node = 2 * node + usize::from(self.nodes[2 * node].1 == ABSENT.1);
+            node = 2 * node + usize::from(self.nodes[2 * node] == ABSENT);
         }
         (self.nodes[node] != ABSENT).then(|| node - self.leaves)
     }

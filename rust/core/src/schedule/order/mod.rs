@@ -16,11 +16,11 @@ use super::slots::Slots;
 use walk::Walk;
 
 /// Above this many tasks, the rules that seldom win are left out.
-const THOROUGH_TASKS: usize = 10_000;
-/// Above this many, a window is too small a part of the graph to be worth a search.
-const SEARCHED_TASKS: usize = 2_000;
+const LARGE: usize = 20_000;
+/// Up to this many, there is time to polish several orders and to search.
+const SMALL: usize = 2_000;
+const POLISHED_ORDERS: usize = 3;
 const SEARCHED_WINDOWS: usize = 4;
-const POLISHED_ORDERS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Engines {
@@ -45,20 +45,23 @@ fn try_rules(contest: &mut Contest, forwards: &Walk) {
     let (forward, backward) = (&problem.forward, &problem.backward);
     let born = born_with(problem);
     let sinks = || problem.program.iter().copied().filter(|&it| forward.successors(it).is_empty());
-    let sorted = |sort| forward.sort(sort).unwrap_or_default();
-    contest.try_rule(|| {
-        demand::post_order(&demand::hungriest_first(backward, &problem.program, &born), sinks())
-    });
-    contest.try_rule(|| greedy::least_change(forwards.clone()));
+    let sorted = |sort| forward.sort(sort).ok();
+    let hungriest = demand::hungriest_first(backward, &problem.program, &born);
+    contest.try_rule(|| Some(demand::post_order(&hungriest, sinks())));
+    contest.try_rule(|| Some(demand::shallowest_first(problem, &hungriest, sinks())));
     contest.try_rule(|| sorted(Sort::Dfs));
     contest.try_rule(|| sorted(Sort::ReverseDfs));
-    contest.try_rule(|| forward.clone().linked_by_number().sort(Sort::Bfs).unwrap_or_default());
-    if born.iter().any(|&bytes| bytes != born[0]) {
-        contest.try_rule(|| greedy::least_peak(forwards.clone(), &born));
-    }
-    if problem.tasks() <= THOROUGH_TASKS {
-        contest.try_rule(|| demand::post_order(backward, sinks()));
+    contest.try_rule(|| forward.clone().linked_by_number().sort(Sort::Bfs).ok());
+    if problem.tasks() <= LARGE {
+        contest.try_rule(|| Some(demand::nearest_first(forward, &hungriest, sinks())));
+        contest.try_rule(|| Some(demand::post_order(backward, sinks())));
         contest.try_rule(|| sorted(Sort::Fifo));
+    }
+    // The list heuristics are the slowest, so they come last and give up once they have lost.
+    let ceiling = if problem.tasks() <= SMALL { i64::MAX } else { contest.leaders[0].peak };
+    contest.try_rule(|| greedy::least_change(forwards.clone(), ceiling));
+    if born.iter().any(|&bytes| bytes != born[0]) {
+        contest.try_rule(|| greedy::least_peak(forwards.clone(), &born, ceiling));
     }
 }
 
@@ -83,7 +86,7 @@ fn polish(contest: &mut Contest, forwards: &Walk) {
             let early = demand::hoist(forwards.clone(), order.into_iter(), peak, mixed);
             let mut late = demand::hoist(backwards.clone(), early.into_iter().rev(), peak, mixed);
             late.reverse();
-            late
+            Some(late)
         });
     }
 }
@@ -91,10 +94,13 @@ fn polish(contest: &mut Contest, forwards: &Walk) {
 /// Searches round the highest point, for as long as that lowers it.
 fn search_peaks(contest: &mut Contest) {
     let (problem, count) = (contest.problem, contest.problem.tasks());
+    if count > SMALL {
+        return;
+    }
     let mut order = contest.leaders[0].order.clone();
     let length = count.min(search::LONGEST_WINDOW);
     for _ in 0..if length == count { 1 } else { SEARCHED_WINDOWS } {
-        if count > SEARCHED_TASKS || contest.is_over() {
+        if contest.is_over() {
             return;
         }
         let peak = Slots::new(problem, &order, |_| true).peak(0..problem.bytes.len() as u32);
@@ -152,9 +158,11 @@ impl<'a> Contest<'a> {
         self.leaders[0].peak <= self.floor || (self.problem.stop)()
     }
 
-    fn try_rule(&mut self, rule: impl FnOnce() -> Vec<u32>) {
-        if !self.is_over() {
-            self.enter(rule());
+    fn try_rule(&mut self, rule: impl FnOnce() -> Option<Vec<u32>>) {
+        if !self.is_over()
+            && let Some(order) = rule()
+        {
+            self.enter(order);
         }
     }
 
@@ -181,7 +189,7 @@ impl<'a> Contest<'a> {
             let at =
                 self.leaders.partition_point(|it| (it.partitions, it.peak) <= (partitions, peak));
             self.leaders.insert(at, Entry { partitions, peak, order });
-            self.leaders.truncate(POLISHED_ORDERS);
+            self.leaders.truncate(if self.problem.tasks() <= SMALL { POLISHED_ORDERS } else { 1 });
         }
     }
 }

@@ -18,12 +18,22 @@ struct State {
     change: i64,
 }
 
+#[derive(Clone, Copy)]
+struct Holding {
+    bytes: i64,
+    /// Whether no user has run, although there are several.
+    unborn: bool,
+    users_left: u32,
+    /// The exclusive or of those users, which is the last one when only one is left.
+    last_user: u32,
+}
+
 #[derive(Clone)]
 pub struct Walk<'a> {
     pub problem: &'a Problem<'a>,
     pub ahead: &'a Dag,
     states: Vec<State>,
-    users_left: Vec<u32>,
+    blocks: Vec<Holding>,
     pub live: i64,
     pub peak: i64,
     pub order: Vec<u32>,
@@ -34,22 +44,24 @@ pub struct Walk<'a> {
 impl<'a> Walk<'a> {
     pub fn new(problem: &'a Problem, ahead: &'a Dag, behind: &Dag) -> Self {
         let tasks = 0..problem.tasks() as u32;
-        let state = |task| {
-            let mut state =
-                State { waiting: behind.successors(task).len() as u32, growth: 0, change: 0 };
-            for &block in &problem.touched[task] {
-                let bytes = problem.bytes[block as usize];
-                state.growth += bytes;
-                state.change += if problem.users[block].len() > 1 { bytes } else { 0 };
+        let state =
+            |task| State { waiting: behind.successors(task).len() as u32, growth: 0, change: 0 };
+        let mut states: Vec<State> = tasks.clone().map(state).collect();
+        let holding = |(block, &bytes)| {
+            let users = &problem.users[block];
+            let (unborn, mut last_user) = (users.len() > 1, 0);
+            for &user in users {
+                states[user as usize].growth += bytes;
+                states[user as usize].change += if unborn { bytes } else { 0 };
+                last_user ^= user;
             }
-            state
+            Holding { bytes, unborn, users_left: users.len() as u32, last_user }
         };
-        let blocks = 0..problem.bytes.len() as u32;
         Self {
             problem,
             ahead,
-            states: tasks.clone().map(state).collect(),
-            users_left: blocks.map(|block| problem.users[block].len() as u32).collect(),
+            blocks: (0..).zip(&problem.bytes).map(holding).collect(),
+            states,
             live: 0,
             peak: 0,
             order: Vec::new(),
@@ -80,23 +92,24 @@ impl<'a> Walk<'a> {
         self.live += state.change;
         self.order.push(task);
         for &block in &self.problem.touched[task] {
-            let users = &self.problem.users[block];
-            let left = &mut self.users_left[block as usize];
-            let born = *left as usize == users.len();
-            *left -= 1;
-            if !born && *left != 1 {
-                continue;
-            }
-            let bytes = self.problem.bytes[block as usize];
-            let (paid, freed) = (if born { bytes } else { 0 }, if *left == 1 { bytes } else { 0 });
-            for &user in users {
-                let state = &mut self.states[user as usize];
-                if state.waiting != DONE {
-                    state.growth -= paid;
-                    state.change = state.change - paid - freed;
+            let holding = &mut self.blocks[block as usize];
+            holding.users_left -= 1;
+            holding.last_user ^= task;
+            if std::mem::take(&mut holding.unborn) {
+                for &user in &self.problem.users[block] {
+                    let state = &mut self.states[user as usize];
+                    state.growth -= holding.bytes;
+                    state.change -= holding.bytes;
                     if state.waiting == 0 {
                         self.woken.push(user);
                     }
+                }
+            }
+            if holding.users_left == 1 {
+                let state = &mut self.states[holding.last_user as usize];
+                state.change -= holding.bytes;
+                if state.waiting == 0 {
+                    self.woken.push(holding.last_user);
                 }
             }
         }

@@ -109,6 +109,10 @@ impl<'a> Planner<'a> {
         Events::new(&self.problem.backward, &timetable).map(|events| (timetable, events))
     }
 
+    pub fn required_streams(&self) -> usize {
+        self.pools.count
+    }
+
     /// Follows `order`, on no more streams than labels and engines ask for.
     pub fn serial(&self, order: &[u32]) -> Timetable {
         Timetable {
