@@ -34,18 +34,16 @@ impl Slots {
     /// Takes up the overwrites that `order` allows and `safe` agrees to.
     pub fn new(problem: &Problem, order: &[u32], safe: impl Fn(&Overwrite) -> bool) -> Self {
         let position = positions(order);
-        let mut slots = vec![Slot { lower: u32::MAX, upper: 0, bytes: 0 }; problem.bytes.len()];
+        let mut spans = vec![(u32::MAX, 0); problem.bytes.len()];
         for &(task, block) in &problem.workload.uses {
-            let (at, slot) = (position[task as usize], &mut slots[block as usize]);
-            (slot.lower, slot.upper) = (slot.lower.min(at), slot.upper.max(at + 1));
+            let (at, span) = (position[task as usize], &mut spans[block as usize]);
+            *span = (span.0.min(at), span.1.max(at + 1));
         }
-        for (slot, &bytes) in slots.iter_mut().zip(&problem.bytes) {
-            *slot = if slot.upper == 0 || bytes == 0 {
-                Slot::default()
-            } else {
-                Slot { bytes, ..*slot }
-            };
-        }
+        let slot = |((lower, upper), &bytes)| match upper > 0 && bytes > 0 {
+            true => Slot { lower, upper, bytes },
+            false => Slot::default(),
+        };
+        let slots = spans.into_iter().zip(&problem.bytes).map(slot).collect();
         let mut result = Self {
             slots,
             overwrites: Vec::new(),

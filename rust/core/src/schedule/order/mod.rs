@@ -16,7 +16,7 @@ use super::slots::Slots;
 use walk::Walk;
 
 /// Above this many tasks, the rules that seldom win are left out.
-const LARGE: usize = 20_000;
+const LARGE: usize = 10_000;
 /// Up to this many, there is time to polish several orders and to search.
 const SMALL: usize = 2_000;
 const POLISHED_ORDERS: usize = 3;
@@ -52,15 +52,18 @@ fn try_rules(contest: &mut Contest, forwards: &Walk) {
     contest.try_rule(|| sorted(Sort::Dfs));
     contest.try_rule(|| sorted(Sort::ReverseDfs));
     contest.try_rule(|| forward.clone().linked_by_number().sort(Sort::Bfs).ok());
-    if problem.tasks() <= LARGE {
+    // Numbers that are not even a valid order may say nothing about which tasks belong together.
+    if problem.tasks() <= LARGE || !problem.program.is_sorted() {
         contest.try_rule(|| Some(demand::nearest_first(forward, &hungriest, sinks())));
+    }
+    if problem.tasks() <= LARGE {
         contest.try_rule(|| Some(demand::post_order(backward, sinks())));
         contest.try_rule(|| sorted(Sort::Fifo));
     }
     // The list heuristics are the slowest, so they come last and give up once they have lost.
     let ceiling = if problem.tasks() <= SMALL { i64::MAX } else { contest.leaders[0].peak };
     contest.try_rule(|| greedy::least_change(forwards.clone(), ceiling));
-    if born.iter().any(|&bytes| bytes != born[0]) {
+    if problem.tasks() <= LARGE && born.iter().any(|&bytes| bytes != born[0]) {
         contest.try_rule(|| greedy::least_peak(forwards.clone(), &born, ceiling));
     }
 }

@@ -5,14 +5,13 @@ use std::collections::BinaryHeap;
 
 use super::{Planner, Timetable};
 
-/// Which ready task goes first.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Priority {
-    /// The one with the longest way to go.
-    CriticalPath,
-    /// The earliest in the order for low memory. No task starts `window` or more places ahead of
-    /// one that has not ended.
-    Order { window: usize },
+/// Which task goes next.
+#[derive(Clone, Copy)]
+pub struct Priority {
+    /// The one with the longest way to go. Else, and on a tie, the first in the order for memory.
+    pub critical: bool,
+    /// No task starts this many places or more ahead of one in that order that has not ended.
+    pub window: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -44,8 +43,11 @@ struct Run<'a> {
     alerts: Vec<u32>,
     running: BinaryHeap<Reverse<(u64, u32)>>,
     finishes: Vec<f64>,
-    /// The first place in the order whose task has not ended.
+    /// Each task waits for its edges, and for the window to reach it.
+    waiting: Vec<u32>,
+    /// The window, which starts at the first place in the order whose task has not ended.
     oldest: usize,
+    horizon: usize,
     timetable: Timetable,
 }
 
@@ -62,7 +64,9 @@ pub fn assign(planner: &Planner, priority: Priority, spare: usize) -> (Timetable
         alerts: Vec::new(),
         running: BinaryHeap::new(),
         finishes: vec![0.0; count],
+        waiting: dag.in_degrees().into_iter().map(|edges| edges + 1).collect(),
         oldest: 0,
+        horizon: 0,
         timetable: Timetable {
             order: Vec::with_capacity(count),
             stream: vec![0; count],
@@ -71,10 +75,7 @@ pub fn assign(planner: &Planner, priority: Priority, spare: usize) -> (Timetable
         },
     };
     (0..planner.pools.count as u32).for_each(|pool| run.open(pool));
-    let mut waiting = dag.in_degrees();
-    (0..count as u32)
-        .filter(|&task| waiting[task as usize] == 0)
-        .for_each(|task| run.release(task));
+    run.admit();
     let (mut alerts, mut batch) = (Vec::new(), Vec::new());
     loop {
         std::mem::swap(&mut alerts, &mut run.alerts);
@@ -84,13 +85,9 @@ pub fn assign(planner: &Planner, priority: Priority, spare: usize) -> (Timetable
         while let Some(&Reverse((_, task))) = run.running.peek().filter(|it| it.0.0 == time) {
             run.running.pop();
             run.end(task);
-            for &successor in dag.successors(task) {
-                waiting[successor as usize] -= 1;
-                if waiting[successor as usize] == 0 {
-                    run.release(successor);
-                }
-            }
+            dag.successors(task).iter().for_each(|&successor| run.release(successor));
         }
+        run.admit();
     }
     run.timetable.streams = run.streams.len();
     (run.timetable, run.now)
@@ -116,11 +113,25 @@ impl Run<'_> {
         }
     }
 
+    /// Moves the window along.
+    fn admit(&mut self) {
+        let order = self.planner.order;
+        while order.get(self.oldest).is_some_and(|&task| self.timetable.ends[task as usize] > 0) {
+            self.oldest += 1;
+        }
+        let horizon = self.oldest.saturating_add(self.priority.window).min(order.len());
+        let admitted = std::mem::replace(&mut self.horizon, horizon);
+        order[admitted..horizon].iter().for_each(|&task| self.release(task));
+    }
+
+    /// Ends one of the waits of `task`.
     fn release(&mut self, task: u32) {
-        let urgency = match self.priority {
-            Priority::CriticalPath => self.planner.paths[task as usize].to_bits(),
-            Priority::Order { .. } => 0,
-        };
+        self.waiting[task as usize] -= 1;
+        if self.waiting[task as usize] > 0 {
+            return;
+        }
+        let path = self.planner.paths[task as usize];
+        let urgency = if self.priority.critical { path.to_bits() } else { 0 };
         let pool = self.planner.pools.numbers[task as usize];
         let place = self.planner.position[task as usize];
         self.pools[pool as usize].ready.push((urgency, Reverse(place)));
@@ -128,11 +139,7 @@ impl Run<'_> {
     }
 
     fn end(&mut self, task: u32) {
-        let ends = &mut self.timetable.ends;
-        ends[task as usize] = self.timetable.order.len() as u32;
-        while self.planner.order.get(self.oldest).is_some_and(|&task| ends[task as usize] > 0) {
-            self.oldest += 1;
-        }
+        self.timetable.ends[task as usize] = self.timetable.order.len() as u32;
         let number = self.timetable.stream[task as usize];
         let stream = self.streams[number as usize];
         if stream.last == Some(task) {
@@ -145,18 +152,9 @@ impl Run<'_> {
     fn dispatch(&mut self, number: u32, batch: &mut Vec<u32>) {
         let pool = number as usize;
         self.pools[pool].alerted = false;
-        let horizon = match self.priority {
-            Priority::CriticalPath => usize::MAX,
-            Priority::Order { window } => self.oldest.saturating_add(window),
-        };
         let spare = if pool < self.planner.pools.unlabelled { self.spare } else { 0 };
         while self.pools[pool].idle_count + spare > batch.len() {
-            let Some(&(_, Reverse(place))) = self.pools[pool].ready.peek() else { break };
-            if place as usize >= horizon {
-                self.alert(number);
-                break;
-            }
-            self.pools[pool].ready.pop();
+            let Some((_, Reverse(place))) = self.pools[pool].ready.pop() else { break };
             let task = self.planner.order[place as usize];
             match self.home(task, number) {
                 Some(stream) => self.start(task, stream),

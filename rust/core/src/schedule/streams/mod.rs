@@ -14,12 +14,13 @@ use pools::Pools;
 
 /// Costs are estimates, so `Streams::Auto` wants a run to shrink to this fraction.
 const CLEARLY_FASTER: f64 = 0.85;
-/// It gives up this much time for fewer streams or less memory.
-const AUTO_SLACK: f64 = 1.02;
+/// This much time is given up for less memory, and under `Streams::Auto` for fewer streams.
+const SLACK: f64 = 1.02;
+const WINDOW_PER_STREAM: usize = 32;
 /// Sums of the same times in another order differ by less.
 const ROUNDING_SLACK: f64 = 1.0 + 1e-9;
 /// The search for the fewest streams schedules about this many tasks in all.
-const SEARCH_TASKS: usize = 1_000_000;
+const SEARCH_TASKS: usize = 200_000;
 
 pub struct Timetable {
     /// The tasks as they start.
@@ -125,22 +126,12 @@ impl<'a> Planner<'a> {
 
     /// Stays within `window` places of the order for low memory.
     pub fn windowed(&self, window: usize) -> Timetable {
-        list::assign(self, Priority::Order { window }, self.spare).0
+        list::assign(self, Priority { critical: false, window }, self.spare).0
     }
 
     /// The shortest run, on the fewest streams and with the least memory that achieve it.
     fn concurrent(&self) -> Timetable {
-        let auto = self.limits.streams == Streams::Auto;
-        let mut priority = Priority::CriticalPath;
-        let (mut best, length) = list::assign(self, priority, self.spare);
-        let deadline = length * if auto { AUTO_SLACK } else { ROUNDING_SLACK };
-        if self.problem.needs_memory() {
-            let frugal = Priority::Order { window: usize::MAX };
-            let (timetable, length) = list::assign(self, frugal, self.spare);
-            if length <= deadline {
-                (best, priority) = (timetable, frugal);
-            }
-        }
+        let (priority, mut best, deadline) = self.prioritise();
         let needed = (self.total(Self::duration) / deadline).ceil() as usize;
         let mut fewest = needed.saturating_sub(self.pools.count);
         let mut spare = fewest;
@@ -157,12 +148,45 @@ impl<'a> Planner<'a> {
         best
     }
 
+    /// The most frugal priority that is nearly as fast as the critical path, which by itself would
+    /// put off every task that only frees memory. Also its timetable, and a length as good as its.
+    fn prioritise(&self) -> (Priority, Timetable, f64) {
+        let attempt = |critical, window| {
+            let priority = Priority { critical, window };
+            let (timetable, length) = list::assign(self, priority, self.spare);
+            (priority, timetable, length)
+        };
+        let streams = (self.pools.count + self.spare) as f64;
+        let mut shortest = self.critical_path().max(self.total(Self::duration) / streams);
+        let frugal = self.problem.needs_memory().then(|| attempt(false, usize::MAX));
+        let (priority, timetable, length) = match frugal {
+            Some(frugal) if frugal.2 <= shortest * SLACK => frugal,
+            _ => {
+                let critical = attempt(true, usize::MAX);
+                shortest = critical.2;
+                let window = WINDOW_PER_STREAM * critical.1.streams;
+                let frugal = frugal
+                    .map(|it| if it.2 <= shortest * SLACK { it } else { attempt(true, window) });
+                frugal.filter(|it| it.2 <= shortest * SLACK).unwrap_or(critical)
+            }
+        };
+        let deadline = match self.limits.streams {
+            Streams::Auto => shortest * SLACK,
+            Streams::AtMost(_) => length * ROUNDING_SLACK,
+        };
+        (priority, timetable, deadline)
+    }
+
+    fn critical_path(&self) -> f64 {
+        self.paths.iter().copied().fold(0.0, f64::max)
+    }
+
     /// False if no assignment could pass [`Self::pays`].
     fn may_pay(&self) -> bool {
         if self.pools.count + self.spare <= 1 || self.order.is_empty() || (self.problem.stop)() {
             return false;
         }
-        let mut least = self.paths.iter().copied().fold(0.0, f64::max);
+        let mut least = self.critical_path();
         if self.limits.streams == Streams::Auto {
             let work = self.total(|it, task| it.problem.workload.tasks[task as usize].cost);
             least = least.max(work / self.threads()) + self.stream_cost();
