@@ -30,7 +30,9 @@ def test_events_are_minimal_and_runs_are_short():
         assert len(plan.streams) <= (most or n)
         # Graham's bound for list scheduling, which without a maximum is the critical path.
         critical = length(n, edges, costs)
-        assert length(n, links(plan), costs) <= critical + (sum(costs) - critical) / (most or np.inf)
+        assert length(n, links(plan), costs) <= critical + (sum(costs) - critical) / (
+            most or np.inf
+        )
 
 
 def test_the_critical_path_goes_first():
@@ -167,7 +169,9 @@ def test_a_limit_trades_concurrency_step_by_step():
 
 
 def test_a_limit_that_cannot_be_met_names_the_largest_blocks():
-    with pytest.raises(ab.Error, match=r"needs 700 bytes.*block 1 \(400 bytes\), block 2") as raised:
+    with pytest.raises(
+        ab.Error, match=r"needs 700 bytes.*block 1 \(400 bytes\), block 2"
+    ) as raised:
         ab.plan.schedule(3, chain(3), [100, 400, 300], memory_limit=699)
     assert (raised.value.needed, raised.value.live) == (700, [1, 2])
 

@@ -90,7 +90,8 @@ def durations(name: str, values: ArrayLike, length: int | None = None) -> NDArra
         if array.sum() > MAX_DURATION:
             raise error(OverflowError, f"the sum of {name} is past the limit of {MAX_DURATION}")
     # The planners sort times by their bits, and those of -0.0 would come last.
-    return np.abs(array)
+    array += 0.0
+    return array
 
 
 def duration(name: str, value: Any) -> float:

@@ -10,12 +10,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::spans::Spans;
+use crate::schedule::slots::Slot;
 
 /// Besides its own, a slot looks at the shelves of this many streams that freed something lately.
 const RECENT_STREAMS: usize = 8;
 const SIZES_PER_SHELF: usize = 3;
 /// Each slot earns the right to look along this many gaps.
-const LOOKS_PER_SLOT: usize = 32;
+const LOOKS_PER_SLOT: usize = 12;
 
 /// The offset of each of `members`.
 pub fn place(spans: &Spans, members: &[u32]) -> Vec<i64> {
@@ -50,6 +51,8 @@ struct Gap {
     offset: i64,
     bytes: i64,
     left_by: u32,
+    left_at: u32,
+    shelf: Shelf,
 }
 
 /// A stream, and whether others may be using the gap too.
@@ -133,8 +136,16 @@ impl Space<'_> {
     }
 
     fn release(&mut self, offset: i64, slot: u32) {
-        self.insert(Gap { offset, bytes: self.spans.bytes(slot), left_by: slot });
-        let stream = self.spans.timetable.stream[self.spans.lasts[slot][0] as usize];
+        let Slot { bytes, upper, .. } = self.spans.slots.slots[slot as usize];
+        let lasts = &self.spans.lasts[slot];
+        let stream = self.spans.timetable.stream[lasts[0] as usize];
+        self.insert(Gap {
+            offset,
+            bytes,
+            left_by: slot,
+            left_at: upper,
+            shelf: (stream, lasts.len() > 1),
+        });
         self.recent.retain(|&it| it != stream);
         self.recent.insert(0, stream);
         self.recent.truncate(RECENT_STREAMS);
@@ -142,17 +153,17 @@ impl Space<'_> {
 
     fn insert(&mut self, gap: Gap) {
         self.gaps.insert(gap.offset, gap);
-        self.shelves.insert(self.key(gap));
+        self.shelves.insert(gap.key());
     }
 
     fn remove(&mut self, gap: Gap) {
         self.gaps.remove(&gap.offset);
-        self.shelves.remove(&self.key(gap));
+        self.shelves.remove(&gap.key());
     }
+}
 
-    fn key(&self, gap: Gap) -> (Shelf, i64, u32, i64) {
-        let lasts = &self.spans.lasts[gap.left_by];
-        let shelf = (self.spans.timetable.stream[lasts[0] as usize], lasts.len() > 1);
-        (shelf, gap.bytes, self.spans.events.position(lasts[0]), gap.offset)
+impl Gap {
+    fn key(self) -> (Shelf, i64, u32, i64) {
+        (self.shelf, self.bytes, self.left_at, self.offset)
     }
 }

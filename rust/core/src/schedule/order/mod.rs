@@ -15,7 +15,9 @@ use super::problem::{Problem, positions};
 use super::slots::Slots;
 use walk::Walk;
 
-/// Above this many tasks, the rules that seldom win are left out.
+/// Above this many tasks, a walk misses the cache so often that polishing would double the time.
+const HUGE: usize = 200_000;
+/// Above this many, the rules that seldom win are left out.
 const LARGE: usize = 10_000;
 /// Up to this many, there is time to polish several orders and to search.
 const SMALL: usize = 2_000;
@@ -34,8 +36,12 @@ pub fn order(problem: &Problem, engines: Engines) -> Vec<u32> {
     if !contest.is_over() {
         let forwards = Walk::new(problem, &problem.forward, &problem.backward);
         try_rules(&mut contest, &forwards);
-        polish(&mut contest, &forwards);
-        search_peaks(&mut contest);
+        if problem.tasks() <= HUGE {
+            polish(&mut contest, &forwards);
+        }
+        if problem.tasks() <= SMALL {
+            search_peaks(&mut contest);
+        }
     }
     contest.leaders.swap_remove(0).order
 }
@@ -97,9 +103,6 @@ fn polish(contest: &mut Contest, forwards: &Walk) {
 /// Searches round the highest point, for as long as that lowers it.
 fn search_peaks(contest: &mut Contest) {
     let (problem, count) = (contest.problem, contest.problem.tasks());
-    if count > SMALL {
-        return;
-    }
     let mut order = contest.leaders[0].order.clone();
     let length = count.min(search::LONGEST_WINDOW);
     for _ in 0..if length == count { 1 } else { SEARCHED_WINDOWS } {

@@ -98,7 +98,7 @@ impl Events {
         }
     }
 
-    pub fn position(&self, task: u32) -> u32 {
+    fn position(&self, task: u32) -> u32 {
         self.stamps[task as usize].position
     }
 
