@@ -9,6 +9,7 @@ from test_control import for_some_counts, loops, on_both_paths, ramp
 
 
 def test_the_callers_own_array_is_returned():
+    on_both_paths(lambda flag, x: ab.cond(flag, lambda: x[:], lambda: x), ramp())
     on_both_paths(lambda flag, x: ab.cond(flag, lambda: x, lambda: x + 1), ramp())
     on_both_paths(lambda flag, x: ab.cond(flag, lambda: x[:2], lambda: x[::-2])[1:], ramp())
     on_both_paths(lambda flag, x: ab.cond(flag, lambda: x.T, lambda: x + 1)[1], np.eye(3))

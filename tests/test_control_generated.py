@@ -20,7 +20,6 @@ class Writer:
 
     def __init__(self, draw):
         self.draw, self.lines, self.names = draw, [], 0
-        self.reverses = draw(st.booleans())
 
     def pick(self, *choices):
         return self.draw(st.sampled_from(choices))
@@ -39,7 +38,8 @@ class Writer:
     def value(self, scope, sort):
         if sort == "a":
             new = ("{a} + {a2}", "{a} * 3 + {n}", "{a}[::-1] - 1", "np.cumsum({a})", "{a}.copy()")
-            view = "{a}[::-1]" if self.reverses else "{a}[:]"
+            # A new array cannot leave a region both forwards and reversed, and then be written.
+            view = self.pick("x[::-1]", "y[::-1]", "{a}[:]")
             return self.fill(scope, "{a}", "{a}", "{a}", "{a}", view, *new)
         return self.fill(
             scope, "{n}", "{k}", "({n} + {n2} + 1) % 7", "int({a}[{k}]) % 5", "{a}.sum() % 9"
@@ -133,9 +133,7 @@ def sources(draw):
     writer = Writer(draw)
     scope = writer.block(0, {"a": ["x", "y"], "n": ["n"]})
     writer.emit(0, writer.write(scope))
-    # A new array that leaves a region is dense, so of a reversed one only the values agree.
-    arrays = [name + " + 0" * writer.reverses for name in dict.fromkeys(scope["a"])]
-    writer.emit(0, f"return {', '.join([*arrays, *dict.fromkeys(scope['n'])])}")
+    writer.emit(0, f"return {', '.join(dict.fromkeys(scope['a'] + scope['n']))}")
     return "\n".join(["def program(x, y, n):", *writer.lines])
 
 

@@ -67,7 +67,9 @@ def is_same(first: Any, second: Any) -> bool:
         return first is second
     if type(first) is TracedArray:
         facts = [(it.window, it.kind, it.writeable) for it in (first, second)]
-        return facts[0] == facts[1]
+        storage = first.window.storage
+        # The caller can tell its own array from a view of all of it.
+        return facts[0] == facts[1] and (storage.slot is None or first.window != whole(storage))
     if type(first) is Scalar:
         return bool(first.slot == second.slot)
     if scalars.is_number(first) and type(first) is not int:
