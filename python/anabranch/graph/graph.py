@@ -249,6 +249,15 @@ class Graph:
         """A graph that shares constants and variables with this one. Captures become inputs."""
         return Store(native.copy(self._model, self._id)).graph(ROOT)
 
+    def raised(self) -> Graph:
+        """A copy with If and While nodes in place of Switch, Merge and the other dataflow ops.
+
+        Where there are any, the copy is also pruned.
+        """
+        whole = self if self._id == ROOT else self.copy()
+        whole.verify()
+        return Store(native.raised(whole._model, ops.table())).graph(ROOT)
+
     def swap(self, other: Graph) -> None:
         """Exchange the contents of two whole graphs, or of two subgraphs of one graph."""
         mine, theirs = (self._store, self._id), (checked(other)._store, other._id)

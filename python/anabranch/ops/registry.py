@@ -17,7 +17,7 @@ BUILT_IN = {
     for declaration in module.DECLARATIONS
 }
 STRUCTURAL = """Data Const Variable NoOp If While Switch Merge Enter Exit NextIteration LoopCond
-    Send Recv""".split()  # noqa: SIM905
+    Dead Send Recv""".split()  # noqa: SIM905
 """Nodes to which a graph itself gives a meaning."""
 
 _declared = dict(BUILT_IN)

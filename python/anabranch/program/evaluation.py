@@ -4,7 +4,7 @@ A variable or a feed is read by each step that uses it, when that step runs. Eve
 fixed once it is made. A view of a variable is therefore copied before anything is written.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,8 @@ from anabranch import control
 from anabranch.ops import Declaration
 from anabranch.ops.user import RegisteredOp, overlaps
 from anabranch.program.steps import Block, Slot, Snapshot, Step
+
+Arm = Callable[[], list[Any]]
 
 
 class Evaluation:
@@ -50,6 +52,8 @@ class Evaluation:
 
     def step(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         meaning = step.meaning
+        if step.op == "Dead":
+            return [None]
         if isinstance(meaning, Declaration):
             return [self.built_in(meaning, inputs, meaning.defaults | dict(step.attributes))]
         if isinstance(meaning, RegisteredOp):
@@ -61,10 +65,10 @@ class Evaluation:
         return self._branch(meaning, inputs[0]) if step.op == "If" else self._loop(meaning, inputs)
 
     def _branch(self, blocks: Mapping[str, Block], predicate: Any) -> Sequence[Any]:
-        def arm(role: str) -> tuple[Any, ...]:
-            return tuple([self.copy(it) for it in self._block(blocks[role], ())])
+        def arm(role: str) -> list[Any]:
+            return [self._carried(it) for it in self._block(blocks[role], ())]
 
-        return control.cond(predicate, partial(arm, "if_true"), partial(arm, "if_false"))
+        return self.choose(predicate, partial(arm, "if_true"), partial(arm, "if_false"))
 
     def _loop(self, blocks: Mapping[str, Block], initial: list[Any]) -> Sequence[Any]:
         def keep_going(state: tuple[Any, ...]) -> Any:
@@ -72,9 +76,16 @@ class Evaluation:
 
         def body(state: tuple[Any, ...]) -> tuple[Any, ...]:
             pairs = zip(state, self._block(blocks["body"], state), strict=True)
-            return tuple([old if new is old else self.copy(new) for old, new in pairs])
+            return tuple([old if new is old else self._carried(new) for old, new in pairs])
 
-        return control.while_loop(keep_going, body, tuple([self.copy(it) for it in initial]))
+        return control.while_loop(keep_going, body, tuple([self._carried(it) for it in initial]))
+
+    def _carried(self, value: Any) -> Any:
+        """None is a dead value, which only a branch or a loop passes on."""
+        return None if value is None else self.copy(value)
+
+    def choose(self, predicate: Any, if_true: Arm, if_false: Arm) -> list[Any]:
+        return control.cond(predicate, if_true, if_false)
 
     def constant(self, array: Any) -> Any:
         return array

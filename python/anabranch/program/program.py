@@ -101,7 +101,7 @@ def compile(
         raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
     options = checked_options(True, threads, check, engine, streams, memory_limit)
     cache_size = _count("cache_size", cache_size)
-    graph = model.copy()
+    graph = model.raised()
     graph.verify()
     return Program(snapshot(graph), options, cache_size)
 

@@ -10,10 +10,13 @@ from anabranch.errors import Error, error, located
 from anabranch.ops import DTYPE_NAMES, Declaration
 from anabranch.ops.user import RegisteredOp
 from anabranch.program import feeds
-from anabranch.program.evaluation import Evaluation
+from anabranch.program.evaluation import Arm, Evaluation
 from anabranch.program.steps import Snapshot, Step, Type, unknown_op
 from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
+from anabranch.trace.control import branches, paths
+from anabranch.trace.control.inputs import truth
+from anabranch.trace.control.joins import Join
 from anabranch.trace.record import Origin, Unrecordable
 from anabranch.trace.registry import records_calls_of
 from anabranch.trace.sandbox import Sandbox
@@ -68,6 +71,8 @@ class _Recording(Evaluation):
         record.origin, record.stream = Origin(location, step.op), step.stream or record.stream
         record.group = step.attributes.get("group", 0) if step.op == "If" else 0
         try:
+            if step.op != "While" and any(it is None for it in inputs):
+                paths.give_up()  # The branch that was to make the value always fails.
             if isinstance(step.meaning, list):
                 return self._placeholder(step, step.meaning, inputs)
             return [_as_array(it) for it in super().step(step, inputs)]
@@ -83,6 +88,19 @@ class _Recording(Evaluation):
             raise
         finally:
             record.origin, record.stream, record.group = outer
+
+    def choose(self, predicate: Any, if_true: Arm, if_false: Arm) -> list[Any]:
+        join = Join("its branches", [])
+
+        def leaves(arm: Arm) -> list[Any]:
+            results = [branches.ABSENT if it is None else it for it in arm()]
+            join.names = [f"output {position}" for position in range(len(results))]
+            return results
+
+        # Even a constant predicate traces both sides, so that a dead value gets its shape.
+        holds = truth(_traced(predicate))
+        results = branches.branch(holds, partial(leaves, if_true), partial(leaves, if_false), join)
+        return [None if it is branches.ABSENT else it for it in results]
 
     def constant(self, array: Any) -> Any:
         return self._sandbox.lift_constant(array, "a constant") if array.ndim else array[()]

@@ -130,8 +130,8 @@ class _Reader:
         inputs, given = self._read(node.inputs), dict(node.attributes)
         meaning: Any
         attributes, writes = {}, False
-        if op == "Const":
-            meaning = given["value"]
+        if op in ("Const", "Dead"):
+            meaning = given["value"] if op == "Const" else {}
         elif op in ("If", "While"):
             meaning = {role: self._subgraph(it, op, inputs) for role, it in node.subgraphs.items()}
             attributes, writes = given, any(block.writes for block in meaning.values())

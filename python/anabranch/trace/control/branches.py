@@ -15,6 +15,10 @@ Leaves = list[Any]
 Arm = Callable[[], Leaves]
 
 
+ABSENT = object()
+"""A leaf that nothing reads if its arm has run. It takes its shape from the other arm."""
+
+
 def branch(predicate: bool | View, if_true: Arm, if_false: Arm, join: Join) -> Leaves:
     """The leaves of the arm that the predicate picks."""
     if isinstance(predicate, bool):
@@ -23,6 +27,7 @@ def branch(predicate: bool | View, if_true: Arm, if_false: Arm, join: Join) -> L
     arms = [paths.trace(arm, Region(record.region)) for arm in (if_true, if_false)]
     results = [arm.result for arm in arms if arm.result is not None]
     with record.operation("cond"):
+        _fill_absent(arms)
         for position, leaves in enumerate(zip(*results, strict=True)):
             if not (is_same(*leaves) if len(leaves) == 2 else _outlives_region(leaves[0])):
                 join.vary(position)
@@ -48,7 +53,16 @@ def switch(flags: Sequence[bool | View], arms: Sequence[Arm], join: Callable[[],
     return branch(flags[0], arms[0], partial(switch, flags[1:], arms[1:], join), join())
 
 
+def _fill_absent(arms: list[paths.Path[Leaves]]) -> None:
+    record = current()
+    for (region, mine), (_, theirs) in zip(arms, arms[::-1], strict=True):
+        for position, (leaf, other) in enumerate(zip(mine or (), theirs or (), strict=False)):
+            if mine and leaf is ABSENT and other is not ABSENT:
+                with record.inside(region):
+                    mine[position] = TracedArray(record.allocate(other.shape, other.dtype))
+
+
 def _outlives_region(leaf: Any) -> bool:
     if type(leaf) is TracedArray:
         return current().is_visible(leaf.window)
-    return leaf is None or type(leaf) is str or scalars.are_early([leaf])
+    return leaf is None or leaf is ABSENT or type(leaf) is str or scalars.are_early([leaf])

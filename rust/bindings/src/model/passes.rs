@@ -11,7 +11,7 @@ use crate::convert::error;
 use crate::ops::OpTable;
 
 functions! {
-    sort, sorted, place_events, prune, copy, difference, to_text, parse, verify_edges, infer,
+    sort, sorted, place_events, prune,  raised, copy, difference, to_text, parse, verify_edges, infer,
     type_of, infer_layouts,
 }
 
@@ -65,6 +65,11 @@ fn place_events(py: Python<'_>, model: &mut Model, graph: u32) -> PyResult<()> {
 fn prune(py: Python<'_>, model: &mut Model, graph: u32, table: &OpTable) -> PyResult<usize> {
     let graph = model.graph_id(graph)?;
     Ok(py.detach(|| model.graph.prune(graph, &table.0)))
+}
+
+#[pyfunction]
+fn raised(py: Python<'_>, model: &Model, table: &OpTable) -> PyResult<Model> {
+    py.detach(|| model.graph.raised(&table.0)).map(Model::from).map_err(raise)
 }
 
 #[pyfunction]

@@ -74,7 +74,12 @@ impl Model {
     }
 
     /// A node without edges or subgraphs.
-    fn add_like(&mut self, graph: GraphId, source: &Self, node: NodeId) -> Result<NodeId> {
+    pub(super) fn add_like(
+        &mut self,
+        graph: GraphId,
+        source: &Self,
+        node: NodeId,
+    ) -> Result<NodeId> {
         let details = source.details(node);
         let declared = details.declared.as_ref().map(|types| {
             types.iter().map(|it| self.symbols.adopt(it, &source.symbols)).collect::<Result<_>>()

@@ -13,6 +13,7 @@ mod layout;
 mod names;
 mod nesting;
 pub mod op;
+mod raise;
 mod sort;
 mod store;
 mod symbols;

@@ -15,6 +15,10 @@ pub const EXIT: &str = "Exit";
 /// The data edges that leave it may close a cycle in its own graph.
 pub const NEXT_ITERATION: &str = "NextIteration";
 pub const LOOP_COND: &str = "LoopCond";
+/// An output of a branch that has no value there. Nothing reads it when that branch has run.
+pub const DEAD: &str = "Dead";
+/// A declared op, which raising looks through to compare predicates.
+pub const IDENTITY: &str = "identity";
 /// Does nothing, and only joins control edges.
 pub const NO_OP: &str = "NoOp";
 pub const SEND: &str = "Send";
@@ -39,6 +43,20 @@ pub fn output_count(name: &str) -> Option<usize> {
 
 /// Whether inference and verification know the op without a declaration.
 pub fn is_structural(name: &str) -> bool {
-    [DATA, CONST, VARIABLE, IF, WHILE, SWITCH, MERGE, ENTER, EXIT, NEXT_ITERATION, LOOP_COND, NO_OP]
-        .contains(&name)
+    [
+        DATA,
+        CONST,
+        VARIABLE,
+        IF,
+        WHILE,
+        SWITCH,
+        MERGE,
+        ENTER,
+        EXIT,
+        NEXT_ITERATION,
+        LOOP_COND,
+        DEAD,
+        NO_OP,
+    ]
+    .contains(&name)
 }

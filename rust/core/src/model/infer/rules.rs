@@ -58,6 +58,7 @@ impl Pass<'_> {
                 one(model.variable(node).ok_or("it has no array".to_owned())?.tensor_type())
             }
             op::NO_OP => Ok(Some(Types::new())),
+            op::DEAD => one(TensorType::default()),
             op::ENTER | op::EXIT | op::NEXT_ITERATION => Ok(Some(exactly::<1>(inputs)?.into())),
             op::LOOP_COND => {
                 let [predicate] = exactly(inputs)?;
@@ -190,7 +191,18 @@ impl Pass<'_> {
         if a.len() != b.len() {
             return Err(format!("its branches have {} and {} outputs", a.len(), b.len()).into());
         }
-        a.iter().zip(&b).map(|(a, b)| self.either(a, b, "its branches yield")).collect()
+        let model = self.model;
+        let is_dead = |role, index| {
+            let output =
+                model.subgraph(node, role).and_then(|it| model.input(model.sink(it), index));
+            output.is_some_and(|port| model.op(port.node) == op::DEAD)
+        };
+        let each = a.into_iter().zip(b).enumerate().map(|(index, (a, b))| match index {
+            _ if is_dead(op::IF_TRUE, index) => Ok(b),
+            _ if is_dead(op::IF_FALSE, index) => Ok(a),
+            _ => self.either(&a, &b, "its branches yield"),
+        });
+        each.collect()
     }
 
     fn looped(&mut self, node: NodeId, state: Vec<TensorType>) -> Result<Types, Stop> {
