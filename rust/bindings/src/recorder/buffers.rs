@@ -1,7 +1,8 @@
 //! Turns what an op declares into regions: arrays, blocks and keys.
 
 use anabranch_core::recorder::{Block, Footprint, Owner, Region};
-use numpy::npyffi::{self, flags::NPY_ARRAY_WRITEABLE};
+use numpy::npyffi;
+use numpy::npyffi::flags::{NPY_ARRAY_C_CONTIGUOUS, NPY_ARRAY_WRITEABLE};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -51,8 +52,8 @@ pub struct Declared<'py> {
 
 impl<'py> Declared<'py> {
     pub fn new(recorder: u64, keys: Bound<'py, PyDict>) -> Self {
-        let (regions, buffers) = Default::default();
-        Self { recorder, keys, regions, buffers, touches_device: false }
+        let touches_device = false;
+        Self { recorder, keys, regions: SmallVec::new(), buffers: SmallVec::new(), touches_device }
     }
 
     pub fn extend(&mut self, buffers: &Any<'py>, writes: bool) -> PyResult<()> {
@@ -68,7 +69,9 @@ impl<'py> Declared<'py> {
     }
 
     pub fn push(&mut self, buffer: Any<'py>, writes: bool) -> PyResult<()> {
-        let region = if let Ok(array) = buffer.cast::<PyUntypedArray>() {
+        let region = if is_plain_key(&buffer) {
+            Region::key(number_in(&self.keys, &buffer)?)
+        } else if let Ok(array) = buffer.cast::<PyUntypedArray>() {
             host_array(array, writes)?
         } else if let Ok(span) = buffer.cast::<Span>() {
             if span.get().recorder != self.recorder {
@@ -94,27 +97,39 @@ pub fn number_in(table: &Bound<'_, PyDict>, key: &Any<'_>) -> PyResult<u32> {
     if let Some(number) = table.get_item(key)? {
         return number.extract();
     }
+    if is_plain_key(key) {
+        let number = table.len() as u32;
+        return table.set_item(key, number).map(|()| number);
+    }
     table.call_method1(pyo3::intern!(key.py(), "setdefault"), (key, table.len()))?.extract()
+}
+
+/// Hashing one runs no Python code, so no other thread can step in meanwhile.
+fn is_plain_key(buffer: &Any<'_>) -> bool {
+    buffer.is_exact_instance_of::<PyString>() || buffer.is_exact_instance_of::<PyInt>()
 }
 
 fn host_array(array: &Bound<'_, PyUntypedArray>, writes: bool) -> PyResult<Region> {
     // SAFETY: it is a live array.
     let fields = unsafe { &*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr()) };
+    let (address, item_bytes) = (fields.data as i64, array.dtype().itemsize() as i64);
+    let writes_read_only = writes && fields.flags & NPY_ARRAY_WRITEABLE == 0;
+    if fields.flags & NPY_ARRAY_C_CONTIGUOUS != 0 {
+        let footprint = Footprint::contiguous(address, array.len() as i64 * item_bytes);
+        return array_region(None, Some(footprint), writes_read_only);
+    }
     let axes = array.strides().iter().zip(array.shape());
     let footprint = Footprint::strided(
-        fields.data as i64,
-        array.dtype().itemsize() as i64,
+        address,
+        item_bytes,
         axes.map(|(&stride, &extent)| (stride as i64, extent as i64)),
     );
-    array_region(None, footprint, writes && fields.flags & NPY_ARRAY_WRITEABLE == 0)
+    array_region(None, footprint, writes_read_only)
 }
 
 /// `None` for a key.
 fn device_array(buffer: &Any<'_>, writes: bool) -> PyResult<Option<Region>> {
     static DESCRIBE: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
-    if buffer.is_exact_instance_of::<PyString>() || buffer.is_exact_instance_of::<PyInt>() {
-        return Ok(None);
-    }
     type Fields = (Option<u32>, i64, i64, Vec<(i64, i64)>, bool);
     let fields = DESCRIBE.import(buffer.py(), HELPERS, "describe")?.call1((buffer,))?;
     let Some((device, address, item_bytes, axes, read_only)): Option<Fields> =
@@ -126,6 +141,7 @@ fn device_array(buffer: &Any<'_>, writes: bool) -> PyResult<Option<Region>> {
     array_region(device, footprint, writes && read_only).map(Some)
 }
 
+#[inline]
 fn array_region(
     device: Option<u32>,
     footprint: Option<Footprint>,
@@ -140,6 +156,7 @@ fn array_region(
     })
 }
 
+#[cold]
 fn impossible_layout() -> PyErr {
     error::<PyValueError>("an array's address, shape and strides fit no memory")
 }

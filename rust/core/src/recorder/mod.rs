@@ -97,8 +97,12 @@ impl Recording {
         }
         let start = self.accesses.len();
         for region in reads.iter().chain(writes) {
-            let next = self.regions.len() as u32;
-            self.accesses.push(*self.regions.entry(region.clone()).or_insert(next));
+            let number = self.region_number(region).unwrap_or_else(|| {
+                let next = self.regions.len() as u32;
+                self.regions.insert(region.clone(), next);
+                next
+            });
+            self.accesses.push(number);
         }
         let (middle, end) = (start + reads.len(), self.accesses.len());
         self.ops.push(Op { reads: start..middle, writes: middle..end, hints });
@@ -152,7 +156,8 @@ struct Written {
 
 impl Written {
     fn insert(&mut self, Range { mut start, mut end }: Range<i64>) {
-        while let Some((&low, &high)) = self.ranges.range(..=end).next_back()
+        while !self.ranges.is_empty()
+            && let Some((&low, &high)) = self.ranges.range(..=end).next_back()
             && high >= start
         {
             self.ranges.remove(&low);

@@ -50,6 +50,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
+    #[inline]
     pub fn contiguous(start: i64, bytes: i64) -> Self {
         if bytes == 0 { Self::default() } else { Self { start, run: bytes, axes: SmallVec::new() } }
     }
@@ -122,10 +123,12 @@ impl Footprint {
 }
 
 impl Region {
+    #[inline]
     pub fn key(number: u32) -> Self {
         Self { owner: Owner::Key(number), footprint: Footprint::contiguous(0, 1) }
     }
 
+    #[inline]
     pub fn block(&self) -> Option<Block> {
         if let Owner::Block(block) = self.owner { Some(block) } else { None }
     }
