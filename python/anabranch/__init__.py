@@ -7,13 +7,16 @@ from anabranch.errors import Error, FallbackWarning
 from anabranch.function import jit
 from anabranch.graph import Graph
 from anabranch.ops.user import register_op
+from anabranch.partition import Engine, Partitioning, register_engine
 from anabranch.program import compile
 from anabranch.recorder import Recorder
 
 __all__ = [
+    "Engine",
     "Error",
     "FallbackWarning",
     "Graph",
+    "Partitioning",
     "Recorder",
     "__version__",
     "compile",
@@ -21,6 +24,7 @@ __all__ = [
     "fori_loop",
     "jit",
     "plan",
+    "register_engine",
     "register_op",
     "stream",
     "while_loop",

@@ -16,6 +16,28 @@ class Fallback:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Boundary:
+    """A value, or a control edge, that passes from one partition to another."""
+
+    pair: int
+    """The number that its End and its PlaceHolder carry."""
+    value: str
+    is_control: bool
+    producer: int
+    consumer: int
+    """The ranks of the two partitions."""
+    engines: tuple[str | None, str | None]
+    copy: tuple[str, str] | None
+    """From which device to which the value has to be copied."""
+    reason: str
+
+    def __str__(self) -> str:
+        first, second = (engine or "data" for engine in self.engines)
+        ends = f"from {self.producer} ({first}) to {self.consumer} ({second})"
+        return f"{self.value} {ends}{', copied' if self.copy else ''}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Report:
     name: str
     kernels: int
@@ -32,6 +54,10 @@ class Report:
     fallbacks: list[Fallback]
     listing: str = field(repr=False)
     """The plan's instructions, one per line, under their streams."""
+    boundaries: list[Boundary] = field(default_factory=list)
+    """Between the partitions of a graph that is shared out among engines."""
+    broken_groups: dict[str, str] = field(default_factory=dict)
+    """The groups of nodes that could not stay together, each with the reason."""
 
     def __str__(self) -> str:
         rows = {
@@ -44,4 +70,9 @@ class Report:
         }
         lines = [f"plan of {self.name}", *(f"  {name:<12}{value}" for name, value in rows.items())]
         # An unrolled loop repeats its fallbacks.
-        return "\n".join([*lines, *dict.fromkeys(f"    {fallback}" for fallback in self.fallbacks)])
+        lines += dict.fromkeys(f"    {fallback}" for fallback in self.fallbacks)
+        if self.boundaries:
+            lines.append(f"  {'boundaries':<12}{len(self.boundaries)}")
+            lines += (f"    {boundary}" for boundary in self.boundaries)
+        lines += (f"  the group {it!r} is broken: {why}" for it, why in self.broken_groups.items())
+        return "\n".join(lines)

@@ -3,7 +3,7 @@ from typing import Any, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from . import algorithms, checker, model, ops, packing, recorder
+from . import algorithms, checker, model, ops, packing, partition, recorder
 
 __all__ = [
     "BoundPlan",
@@ -18,6 +18,7 @@ __all__ = [
     "model",
     "ops",
     "packing",
+    "partition",
     "recorder",
 ]
 __version__: str

@@ -1,5 +1,7 @@
 """The engines, in the order of their ids."""
 
+from typing import Any
+
 from anabranch.codegen.llvm.elementwise import supports
 from anabranch.ops.declaration import Engine, Signature
 
@@ -19,3 +21,6 @@ ENGINES = (
     Engine("cpu", cost=1, hosted=False, takes=_cpu_takes, uses_matrix_library=True),
     Engine("reference", cost=100, hosted=True, takes=lambda name, signature: True),
 )
+
+REGISTERED: dict[str, Any] = {}
+"""By name, the `Engine`s of `register_engine`. They take partitions of graphs, not IR nodes."""

@@ -12,7 +12,7 @@ import numpy as np
 from anabranch.errors import error
 from anabranch.ops import registry
 from anabranch.ops.declaration import Array, Declaration, Function
-from anabranch.ops.engines import ENGINES
+from anabranch.ops.engines import ENGINES, REGISTERED
 from anabranch.ops.parameters import Parameters
 from anabranch.ops.rules import LayoutRule, TypeRule
 
@@ -208,7 +208,7 @@ def _check(holds: bool, option: str, expected: str) -> None:
 
 
 def _kernels(kernels: Mapping[str, Function], pure: bool) -> dict[str, Function]:
-    names = [engine.name for engine in ENGINES if not engine.hosted]
+    names = [engine.name for engine in ENGINES if not engine.hosted] + list(REGISTERED)
     _check(
         isinstance(kernels, Mapping)
         and all(it in names and callable(kernels[it]) for it in kernels),

@@ -2,6 +2,8 @@
 
 | Module | Does |
 |---|---|
+| `delegation` | Hands partitions to other engines |
+| `foreign` | Runs a partition that such an engine has compiled |
 | `steps` | Takes from a graph the nodes that have to run, in order |
 | `feeds` | Checks a run's feeds against the graph's inputs |
 | `evaluation` | Says what the steps mean, on real arrays or on the tracer's stand-ins |

@@ -13,6 +13,7 @@ import numpy as np
 from anabranch import control
 from anabranch.ops import Declaration
 from anabranch.ops.user import RegisteredOp, overlaps
+from anabranch.program.foreign import Foreign
 from anabranch.program.steps import Block, Slot, Snapshot, Step
 
 Arm = Callable[[], list[Any]]
@@ -34,7 +35,7 @@ class Evaluation:
 
         if repeats is not None:
             control.fori_loop(0, repeats, repeat, None)
-        return [self.copy(it) for it in self._block(self.graph.block, self.feeds)]
+        return [self.output(it) for it in self._block(self.graph.block, self.feeds)]
 
     def _block(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
         values = self._values
@@ -59,6 +60,8 @@ class Evaluation:
         if isinstance(meaning, RegisteredOp):
             result = self.call(meaning, inputs, step.attributes)
             return result if len(step.outputs) > 1 else [result][: len(step.outputs)]
+        if isinstance(meaning, Foreign):
+            return meaning(*inputs)
         if isinstance(meaning, np.ndarray):
             return [self.constant(meaning)]
         assert isinstance(meaning, Mapping)
@@ -100,6 +103,10 @@ class Evaluation:
     def copy(self, value: Any) -> Any:
         """A new array in C order and native byte order, even if it has no axes."""
         return np.array(value, value.dtype.newbyteorder("="), order="C")
+
+    def output(self, value: Any) -> Any:
+        """The value as an array that nothing else holds."""
+        return self.copy(value)
 
     def is_borrowed(self, value: Any) -> bool:
         """Whether it shares memory with a variable or a feed."""

@@ -1,6 +1,6 @@
 """`compile`, and the program that it returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,12 @@ from anabranch.errors import error
 from anabranch.function import CacheInfo, JittedFunction, _count, checked_options
 from anabranch.graph import Graph
 from anabranch.ops.declaration import Array
+from anabranch.partition import Engine
+from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
+from anabranch.program.delegation import Delegation, delegate
 from anabranch.program.recording import GraphFunction
-from anabranch.program.steps import Snapshot, snapshot, unknown_op
+from anabranch.program.steps import snapshot, unknown_ops
 from anabranch.report import Report
 from anabranch.trace.compiler import Options
 
@@ -29,10 +32,16 @@ class _Plans(JittedFunction[..., list[Array]]):
 class Program:
     """A graph as it was when it was compiled, with a plan for each set of shapes that it meets."""
 
-    def __init__(self, graph: Snapshot, options: Options, cache_size: int) -> None:
-        self._graph = graph
+    def __init__(
+        self, whole: Graph, delegation: Delegation, options: Options, cache_size: int
+    ) -> None:
+        self._graph = definition = graph = snapshot(delegation.graph, delegation.foreign)
+        self._summary = delegation.summary
+        if options.check and delegation.foreign and _is_defined(whole):
+            # So the engines are checked too.
+            definition = snapshot(whole)
         self._names = [it.name for it in graph.inputs if it.is_needed]
-        self._plans = _Plans(GraphFunction(graph), options, cache_size)
+        self._plans = _Plans(GraphFunction(graph, definition), options, cache_size)
 
     def __repr__(self) -> str:
         return f"<program of the graph {self._graph.name!r}>"
@@ -45,13 +54,13 @@ class Program:
             steps: How many times to run it within this call, on the same feeds. The variables
                 carry over, and the outputs are those of the last time.
         """
-        for step in self._graph.undeclared:
-            raise unknown_op(step.op, step.location)
+        if self._graph.undeclared:
+            raise unknown_ops(self._graph.undeclared)
         return self._plans(*self._arguments(feeds, steps))
 
     def explain(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> Report:
         """The report on the plan for these feeds. Nothing is run."""
-        return self._plans.explain(*self._arguments(feeds, steps))
+        return self._summary.amend(self._plans.explain(*self._arguments(feeds, steps)))
 
     def cache_info(self) -> CacheInfo:
         return self._plans.cache_info()
@@ -71,6 +80,10 @@ class Program:
         return [repeats, *checks.gather(self._graph.inputs, {} if feeds is None else feeds)]
 
 
+def _is_defined(graph: Graph) -> bool:
+    return not any(is_undeclared(node.op) for node in graph.nodes(recursive=True))
+
+
 def compile(
     model: Graph,
     *,
@@ -80,6 +93,7 @@ def compile(
     memory_limit: int | None = None,
     check: bool = False,
     engine: str | None = None,
+    engines: Iterable[Engine | str] | None = None,
     cache_size: int = 64,
 ) -> Program:
     """Make a program of a graph. It runs the outputs, the targets and whatever they depend on.
@@ -90,6 +104,8 @@ def compile(
         model: The graph.
         device: Where to run it. There is only "cpu".
         check: Also run the nodes one by one in NumPy on every run, and raise at a difference.
+        engines: Engines, or their registered names, to share the graph with. Without it, the
+            registered ones get only the undeclared ops, and the nodes that are pinned to them.
 
     The other options are those of `jit`.
     """
@@ -103,7 +119,7 @@ def compile(
     cache_size = _count("cache_size", cache_size)
     graph = model.raised()
     graph.verify()
-    return Program(snapshot(graph), options, cache_size)
+    return Program(graph, delegate(graph, engines), options, cache_size)
 
 
 compile.__module__ = "anabranch"

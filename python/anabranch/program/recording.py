@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from anabranch.ops import DTYPE_NAMES, Declaration
 from anabranch.ops.user import RegisteredOp
 from anabranch.program import feeds
 from anabranch.program.evaluation import Arm, Evaluation
-from anabranch.program.steps import Snapshot, Step, Type, unknown_op
+from anabranch.program.foreign import Expected, Foreign, Results
+from anabranch.program.steps import Snapshot, Step, Type, unknown_ops
 from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.control import branches, paths
@@ -28,12 +29,15 @@ _MOST_NODES_PER_STEP = 32
 class GraphFunction:
     """A graph as the function `(repeats, *feeds) -> outputs`, which the tracer knows to record."""
 
-    def __init__(self, graph: Snapshot) -> None:
+    def __init__(self, graph: Snapshot, definition: Snapshot) -> None:
+        """`definition` is what runs when this is really called, as by `check=True`."""
         self.graph, self.variables = graph, tuple(graph.variables.values())
+        self._definition = definition
         self.__name__ = graph.name
 
     def __call__(self, repeats: Any, *arrays: Any) -> list[Any]:
-        return Evaluation(self.graph, arrays, self.variables).run(repeats)
+        variables = tuple(self._definition.variables.values())
+        return Evaluation(self._definition, arrays, variables).run(repeats)
 
 
 @records_calls_of(GraphFunction)
@@ -64,6 +68,8 @@ class _Recording(Evaluation):
         self._sandbox, self._record = sandbox, sandbox.record
         self._borrowed = {it.window.storage for it in self.mutable}
         self._symbols = feeds.verify(graph.inputs, arrays)
+        self._unclaimed: dict[int, TracedArray] = {}
+        """By id, the arrays that partitions fill. Each can be an output once, without a copy."""
 
     def step(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         record, location = self._record, step.location
@@ -75,6 +81,8 @@ class _Recording(Evaluation):
                 paths.give_up()  # The branch that was to make the value always fails.
             if isinstance(step.meaning, list):
                 return self._placeholder(step, step.meaning, inputs)
+            if isinstance(step.meaning, Foreign):
+                return self._partition(step.meaning, inputs)
             return [_as_array(it) for it in super().step(step, inputs)]
         except Error as cause:
             if not str(cause).startswith("node '"):
@@ -132,18 +140,80 @@ class _Recording(Evaluation):
         fallback.emit(function, arguments, outputs, [], Declaration(step.op, "opaque", function))
         return outputs
 
+    def _partition(self, foreign: Foreign, inputs: list[Any]) -> list[Any]:
+        def type_of(position: int, value: Any) -> Expected | None:
+            if isinstance(value, _Kept):
+                return value.types[foreign.resident[position]]
+            return None if isinstance(value, Opaque) else (value.shape, nodes.native(value.dtype))
+
+        types: list[Any] = [
+            (shape and tuple(feeds.extent(it, self._symbols) for it in shape), dtype)
+            for shape, dtype in foreign.types([type_of(*it) for it in enumerate(inputs)])
+        ]
+        outputs = {
+            index: TracedArray(self._record.allocate(shape, dtype))
+            for index, (shape, dtype) in enumerate(types[at] for at in foreign.exported)
+            if dtype is not None
+            and shape is not None
+            and None not in shape
+            and min((0, *shape)) == 0
+        }
+        inputs = [it.results if isinstance(it, _Kept) else _traced(it) for it in inputs]
+        written = [inputs[position] for position in foreign.writes]
+        for target in written:
+            nodes.writable(target)
+        arguments: Any = ((inputs, *outputs.values()), {})
+        function = partial(_run_partition, foreign, types, list(outputs))
+        kept = Opaque(
+            fallback.emit(function, arguments, [*written, *outputs.values()], None), False
+        )
+        values = [
+            outputs[index]
+            if index in outputs
+            else Opaque(fallback.emit(_unshaped, ((kept, index), {}), [], None), False)
+            for index in range(len(foreign.exported))
+        ]
+        self._unclaimed |= {id(it): it for it in outputs.values()}
+        return [*values, _Kept(kept, types)]
+
     def copy(self, value: Any) -> Any:
         if isinstance(value, Opaque):
             return apply(np.array, value, order="C")
         source = value.window if isinstance(value, TracedArray) else value
         return TracedArray(nodes.copy(source, nodes.native(source.dtype)))
 
+    def output(self, value: Any) -> Any:
+        return self.copy(value) if self._unclaimed.pop(id(value), None) is None else value
+
     def is_borrowed(self, value: Any) -> bool:
         return isinstance(value, TracedArray) and value.window.storage in self._borrowed
 
 
+class _Kept(NamedTuple):
+    """A partition's `Results`, with the types of all its outputs."""
+
+    results: Opaque
+    types: list[Expected]
+
+
+def _run_partition(
+    foreign: Foreign, types: list[Expected], planned: list[int], inputs: list[Any], *out: Any
+) -> Results:
+    """The results whose size the plan knows go into `out`. The others stay objects."""
+    results = foreign.run(types, inputs)
+    arrays = results.on_host
+    for index, target in zip(planned, out, strict=True):
+        target[...] = arrays.pop(index)
+    return Results(results.on_device, {index: np.array(it) for index, it in arrays.items()})
+
+
+def _unshaped(results: Results, index: int) -> Any:
+    array = results.on_host[index]
+    return array if array.ndim else array[()]
+
+
 def _refuse(step: Step, *operands: object) -> None:
-    raise unknown_op(step.op, step.location)
+    raise unknown_ops([step])
 
 
 def _traced(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The nodes of a graph that have to run, as plain data that no later edit can reach."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -15,6 +15,8 @@ from anabranch.graph.node import Dimension
 from anabranch.ops.declaration import Array
 from anabranch.ops.registry import STRUCTURAL
 from anabranch.ops.user import RegisteredOp, registered
+from anabranch.partition.offers import unplaceable
+from anabranch.program.foreign import OP, Foreign, Write
 
 Slot = int
 """Numbers a value. Subgraphs share the numbering, so a capture needs nothing more."""
@@ -31,8 +33,8 @@ class Step:
     name: str
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
-    meaning: "ops.Declaration | RegisteredOp | Array | Mapping[str, Block] | list[Type]"
-    """An op, a constant, the subgraphs by role, or the results of an op that is not declared."""
+    meaning: "ops.Declaration | RegisteredOp | Foreign | Array | Mapping[str, Block] | list[Type]"
+    """An op, a partition, a constant, the subgraphs by role, or an undeclared op's results."""
     attributes: Mapping[str, Any]
     writes: bool
     """Whether it, or a step inside it, changes a variable or a feed."""
@@ -70,20 +72,22 @@ class Snapshot:
     size: int = 0
 
 
-def snapshot(graph: Graph) -> Snapshot:
-    """The graph must be verified."""
-    needed = _needed(graph)
+def snapshot(graph: Graph, foreign: Sequence[Foreign] = ()) -> Snapshot:
+    """The graph must be verified. `foreign` has the partitions that its nodes call."""
+    needed = needed_nodes(graph)
     inputs = [Input(it.name, Type(it.shape, it.dtype), it in needed) for it in graph.inputs]
     result = Snapshot(graph.name, ops.table(), inputs, size=len(needed))
-    reader = _Reader(result, needed)
+    reader = _Reader(result, needed, foreign)
     feeds = [node for node in graph.inputs if node in needed]
     slots = reader.number(feeds)
     reader.mutable.update(slots)
     result.block = reader.block(graph, slots)
+    if not reader.can_be_planned:
+        raise unknown_ops(result.undeclared)
     return result
 
 
-def _needed(graph: Graph) -> set[Node]:
+def needed_nodes(graph: Graph) -> set[Node]:
     def roots(graph: Graph) -> Iterable[Port | None]:
         return *graph.outputs, *graph.targets
 
@@ -93,16 +97,14 @@ def _needed(graph: Graph) -> set[Node]:
         if (port := pending.pop()) is not None and (node := port.node) not in needed:
             needed.add(node)
             pending += *node.inputs, *node.after
-            if node.op in ("If", "While"):
-                pending += (it for inner in node.subgraphs.values() for it in roots(inner))
-            elif node.subgraphs:
-                pending += node.predecessors
+            pending += (it for inner in node.subgraphs.values() for it in roots(inner))
     return needed
 
 
 class _Reader:
-    def __init__(self, result: Snapshot, needed: set[Node]) -> None:
-        self._result, self._needed = result, needed
+    def __init__(self, result: Snapshot, needed: set[Node], foreign: Sequence[Foreign]) -> None:
+        self._result, self._needed, self._foreign = result, needed, foreign
+        self.can_be_planned = True
         self._slots: dict[Port | None, Slot] = {}
         self.mutable: set[Slot] = set()
 
@@ -137,15 +139,17 @@ class _Reader:
             attributes, writes = given, any(block.writes for block in meaning.values())
             if op == "If" and type(given.get("group", 0)) is not int:
                 raise error(TypeError, "its group must be an integer", f"node '{node.name}'")
+        elif op == OP and self._foreign:
+            meaning = self._foreign[given["number"]]
+            writes = self._check_writes(inputs, meaning.writes)
         elif (declaration := ops.find(op)) is None:
-            meaning = _declared_types(node)
+            meaning = [Type(port.shape, port.dtype) for port in node.outputs]
+            self.can_be_planned &= op not in STRUCTURAL and all(map(_is_complete, meaning))
         else:
-            meaning, writes = registered(op) or declaration, bool(declaration.writes)
+            meaning = registered(op) or declaration
             attributes = {it: given[it] for it in given if declaration.takes(it)}
-            for position in declaration.writes:
-                if inputs[position] not in self.mutable:
-                    message = f"{op} writes input {position}, which must be a variable or a feed"
-                    raise error(ValueError, message, f"node '{node.name}'")
+            written = {at: Write(op, node.name, at) for at in declaration.writes}
+            writes = self._check_writes(inputs, written)
         label = given.get("stream")
         stream = label if isinstance(label, str) else None
         outputs = self.number(node.outputs)
@@ -153,6 +157,13 @@ class _Reader:
         if isinstance(meaning, list):
             self._result.undeclared.append(step)
         return step
+
+    def _check_writes(self, inputs: tuple[Slot, ...], writes: Mapping[int, Write]) -> bool:
+        """Returns whether there are any."""
+        for position, write in writes.items():
+            if inputs[position] not in self.mutable:
+                raise write.refusal()
+        return bool(writes)
 
     def _subgraph(self, graph: Graph, op: str, operands: tuple[Slot, ...]) -> Block:
         if op == "While":
@@ -162,18 +173,19 @@ class _Reader:
         return self.block(graph, ())
 
 
-def _declared_types(node: Node) -> list[Type]:
-    types = [Type(port.shape, port.dtype) for port in node.outputs]
-    if node.op in STRUCTURAL or any(
-        dtype is None or shape is None or None in shape for shape, dtype in types
-    ):
-        raise unknown_op(node.op, f"node '{node.name}'")
-    return types
+def _is_complete(declared: Type) -> bool:
+    return declared.dtype is not None and declared.shape is not None and None not in declared.shape
 
 
-def unknown_op(op: str, location: str) -> Exception:
+def unknown_ops(steps: Sequence[Step]) -> Exception:
+    """One error for all the steps that no engine runs."""
+    causes = {op: _why_unknown(op) for op in dict.fromkeys(step.op for step in steps)}
+    return unplaceable({step.name: causes[step.op] for step in steps})
+
+
+def _why_unknown(op: str) -> str:
     if op in STRUCTURAL:
-        return error(NotImplementedError, f"no engine runs {op} nodes", location)
+        return f"no engine runs {op} nodes"
     close = difflib.get_close_matches(op.lower(), ops.names(), 1)
     advice = f"did you mean '{close[0]}'?" if close else "declare it with register_op"
-    return error(NotImplementedError, f"the op '{op}' is unknown: {advice}", location)
+    return f"the op '{op}' is unknown: {advice}"

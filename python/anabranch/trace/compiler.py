@@ -124,7 +124,7 @@ def plain_program(
     record = record or Record(dispatch.apply, refusal.location)
     after = Script(record.frame)
     result = after.call(checking.call_plainly, record.frame.constant(function), ARGS, KWARGS)
-    counts = dict.fromkeys(
+    counts: dict[str, Any] = dict.fromkeys(
         ("kernels", "partitions", "streams", "events", "arena_bytes", "lower_bound_bytes"), 0
     )
     report = Report(name=refusal.op, fallbacks=[refusal], listing="", **counts)

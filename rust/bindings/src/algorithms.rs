@@ -23,11 +23,11 @@ fn numbers<'py>(py: Python<'py>, values: &[u32]) -> Numbers<'py> {
     PyArray1::from_iter(py, values.iter().map(|&value| value.into()))
 }
 
-fn pairs(flat: &[u32]) -> impl Iterator<Item = (u32, u32)> + Clone {
+pub fn pairs(flat: &[u32]) -> impl Iterator<Item = (u32, u32)> + Clone {
     flat.chunks_exact(2).map(|pair| (pair[0], pair[1]))
 }
 
-fn cycle_error(py: Python<'_>, cycle: Cycle) -> PyErr {
+pub fn cycle_error(py: Python<'_>, cycle: Cycle) -> PyErr {
     let raised = error::<PyValueError>(format!("the graph has a cycle: {cycle}"));
     raised.value(py).setattr("cycle", cycle.0).err().unwrap_or(raised)
 }

@@ -35,6 +35,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_submodule(module, "model", model::register)?;
     add_submodule(module, "ops", ops::register)?;
     add_submodule(module, "packing", packing::register)?;
+    add_submodule(module, "partition", model::partition::register)?;
     add_submodule(module, "recorder", recorder::register)
 }
 

@@ -4,7 +4,10 @@
 //! ranks in topological order, so the search stays between the two ranks, and a merge repairs
 //! the order within that window (Pearce and Kelly's method).
 
-use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
+use std::iter::successors;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Edges that one search may look at. Giving up only refuses a merge.
 const SEARCH_BUDGET: usize = 4096;
@@ -32,6 +35,7 @@ pub struct Clusters {
     parent: Vec<usize>,
     rank: Vec<usize>,
     fund: usize,
+    budget: usize,
     /// The number of the latest search that found each cluster.
     found_by: Vec<usize>,
     searches: usize,
@@ -46,6 +50,7 @@ impl Clusters {
             parent: (0..nodes).collect(),
             rank: (0..nodes).collect(),
             fund: INITIAL_FUND,
+            budget: SEARCH_BUDGET,
             found_by: vec![0; nodes],
             searches: 0,
             neighbours: [(); 2].map(|()| vec![Neighbours::default(); nodes]),
@@ -54,6 +59,11 @@ impl Clusters {
             clusters.link(FORWARDS, from, to, contractible);
         }
         clusters
+    }
+
+    /// Lifts the bound on searches, for merges that have to happen if they can.
+    pub fn exact(self) -> Self {
+        Self { fund: usize::MAX / 2, budget: usize::MAX, ..self }
     }
 
     pub fn find(&mut self, mut node: usize) -> usize {
@@ -89,6 +99,51 @@ impl Clusters {
         self.parent[gone] = kept;
         self.rank[kept] = rank;
         Ok(kept)
+    }
+
+    /// The clusters of these nodes and all on the paths between them, in an order in which they
+    /// can be merged one by one. The search has no bound.
+    pub fn hull(&mut self, nodes: impl Iterator<Item = usize>) -> Vec<usize> {
+        let members: FxHashSet<usize> = nodes.map(|node| self.find(node)).collect();
+        let ranks = || members.iter().map(|&cluster| self.rank[cluster]);
+        let window = ranks().min().unwrap_or(0)..ranks().max().unwrap_or(0);
+        let reach = |direction: usize, admits: &dyn Fn(usize) -> bool| {
+            let (mut found, mut pending) = (members.clone(), Vec::from_iter(members.clone()));
+            while let Some(cluster) = pending.pop() {
+                let neighbours = self.neighbours[direction][cluster].keys().copied();
+                pending.extend(neighbours.filter(|&other| admits(other) && found.insert(other)));
+            }
+            found
+        };
+        let later = reach(FORWARDS, &|cluster| window.contains(&self.rank[cluster]));
+        let mut hull = Vec::from_iter(reach(BACKWARDS, &|cluster| later.contains(&cluster)));
+        hull.sort_unstable_by_key(|&cluster| self.rank[cluster]);
+        hull
+    }
+
+    /// A shortest path from `early` to `late` through other clusters, if the bounded search
+    /// meets one.
+    pub fn second_path(&mut self, early: usize, late: usize) -> Option<Vec<usize>> {
+        self.fund += INCOME;
+        let reserve = self.fund.saturating_sub(self.budget);
+        let mut reached_from = FxHashMap::default();
+        let mut queue = VecDeque::from([early]);
+        while let Some(cluster) = queue.pop_front() {
+            let neighbours = &self.neighbours[FORWARDS][cluster];
+            if cluster != early && neighbours.contains_key(&late) {
+                let back = successors(Some(cluster), |it| reached_from.get(it).copied());
+                let mut path: Vec<usize> = [late].into_iter().chain(back).collect();
+                path.reverse();
+                return Some(path);
+            }
+            self.fund = self.fund.checked_sub(neighbours.len()).filter(|&left| left >= reserve)?;
+            let mut next: Vec<usize> = neighbours.keys().copied().collect();
+            next.retain(|it| self.rank[*it] < self.rank[late] && !reached_from.contains_key(it));
+            next.sort_unstable();
+            reached_from.extend(next.iter().map(|&other| (other, cluster)));
+            queue.extend(next);
+        }
+        None
     }
 
     fn link(&mut self, direction: usize, from: usize, to: usize, contractible: bool) {
@@ -127,7 +182,7 @@ impl Clusters {
         let window = self.rank[start].min(self.rank[end]) + 1..self.rank[start].max(self.rank[end]);
         self.fund += INCOME;
         self.searches += 1;
-        let reserve = self.fund.saturating_sub(SEARCH_BUDGET);
+        let reserve = self.fund.saturating_sub(self.budget);
         let mut found = Vec::new();
         let (mut next, mut expanded) = (Some(start).filter(|_| !window.is_empty()), 0);
         while let Some(cluster) = next {

@@ -19,6 +19,7 @@ pub mod model;
 pub mod ops;
 mod order;
 pub mod overlap;
+pub mod partition;
 mod pieces;
 pub mod pipeline;
 pub mod place;

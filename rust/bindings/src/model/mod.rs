@@ -1,6 +1,7 @@
 //! The graph that frameworks build. `anabranch.graph` wraps these ids in handles.
 
 mod edit;
+pub mod partition;
 mod passes;
 mod read;
 pub mod values;

@@ -119,7 +119,7 @@ fn verify_edges(
     py.detach(|| model.graph.verify_edges(graph, &table.0, allow_isolated)).map_err(raise)
 }
 
-fn update(py: Python<'_>, model: &mut Model, table: &OpTable) -> PyResult<usize> {
+pub(super) fn update(py: Python<'_>, model: &mut Model, table: &OpTable) -> PyResult<usize> {
     if model.types.is_current(&model.graph, &table.0) {
         return Ok(0);
     }

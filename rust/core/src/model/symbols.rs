@@ -66,7 +66,7 @@ impl Symbols {
     }
 
     /// The same type in terms of this table.
-    pub(super) fn adopt(&mut self, tensor: &TensorType, source: &Self) -> Result<TensorType> {
+    pub fn adopt(&mut self, tensor: &TensorType, source: &Self) -> Result<TensorType> {
         self.read_type(&mut Cursor::new(&source.show_type(tensor)))
     }
 
