@@ -266,6 +266,12 @@ class TestForiLoop:
             assert_same_values(jitted(ramp(), count), ramp() + sum(range(count)))
         assert jitted.cache_info().misses == 3
 
+    def test_the_reference_engine_sees_the_index(self):
+        def program(count, x):
+            return ab.fori_loop(0, count, lambda i, it: it + x[i] * i, 0.0)
+
+        for_some_counts(program, ramp(), engine="reference")
+
     def test_a_window_that_moves_with_the_index(self):
         def program(x, out):
             def body(i, total):

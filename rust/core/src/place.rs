@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use crate::error::{Error, Problem};
-use crate::ir::{DType, EngineId, Graph, Node, Op, Operand};
+use crate::ir::{DType, EngineId, Graph, Node, Op, Operand, Storage, View};
 use crate::ops::Declaration;
 
 /// Generates kernels. Every table starts with this engine and the next.
@@ -40,6 +40,14 @@ fn choose(graph: &Graph, node: &Node) -> Option<Placement> {
     let Some(primitive) = graph.ops.primitive(&node.op) else {
         return Some(Placement { engine: CPU, reason: None });
     };
+    // A host cannot be handed a view of a counter, so it would not see where the view starts.
+    let reads_symbol = |view: &View| {
+        graph.buffers[view.buffer].storage == Storage::Counter
+            && view.offset.as_constant() != Some(0)
+    };
+    if graph.ops.engines()[graph.engine].hosted && node.input_views().any(reads_symbol) {
+        return Some(Placement { engine: CPU, reason: None });
+    }
     let engines = graph.ops.engines();
     let Some(reason) = refusal(graph, node, primitive, graph.engine) else {
         let reason = match node.op {
