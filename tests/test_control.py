@@ -272,6 +272,13 @@ class TestForiLoop:
 
         for_some_counts(program, ramp(), engine="reference")
 
+    def test_state_that_nothing_needs_costs_nothing(self):
+        def program(x):
+            return ab.fori_loop(0, 9, lambda i, it: (it[0] * 0.5, it[1] + it[0].sum()), (x, x))[0]
+
+        # One copies the argument, and one is the body.
+        assert assert_agrees(program, ramp()).explain(ramp()).kernels == 2
+
     def test_a_window_that_moves_with_the_index(self):
         def program(x, out):
             def body(i, total):

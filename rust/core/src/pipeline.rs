@@ -12,7 +12,7 @@ use crate::order::in_program_order;
 use crate::pieces::read_pieces_in_place;
 use crate::place::{REFERENCE, place};
 use crate::plan::Plan;
-use crate::regions::{close_regions, hoist_invariants, lower_branches, open};
+use crate::regions::{close_regions, hoist_invariants, lower_branches, open, remove_unread};
 use crate::rematerialise::rematerialise;
 use crate::schedule::Streams;
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
@@ -35,6 +35,7 @@ pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Resu
     verify_sizes(&graph)?;
     require_fixed_layouts(&graph)?;
     if graph.engine != REFERENCE {
+        remove_unread(&mut graph);
         hoist_invariants(&mut graph);
     }
     let mut pipeline = Pipeline { evaluate, kernels: Kernels::default() };
