@@ -33,6 +33,7 @@ enum Gain {
     RemovesSharedTemporary,
     SavesTraffic,
     SharesInput,
+    SavesLaunch,
 }
 
 struct Summary {
@@ -73,6 +74,7 @@ pub fn fuse(
         })
         .collect();
     candidates.extend(siblings(graph).map(|(before, after)| (Gain::SharesInput, after, before)));
+    candidates.extend(scalars(graph).map(|(before, after)| (Gain::SavesLaunch, after, before)));
     candidates.sort_unstable();
 
     for (gain, after, before) in candidates {
@@ -142,6 +144,14 @@ fn distinct(buffers: impl Iterator<Item = BufferId>) -> SmallVec<[BufferId; 4]> 
     buffers.sort();
     buffers.dedup();
     buffers
+}
+
+/// Neighbouring maps of scalars, which cost more to launch than to run. Joining them across work
+/// on arrays would tie independent chains together, and keep all their arrays alive at once.
+fn scalars(graph: &Graph) -> impl Iterator<Item = (usize, usize)> {
+    let is_scalar = |node: &Node| node.is_map() && node.domain().is_some_and(<[_]>::is_empty);
+    let pairs = graph.nodes.windows(2).enumerate();
+    pairs.filter(move |(_, pair)| pair.iter().all(is_scalar)).map(|(at, _)| (at, at + 1))
 }
 
 /// Pairs of nodes with one domain that read the same buffer in turn.
