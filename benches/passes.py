@@ -8,6 +8,7 @@ import argparse
 import random
 import resource
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
@@ -67,7 +68,7 @@ def fan(builder: Builder, size: int) -> None:
 
 def scattered(builder: Builder, size: int) -> None:
     choose = random.Random(0)
-    values = {n: [builder.array(n, "input")] for n in (16, 32, 64, 96)}
+    values = {n: deque([builder.array(n, "input")], maxlen=200) for n in (16, 32, 64, 96)}
     unread: dict[int, dict[View, None]] = {n: {} for n in values}
     while builder.nodes + sum(map(len, unread.values())) < size:
         n = choose.choice(list(values))

@@ -49,18 +49,6 @@ pub fn operand(value: &Bound<'_, PyAny>) -> PyResult<Operand> {
         .ok_or_else(|| PyValueError::new_err("a literal is not one element long"))
 }
 
-/// Unlike `collect`, this leaves no spare room, which would double the size of a node.
-pub fn each<'py, T>(
-    values: &[Bound<'py, PyAny>],
-    convert: impl Fn(&Bound<'py, PyAny>) -> PyResult<T>,
-) -> PyResult<Vec<T>> {
-    let mut converted = Vec::with_capacity(values.len());
-    for value in values {
-        converted.push(convert(value)?);
-    }
-    Ok(converted)
-}
-
 pub type LiteralFields = (&'static str, Vec<u8>);
 
 pub fn literal_fields(literal: &Literal) -> LiteralFields {

@@ -66,7 +66,12 @@ impl Graph {
         }
         let inputs = predicate.map(convert::operand).into_iter().collect::<PyResult<_>>()?;
         let op = Op::Control(Box::new(control));
-        self.graph.nodes.push(Node { op, inputs, outputs: Vec::new(), origin: Origin(origin) });
+        self.graph.nodes.push(Node {
+            op,
+            inputs,
+            outputs: Default::default(),
+            origin: Origin(origin),
+        });
         Ok(())
     }
 }
@@ -137,8 +142,8 @@ impl Graph {
             ("call", None) => Op::Call,
             _ => return Err(PyValueError::new_err(format!("unknown node {kind}"))),
         };
-        let inputs = convert::each(&inputs, convert::operand)?;
-        let outputs = convert::each(&outputs, convert::view)?;
+        let inputs = inputs.iter().map(convert::operand).collect::<PyResult<_>>()?;
+        let outputs = outputs.iter().map(convert::view).collect::<PyResult<_>>()?;
         self.graph.nodes.push(Node { op, inputs, outputs, origin: Origin(origin) });
         Ok(())
     }

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smallvec::smallvec;
+
 use crate::ir::{
     Buffer, BufferId, Control, DType, Declaration, Graph, Id, Node, Op, OpTable, Operand, Origin,
     Region, Signature, Storage, View,
@@ -76,7 +78,7 @@ pub fn copy(graph: &mut Graph, source: &View, target: &View) {
 
 pub fn control(control: Control, predicate: Option<&View>) -> Node {
     let inputs = predicate.into_iter().cloned().map(Operand::View).collect();
-    Node { op: Op::Control(Box::new(control)), inputs, outputs: vec![], origin: Origin(0) }
+    Node { op: Op::Control(Box::new(control)), inputs, outputs: smallvec![], origin: Origin(0) }
 }
 
 pub fn apply(graph: &mut Graph, name: &str, arguments: &[&View]) -> View {
@@ -84,7 +86,7 @@ pub fn apply(graph: &mut Graph, name: &str, arguments: &[&View]) -> View {
     graph.nodes.push(Node {
         op: Op::Elementwise(graph.ops.find(name).unwrap()),
         inputs: arguments.iter().map(|&view| Operand::View(view.clone())).collect(),
-        outputs: vec![result.clone()],
+        outputs: smallvec![result.clone()],
         origin: Origin(0),
     });
     result

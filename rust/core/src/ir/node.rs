@@ -4,7 +4,7 @@
 //! *looping* node (see [`Node::domain`]) all have the node's domain as their leading axes, with
 //! stride 0 where they are broadcast or reduced.
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Axis, Closed, Control, DType, Effects, Literal, OpId, Origin, SymbolId, View};
 
@@ -73,8 +73,9 @@ pub enum Op {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Node {
     pub op: Op,
-    pub inputs: Vec<Operand>,
-    pub outputs: Vec<View>,
+    /// Operands lie in the node itself, so that a pass reads a graph straight through.
+    pub inputs: SmallVec<[Operand; 2]>,
+    pub outputs: SmallVec<[View; 1]>,
     pub origin: Origin,
 }
 
@@ -90,7 +91,7 @@ pub struct Access<'a> {
 
 impl Node {
     pub fn copy(source: Operand, target: View, origin: Origin) -> Self {
-        Self { op: Op::Copy, inputs: vec![source], outputs: vec![target], origin }
+        Self { op: Op::Copy, inputs: smallvec![source], outputs: smallvec![target], origin }
     }
 
     /// The index space of a node that becomes a loop nest.

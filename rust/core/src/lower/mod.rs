@@ -5,6 +5,7 @@ mod nest;
 mod split;
 
 use rustc_hash::FxHashMap;
+use smallvec::smallvec;
 
 use crate::assemble::Unit;
 use crate::ir::{
@@ -217,11 +218,11 @@ impl Lowering<'_> {
             }
             result.axes = axes.into_iter().collect();
             steps[place] = part_strides[0];
-            let inputs = vec![Operand::View(parts), node.inputs[1].clone()];
+            let inputs = smallvec![Operand::View(parts), node.inputs[1].clone()];
             totals.push(Node {
                 op: Op::Reduce { op, axes: 1 },
                 inputs,
-                outputs: vec![result],
+                outputs: smallvec![result],
                 origin: node.origin,
             });
         }

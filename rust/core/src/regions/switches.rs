@@ -22,10 +22,10 @@ pub fn lower_branches(graph: &mut Graph) {
             let predicate = node.inputs.remove(0);
             let version = writers[operands[0].buffer].partition_point(|&at| at < position);
             let key = (operands[0].clone(), version, *group);
-            let closed_node = |closed, inputs, outputs| Node {
+            let closed_node = |closed, inputs: Vec<Operand>, outputs: Vec<View>| Node {
                 op: Op::Closed(Box::new(closed)),
-                inputs,
-                outputs,
+                inputs: inputs.into(),
+                outputs: outputs.into(),
                 origin: node.origin,
             };
             let switch = *switches.entry(key).or_insert_with(|| {

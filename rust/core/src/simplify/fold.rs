@@ -1,5 +1,7 @@
 //! Constant folding. Values come from the op's reference, so folding cannot disagree with it.
 
+use smallvec::smallvec;
+
 use crate::ir::{BufferId, DType, Graph, IdVec, Literal, Node, Op, OpId, OpTable, Operand};
 
 /// Applies a scalar function to literals, or declines to.
@@ -42,7 +44,7 @@ fn fold(node: &mut Node, ops: &OpTable, evaluate: &mut Evaluate) {
         literals.and_then(|literals| evaluate(op, &literals, node.outputs[0].dtype))
     {
         node.op = Op::Copy;
-        node.inputs = vec![Operand::Literal(value)];
+        node.inputs = smallvec![Operand::Literal(value)];
     } else if ops[op].name == "divide"
         && let [_, Operand::Literal(divisor)] = node.inputs.as_mut_slice()
         && let (Some(reciprocal), Some(multiply)) =

@@ -85,7 +85,12 @@ pub fn failure(culprit: i64) -> Instruction {
 }
 
 pub fn host(number: usize) -> Instruction {
-    let node = Node { op: Op::Call, inputs: vec![], outputs: vec![], origin: Origin(0) };
+    let node = Node {
+        op: Op::Call,
+        inputs: Default::default(),
+        outputs: Default::default(),
+        origin: Origin(0),
+    };
     Instruction::Host { number, node, reason: "a test" }
 }
 
