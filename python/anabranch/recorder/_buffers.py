@@ -5,7 +5,7 @@ import itertools
 import math
 import operator
 import re
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -180,7 +180,7 @@ def _interface(buffer: object) -> Any:
 def listed(buffers: object, option: str) -> list[Any]:
     """For the extension. Iterating over one buffer would silently declare its rows."""
     is_single = isinstance(buffers, (str, bytes, Block)) or is_array(buffers)
-    if is_single or isinstance(buffers, Set) or not isinstance(buffers, Iterable):
+    if is_single or isinstance(buffers, Set | Mapping) or not isinstance(buffers, Iterable):
         kind = type(buffers).__name__
         raise error(TypeError, f"{option} must be a list of arrays, blocks and keys, not a {kind}")
     return list(buffers)

@@ -13,7 +13,7 @@ import numpy as np
 from anabranch.errors import error
 from anabranch.recorder._buffers import Block, allocate, array_of, cupy, is_array
 from anabranch.recorder._plan import Plan
-from anabranch.recorder._replay import blame
+from anabranch.recorder._replay import blame, refuse_if_lazy
 
 _POISON = 0xFF
 """NaN in every float type, and -1 in signed integers."""
@@ -24,6 +24,8 @@ class DebugReplay:
         self.plan = plan
         self._graph = plan._graph
         self._memory: dict[int, Any] = {}
+        for op, node in enumerate(self._graph.nodes):
+            refuse_if_lazy(node.function, self._graph, op)
 
     def run(self) -> None:
         self._memory.clear()

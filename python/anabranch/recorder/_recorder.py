@@ -14,6 +14,7 @@ from anabranch.recorder._buffers import Block, new_block
 from anabranch.recorder._debug import DebugReplay
 from anabranch.recorder._graph import Buffer, Edge, Graph, Node
 from anabranch.recorder._plan import Plan
+from anabranch.recorder._profile import Profile, add_times
 from anabranch.recorder._replay import Replay
 from anabranch.recorder._table import table
 
@@ -94,15 +95,19 @@ class Recorder:
 
     def run(self, *, mode: Mode = "graph") -> None:
         """Run every op once. An exception stops the run and gets a note that names its op."""
-        # A lock taken before the `try` would stay taken if Ctrl-C came in between.
-        ticket = object()
-        try:
-            self._runs.append(ticket)
-            if self._runs[0] is not ticket:
-                _refuse("run")
-            self._run(mode)
-        finally:
-            self._runs.remove(ticket)
+        self._run(mode, None)
+
+    def profile(self, *, runs: int = 10, warm_up: int = 5, mode: Mode = "graph") -> Profile:
+        """Run every op `warm_up` times, and then time it over `runs` more, one op at a time."""
+        runs, warm_up = _count(runs, "runs", 1, 2**63), _count(warm_up, "warm_up", 0, 2**63)
+        if self._debug:
+            raise error(ValueError, "a Recorder with debug=True cannot be profiled")
+        nodes = self.nodes
+        seconds = [0.0] * len(nodes)
+        for number in range(warm_up + runs):
+            self._run(mode, [0.0] * len(nodes) if number < warm_up else seconds)
+        means = (0.0 if it.function is sync else seconds[op] / runs for op, it in enumerate(nodes))
+        return Profile(tuple(it.name for it in nodes), tuple(means))
 
     def read(self, block: Block) -> Any:
         """A copy of what the last run left in a block made with `keep=True`, or in a part of it."""
@@ -201,7 +206,19 @@ class Recorder:
             self._analysed = Graph(self._recording)
         return self._analysed
 
-    def _run(self, mode: Mode) -> None:
+    def _run(self, mode: Mode, seconds: list[float] | None) -> None:
+        """Each op's time is added to its item of `seconds`."""
+        # A lock taken before the `try` would stay taken if Ctrl-C came in between.
+        ticket = object()
+        try:
+            self._runs.append(ticket)
+            if self._runs[0] is not ticket:
+                _refuse("run")
+            self._run_alone(mode, seconds)
+        finally:
+            self._runs.remove(ticket)
+
+    def _run_alone(self, mode: Mode, seconds: list[float] | None) -> None:
         plan = self.plan(mode=mode)
         self._ops_at_last_run = len(plan.order)
         # A failed run's memory is not used again: after a second Ctrl-C, ops may still be in it.
@@ -209,7 +226,10 @@ class Recorder:
         if replay is None or replay.plan is not plan:
             del replay  # So that two arenas are never held at once.
             replay = DebugReplay(plan) if self._debug else Replay(plan)
-        replay.run()
+        if seconds is not None and isinstance(replay, Replay):
+            add_times(replay, seconds)
+        else:
+            replay.run()
         self._finished = replay
 
 

@@ -1,23 +1,38 @@
 """Runs a plan: its first stream on the calling thread, and each other on a thread of its own."""
 
 import contextvars
+import inspect
 import threading
 from collections import defaultdict
 from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+from anabranch.errors import error
 from anabranch.recorder._buffers import Block
 from anabranch.recorder._graph import Graph
 from anabranch.recorder._plan import Arenas, Plan
 
 Call = tuple[int, Callable[..., object], tuple[Any, ...]]
 
+_LAZY = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def refuse_if_lazy(function: object, graph: Graph, op: int) -> None:
+    if getattr(getattr(function, "__code__", None), "co_flags", 0) & _LAZY:
+        message = "is a generator or a coroutine function, so calling it would not run it"
+        raise error(TypeError, f"{graph.title(op)} {message}")
+
 
 def blame(failure: BaseException, graph: Graph, op: int) -> None:
-    note = f"raised in {graph.title(op)} of a Recorder"
-    if note not in getattr(failure, "__notes__", ()):
-        failure.add_note(note)
+    _add_note(failure, f"raised in {graph.title(op)} of a Recorder")
+
+
+def _add_note(failure: BaseException, note: str) -> None:
+    # `add_note` sets an attribute, which an exception that is a frozen dataclass refuses.
+    notes = vars(failure).setdefault("__notes__", [])
+    if note not in notes:
+        notes.append(note)
 
 
 class _Step(NamedTuple):
@@ -36,6 +51,9 @@ class Replay:
         self._arenas = Arenas(plan)
         recording = plan._graph.recording
         self._calls = [recording.calls(stream, self._arenas.array) for stream in plan.streams]
+        for calls in self._calls:
+            for op, function, _ in calls:
+                refuse_if_lazy(function, plan._graph, op)
         self._steps = self._with_events() if len(plan.streams) > 1 else None
 
     def run(self) -> None:
@@ -49,6 +67,10 @@ class Replay:
                     blame(failure, self.plan._graph, op)
                     raise
         return None
+
+    def in_order(self) -> list[Call]:
+        calls = {call[0]: call for stream in self._calls for call in stream}
+        return [calls[op] for op in self.plan.order]
 
     def array(self, block: Block) -> Any:
         return self._arenas.array(block)
@@ -147,5 +169,5 @@ class _Threads:
         self._failures.clear()
         blame(first, graph, op)
         for op, other in others:
-            first.add_note(f"meanwhile {graph.title(op)} raised {other!r}")
+            _add_note(first, f"meanwhile {graph.title(op)} raised {other!r}")
         return first
