@@ -180,14 +180,14 @@ def test_a_value_is_fixed_and_a_variable_is_read_by_each_user():
     assert state.tolist() == final
 
 
-def test_only_outputs_targets_and_what_they_wait_for_run():
+def test_every_write_runs_and_only_needed_inputs_are_fed():
     graph, counts = ab.Graph(), [np.zeros((), int) for _ in range(4)]
     a, b, c, _ = (graph.add("assign_add", [graph.variable(it), graph.constant(1)]) for it in counts)
     graph.input("unused")
     graph.outputs = [graph.add("identity", [graph.constant(0)], after=[a])]
     graph.targets = [b, graph.add("NoOp", after=[c])]
     assert run(graph) == run(graph, {"unused": 1}) == [0]
-    assert counts == [2, 2, 2, 0]
+    assert counts == [2, 2, 2, 2]
 
 
 def test_graphs_share_variables_and_see_changes_from_outside():

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from anabranch._native.model import MAX_PORTS
 from anabranch.errors import error
+from anabranch.ops.declaration import is_masked
 
 T = TypeVar("T")
 
@@ -48,6 +49,8 @@ def pairs(mapping: Mapping[int, int], what: str) -> list[tuple[int, int]]:
 
 
 def array(value: ArrayLike, what: str) -> NDArray[Any]:
+    if is_masked(value):
+        raise error(TypeError, f"{what} cannot be a masked array, whose mask would be lost")
     try:
         return np.asarray(value)
     except ValueError as cause:

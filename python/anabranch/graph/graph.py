@@ -162,7 +162,8 @@ class Graph:
 
     def variable(self, array: ArrayLike, *, name: str | None = None) -> Node:
         """Append state that runs update in place. Nodes that are given one array share it."""
-        state = array if isinstance(array, np.ndarray) else arguments.array(array, "a variable")
+        plain = arguments.array(array, "a variable")
+        state = array if isinstance(array, np.ndarray) else plain
         if not state.flags.writeable or not state.dtype.isnative:
             raise error(ValueError, "a variable must be writeable and in native byte order")
         return self._add_source("Variable", name, {}, None, state)

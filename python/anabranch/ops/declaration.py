@@ -66,6 +66,11 @@ class Engine(NamedTuple):
     uses_matrix_library: bool = False
 
 
+def is_masked(value: object) -> bool:
+    """Without importing `numpy.ma`, which is slow."""
+    return isinstance(value, np.ndarray) and hasattr(value, "mask")
+
+
 def built_in(
     name: str, kind: Class, reference: Function, rule: tuple[str, str], **rest: Any
 ) -> Declaration:

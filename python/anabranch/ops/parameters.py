@@ -55,10 +55,22 @@ class Parameters:
         names = (*self.positional, *(it.name for it in self.named))
         return self.takes_any_keyword or keyword in names
 
+    def first_missing(self, other: "Parameters") -> str | None:
+        """An attribute of `other` that this function is known not to take."""
+        names = (it.name for it in other.named if not self.takes(it.name))
+        return None if self == Parameters() else next(names, None)
+
     def beside(self, inputs: int, attributes: Mapping[str, Any]) -> dict[str, Any]:
         """The attributes, less those whose parameters are filled by so many inputs."""
         filled = self.positional[:inputs]
         return {name: value for name, value in attributes.items() if name not in filled}
+
+
+def as_held(value: Any) -> Any:
+    """The value as a graph would hold it, or itself if a graph could not."""
+    if isinstance(value, tuple | list):
+        return tuple(map(as_held, value))
+    return value if (held := as_attribute(value)) is None else held
 
 
 def as_attribute(value: Any) -> Any:

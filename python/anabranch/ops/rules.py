@@ -11,7 +11,7 @@ import numpy as np
 
 from anabranch._native.ops import Extent
 from anabranch.ops.declaration import DTYPE_NAMES, Function
-from anabranch.ops.parameters import Parameters
+from anabranch.ops.parameters import Parameters, as_attribute, as_held
 
 Fields = tuple[str | None, tuple[Any, ...] | None]
 Layouts = list[str | None]
@@ -36,6 +36,15 @@ class TypeRule:
         self.parameters = Parameters.of(rule)
 
     def __call__(self, inputs: Sequence[Fields], attributes: dict[str, Any]) -> list[Fields]:
+        """For a graph, which has None in the place of a default that it cannot hold."""
+        lost = {
+            name: as_held(default)
+            for name, default in self._reference.defaults().items()
+            if attributes.get(name) is None and as_attribute(default) is None
+        }
+        return self.apply(inputs, attributes | lost)
+
+    def apply(self, inputs: Sequence[Fields], attributes: dict[str, Any]) -> list[Fields]:
         known = [(dtype, shape) for dtype, shape in inputs if dtype and shape is not None]
         if len(known) < len(inputs):
             return [(None, None)] * self._outputs
@@ -47,10 +56,14 @@ class TypeRule:
             raise ValueError(f"its rule raised {type(cause).__name__}: {cause}") from cause
         try:
             several = isinstance(result, list) or self._outputs != 1
-            return [_fields(it) for it in (result if several else [result])]
+            found = [_fields(it) for it in (result if several else [result])]
         except (TypeError, ValueError, KeyError, OverflowError) as cause:
             message = f"its rule returned {result!r}, not (shape, dtype) for each output"
             raise ValueError(message) from cause
+        if len(found) != self._outputs:
+            message = f"its rule gives {len(found)} outputs, but it declares {self._outputs}"
+            raise ValueError(message)
+        return found
 
 
 def _fields(declared: Any) -> Fields:

@@ -10,8 +10,8 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import numpy as np
 
 from anabranch.errors import error
-from anabranch.ops import registry
-from anabranch.ops.declaration import Array, Declaration, Function
+from anabranch.ops import journal, registry
+from anabranch.ops.declaration import Array, Declaration, Function, is_masked
 from anabranch.ops.engines import ENGINES, REGISTERED
 from anabranch.ops.parameters import Parameters
 from anabranch.ops.rules import LayoutRule, TypeRule
@@ -38,7 +38,7 @@ class RegisteredOp:
         inputs, attributes = self._bind(args, kwargs)
         taken = [it for it in inputs if isinstance(it, np.ndarray)]
         results = []
-        for result in self._split(self.__wrapped__(*inputs, **attributes)):
+        for result in self._apply(inputs, attributes):
             # As under `jit`, where a write to a result could not reach anything else.
             array = np.asarray(result, order="C")
             taken.append(array.copy() if overlaps(array, taken) else array)
@@ -78,6 +78,15 @@ class RegisteredOp:
             raise error(TypeError, f"{op.name} needs the attribute {missing[0]!r}")
         return inputs, given
 
+    def _apply(self, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Sequence[Any]:
+        """Calls the reference, and returns an item for each output."""
+        op = self._declaration
+
+        def run() -> Sequence[Any]:
+            return self._split(op.reference(*inputs, **attributes))
+
+        return run() if op.pure else journal.call(op, inputs, run)
+
     def _split(self, result: Any) -> Sequence[Any]:
         """One item for each output of what the reference or a kernel has returned."""
         count = self._declaration.outputs
@@ -85,6 +94,8 @@ class RegisteredOp:
         if len(items) != count or any(it is None for it in items):
             found = sum(it is not None for it in items)
             raise error(ValueError, f"{self.name} declares {count} outputs, but returned {found}")
+        if any(map(is_masked, items)):
+            raise error(TypeError, f"{self.name} returned a masked array, whose mask would be lost")
         return items
 
 
@@ -174,6 +185,9 @@ def register_op(
             raise error(ValueError, f"{name} has no outputs and no writes, so it needs pure=False")
         if outputs and not callable(infer) and parameters.inputs[1] == 0:
             raise error(ValueError, f"{name} has no inputs, so infer must be a function")
+        for engine, kernel in (options["kernels"] or {}).items():
+            if (missing := Parameters.of(kernel).first_missing(parameters)) is not None:
+                raise error(TypeError, f"the {engine} kernel of {name} must take {missing!r} too")
         declaration = Declaration(
             name,
             "composite" if kernels else "opaque",

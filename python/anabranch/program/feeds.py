@@ -11,11 +11,12 @@ from anabranch.errors import error
 from anabranch.graph import Graph
 from anabranch.graph.node import Dimension
 from anabranch.ops import DTYPE_NAMES
-from anabranch.ops.declaration import Array
+from anabranch.ops.declaration import Array, is_masked
 from anabranch.program.steps import Input
 
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<!\w)[^\W\d]\w*(?![\w(])')
 """Of a symbol, as a graph writes it in a dimension."""
+_FAR = 2**20
 
 
 def gather(inputs: Sequence[Input], feeds: Mapping[str, Any]) -> list[Array]:
@@ -36,7 +37,7 @@ def gather(inputs: Sequence[Input], feeds: Mapping[str, Any]) -> list[Array]:
 def _array(declared: Input, value: Any) -> Array:
     """Python's numbers have no dtype, so they take the input's if it is of their kind or wider."""
     name, dtype = declared.name, declared.type.dtype
-    if hasattr(value, "mask") and isinstance(value, np.ndarray):
+    if is_masked(value):
         raise error(TypeError, f"the feed '{name}' is a masked array, whose mask would be lost")
     try:
         array = np.asarray(value)
@@ -76,6 +77,19 @@ def verify(inputs: Sequence[Input], arrays: Sequence[Array]) -> dict[str, int]:
             if isinstance(dimension, str) and _NAME.fullmatch(dimension):
                 symbols.setdefault(dimension, size)
                 sources.setdefault(dimension, declared.name)
+    unsolved: dict[str, tuple[int, str]] = {}
+    for declared, array in pairs:
+        for dimension, size in zip(declared.type.shape or (), array.shape, strict=False):
+            if isinstance(dimension, str) and extent(dimension, symbols) is None:
+                if (solution := _solve(dimension, size, symbols)) is None:
+                    first, source = unsolved.setdefault(dimension, (size, declared.name))
+                    reason = None if first == size else f"and {dimension} is {first} in '{source}'"
+                else:
+                    name, symbols[name], sources[name] = *solution, declared.name
+                    fits = extent(dimension, symbols) == size
+                    reason = None if fits else f"but no {name} makes {dimension} equal to {size}"
+                if reason:
+                    raise _mismatch(ValueError, declared, f"the shape {array.shape}, {reason}")
     for declared, array in pairs:
         for dimension, size in zip(declared.type.shape or (), array.shape, strict=False):
             if extent(dimension, symbols) not in (None, size):
@@ -85,10 +99,24 @@ def verify(inputs: Sequence[Input], arrays: Sequence[Array]) -> dict[str, int]:
     return symbols
 
 
+def _solve(dimension: str, size: int, symbols: Mapping[str, int]) -> tuple[str, int] | None:
+    """If the dimension rises linearly with its one unknown symbol, that and its nearest value."""
+    unknown = [name for name in _NAME.findall(dimension) if name not in symbols]
+    if len(unknown) != 1 or re.search(r"[/%(]", _NAME.sub("", dimension)):
+        return None
+    # `extent` cuts off what is negative, so the line is measured well above that.
+    low, high = (extent(dimension, {**symbols, unknown[0]: it}) or 0 for it in (_FAR, _FAR + 1))
+    if not 0 <= low < high:
+        return None
+    return unknown[0], max(_FAR + (size - low) // (high - low), 0)
+
+
 def extent(dimension: Dimension, symbols: Mapping[str, int]) -> int | None:
     """The value of a dimension, if all its symbols have one."""
     if not isinstance(dimension, str):
         return dimension
+    if dimension in symbols:
+        return symbols[dimension]
     if any(name not in symbols for name in _NAME.findall(dimension)):
         return None
     # A graph's own reader does the arithmetic.

@@ -15,7 +15,7 @@ from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
 from anabranch.program.delegation import Delegation, delegate
 from anabranch.program.recording import GraphFunction
-from anabranch.program.steps import snapshot, unknown_ops
+from anabranch.program.steps import snapshot, target_effects, unknown_ops
 from anabranch.report import Report
 from anabranch.trace.compiler import Options
 
@@ -96,7 +96,7 @@ def compile(
     engines: Iterable[Engine | str] | None = None,
     cache_size: int = 64,
 ) -> Program:
-    """Make a program of a graph. It runs the outputs, the targets and whatever they depend on.
+    """Make a program of a graph. It runs the nodes that `prune` would keep.
 
     Later edits to the graph do not reach the program, but its variables stay the same arrays.
 
@@ -119,6 +119,7 @@ def compile(
     cache_size = _count("cache_size", cache_size)
     graph = model.raised()
     graph.verify()
+    target_effects(graph)
     return Program(graph, delegate(graph, engines), options, cache_size)
 
 

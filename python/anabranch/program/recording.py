@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch._native.ops import OpTable
 from anabranch.errors import Error, error, located
 from anabranch.ops import DTYPE_NAMES, Declaration
 from anabranch.ops.user import RegisteredOp
 from anabranch.program import feeds
 from anabranch.program.evaluation import Arm, Evaluation
 from anabranch.program.foreign import Expected, Foreign, Results
-from anabranch.program.steps import Snapshot, Step, Type, unknown_ops
+from anabranch.program.steps import Snapshot, Step, Type, is_complete, unknown_ops
 from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.control import branches, paths
@@ -21,7 +22,7 @@ from anabranch.trace.control.joins import Join
 from anabranch.trace.record import Origin, Unrecordable
 from anabranch.trace.registry import records_calls_of
 from anabranch.trace.sandbox import Sandbox
-from anabranch.trace.values import Opaque, TracedArray, apply
+from anabranch.trace.values import Opaque, TracedArray, apply, map_leaves
 
 _MOST_NODES_PER_STEP = 32
 
@@ -83,7 +84,8 @@ class _Recording(Evaluation):
                 return self._placeholder(step, step.meaning, inputs)
             if isinstance(step.meaning, Foreign):
                 return self._partition(step.meaning, inputs)
-            return [_as_array(it) for it in super().step(step, inputs)]
+            results = zip(super().step(step, inputs), step.types, strict=True)
+            return [self._typed(_as_array(value), given) for value, given in results]
         except Error as cause:
             if not str(cause).startswith("node '"):
                 cause.args = (f"{location}: {cause}",)
@@ -91,11 +93,25 @@ class _Recording(Evaluation):
         except Exception as cause:
             raise located(cause, location, f"{step.op}: ") from cause
         except Unrecordable as refusal:
-            if not refusal.location.startswith("node '"):
+            if refusal.location == self.graph.name:
+                refusal.location = location
+            elif not refusal.location.startswith("node '"):
                 refusal.location = f"{location}: {refusal.location}"
             raise
         finally:
             record.origin, record.stream, record.group = outer
+
+    def _typed(self, value: Any, given: Type) -> Any:
+        """Holds a value to its type in the graph. An `Opaque` whose type is known gets memory."""
+        shape, dtype = given
+        extents: Any = shape and tuple([feeds.extent(it, self._symbols) for it in shape])
+        if isinstance(value, TracedArray | np.generic):
+            _require_type(value, extents, dtype)
+        elif isinstance(value, Opaque) and is_complete(Type(extents, dtype)):
+            array = TracedArray(self._record.allocate(extents, np.dtype(dtype)))
+            fallback.emit(_fill, ((value, array), {}), [array], [])
+            return array
+        return value
 
     def choose(self, predicate: Any, if_true: Arm, if_false: Arm) -> list[Any]:
         join = Join("its branches", [])
@@ -115,7 +131,12 @@ class _Recording(Evaluation):
 
     def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         if any(isinstance(it, Opaque) for it in inputs):
-            return op.kernels["cpu"](*map(_traced, inputs), **attributes)
+            inputs = [_traced(it) for it in inputs]
+            written = [inputs[position] for position in op.writes]
+            for target in written:
+                nodes.writable(target)
+            function = partial(_run_built_in, self.graph.table, op, attributes)
+            return Opaque(fallback.emit(function, (tuple(inputs), {}), written, None), False)
         # Only now are all types known, and the rule is stricter than NumPy.
         types = [(DTYPE_NAMES[nodes.native(it.dtype)], it.shape) for it in inputs]
         self.graph.table.infer(op.name, types, attributes)
@@ -125,7 +146,12 @@ class _Recording(Evaluation):
         return op.kernels["cpu"](*inputs, **attributes)
 
     def call(self, op: RegisteredOp, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
+        attributes = map_leaves(self._attribute, dict(attributes))
         return declared.call(self._sandbox, op, *map(_traced, inputs), **attributes)
+
+    def _attribute(self, leaf: Any) -> Any:
+        is_array = isinstance(leaf, np.ndarray)
+        return self._sandbox.lift_constant(leaf, "an attribute") if is_array else leaf
 
     def _placeholder(self, step: Step, types: list[Type], inputs: list[Any]) -> list[Any]:
         """An opaque node for an op that is not declared. It can be planned, but not run."""
@@ -162,10 +188,10 @@ class _Recording(Evaluation):
         written = [inputs[position] for position in foreign.writes]
         for target in written:
             nodes.writable(target)
-        arguments: Any = ((inputs, *outputs.values()), {})
+        arguments = inputs, *outputs.values()
         function = partial(_run_partition, foreign, types, list(outputs))
         kept = Opaque(
-            fallback.emit(function, arguments, [*written, *outputs.values()], None), False
+            declared.emit(function, arguments, [*written, *outputs.values()], None), False
         )
         values = [
             outputs[index]
@@ -210,6 +236,28 @@ def _run_partition(
 def _unshaped(results: Results, index: int) -> Any:
     array = results.on_host[index]
     return array if array.ndim else array[()]
+
+
+@np.errstate(all="ignore")
+def _run_built_in(table: OpTable, op: Declaration, attributes: dict[str, Any], *inputs: Any) -> Any:
+    """For operands whose shapes depend on data."""
+    arrays = [np.asarray(it) for it in inputs]
+    types = [(DTYPE_NAMES[nodes.native(it.dtype)], it.shape) for it in arrays]
+    table.infer(op.name, types, attributes)
+    result = np.array(op.reference(*arrays, **attributes))
+    return result if result.ndim else result[()]
+
+
+def _fill(value: Any, target: Any) -> None:
+    _require_type(np.asarray(value), target.shape, target.dtype)
+    target[...] = value
+
+
+def _require_type(value: Any, shape: tuple[int | None, ...] | None, dtype: Any) -> None:
+    if dtype is not None and nodes.native(value.dtype) != dtype:
+        raise TypeError(f"it yields {value.dtype}, but the graph says {dtype}")
+    if shape is not None and not declared.could_be(shape, value.shape):
+        raise ValueError(f"it yields the shape {value.shape}, but the graph says {shape}")
 
 
 def _refuse(step: Step, *operands: object) -> None:

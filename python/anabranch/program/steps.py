@@ -33,6 +33,8 @@ class Step:
     name: str
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
+    types: tuple[Type, ...]
+    """Those that the graph gives its outputs."""
     meaning: "ops.Declaration | RegisteredOp | Foreign | Array | Mapping[str, Block] | list[Type]"
     """An op, a partition, a constant, the subgraphs by role, or an undeclared op's results."""
     attributes: Mapping[str, Any]
@@ -87,6 +89,18 @@ def snapshot(graph: Graph, foreign: Sequence[Foreign] = ()) -> Snapshot:
     return result
 
 
+def target_effects(graph: Graph) -> bool:
+    """Make targets of the nodes that `prune` keeps for their effects. True if it has targets."""
+
+    def has_effects(node: Node) -> bool:
+        inside = [target_effects(it) for it in node.subgraphs.values()]
+        op = ops.find(node.op)
+        return any(inside) or (op is not None and (bool(op.writes) or not op.pure))
+
+    graph.targets = targets = (*graph.targets, *filter(has_effects, graph))
+    return bool(targets)
+
+
 def needed_nodes(graph: Graph) -> set[Node]:
     def roots(graph: Graph) -> Iterable[Port | None]:
         return *graph.outputs, *graph.targets
@@ -130,6 +144,8 @@ class _Reader:
 
     def _step(self, node: Node, op: str) -> Step:
         inputs, given = self._read(node.inputs), dict(node.attributes)
+        ports = node.outputs
+        types = tuple([Type(port.shape, port.dtype) for port in ports])
         meaning: Any
         attributes, writes = {}, False
         if op in ("Const", "Dead"):
@@ -143,8 +159,8 @@ class _Reader:
             meaning = self._foreign[given["number"]]
             writes = self._check_writes(inputs, meaning.writes)
         elif (declaration := ops.find(op)) is None:
-            meaning = [Type(port.shape, port.dtype) for port in node.outputs]
-            self.can_be_planned &= op not in STRUCTURAL and all(map(_is_complete, meaning))
+            meaning = list(types)
+            self.can_be_planned &= op not in STRUCTURAL and all(map(is_complete, meaning))
         else:
             meaning = registered(op) or declaration
             attributes = {it: given[it] for it in given if declaration.takes(it)}
@@ -152,8 +168,9 @@ class _Reader:
             writes = self._check_writes(inputs, written)
         label = given.get("stream")
         stream = label if isinstance(label, str) else None
-        outputs = self.number(node.outputs)
-        step = Step(op, node.name, inputs, outputs, meaning, attributes, writes, stream)
+        step = Step(
+            op, node.name, inputs, self.number(ports), types, meaning, attributes, writes, stream
+        )
         if isinstance(meaning, list):
             self._result.undeclared.append(step)
         return step
@@ -173,7 +190,7 @@ class _Reader:
         return self.block(graph, ())
 
 
-def _is_complete(declared: Type) -> bool:
+def is_complete(declared: Type) -> bool:
     return declared.dtype is not None and declared.shape is not None and None not in declared.shape
 
 

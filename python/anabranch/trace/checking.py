@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.errors import error
+from anabranch.ops.journal import Journal, opened
 from anabranch.trace.record import Array, Record
 from anabranch.trace.results import Results
 from anabranch.trace.sandbox.lifting import Assignment
@@ -59,7 +60,8 @@ def add_check(
     ]
     readers = [(it.read, it.key) for it, _ in assignments]
     compare = partial(_compare, function, record.location(), record.longest_sum, names, readers)
-    return after.call(compare, ARGS, KWARGS, originals, targets, outcome)
+    assert record.journal is not None
+    return after.call(compare, ARGS, KWARGS, originals, targets, outcome, record.journal)
 
 
 def _snapshot(tree: Any, targets: Sequence[object] = ()) -> Any:
@@ -91,18 +93,21 @@ def _compare(
     originals: tuple[Array, ...],
     targets: tuple[Any, ...],
     outcome: tuple[Any, tuple[Array, ...], tuple[Any, ...]],
+    journal: Journal,
 ) -> Any:
     result, arrays, assigned = outcome
     ours = _snapshot([result, *arrays, *assigned], targets)
     for array, original in zip(arrays, originals, strict=True):
         if array.flags.writeable:
             array[...] = original
-    expected = call_plainly(function, args, kwargs)
+    journal.is_replaying = True
+    with opened(journal):
+        expected = call_plainly(function, args, kwargs)
     slack = _Slack(terms, max(map(_magnitude, originals), default=0.0))
     read_back = (read(target, key) for (read, key), target in zip(readers, targets, strict=True))
-    for name, actual, wanted in zip(
-        names, ours, _snapshot([expected, *arrays, *read_back], targets), strict=True
-    ):
+    theirs = _snapshot([expected, *arrays, *read_back], targets)
+    calls = "what the impure ops are given", journal.planned, journal.plain
+    for name, actual, wanted in (calls, *zip(names, ours, theirs, strict=True)):
         if (difference := _difference(actual, wanted, slack)) is not None:
             raise error(
                 AssertionError,

@@ -10,6 +10,7 @@ from typing import Any
 from anabranch import _native
 from anabranch.engines import reference
 from anabranch.errors import Error, error
+from anabranch.ops.journal import Journal
 from anabranch.report import Fallback, Report
 from anabranch.trace import checking, dispatch
 from anabranch.trace.binding import bind
@@ -53,6 +54,8 @@ def compile_call(
     """`object_to` is called if the plain function returns where the traced one raised."""
     name, location = describe(function)
     record = Record(dispatch.apply, location)
+    record.uses_kernels = options.engine != "reference"
+    record.journal = record.tests.call(Journal) if options.check else None
     token = active.set(record)
     try:
         sandbox = Sandbox(record, int_values)

@@ -4,16 +4,17 @@ Whatever a kernel or a reference returns is compared with the op's rule, and the
 result never shares memory with an input, another result or the op's own state.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from anabranch.errors import located
-from anabranch.ops import DTYPE_NAMES
-from anabranch.ops.parameters import as_attribute
+from anabranch.ops import DTYPE_NAMES, Declaration, journal
+from anabranch.ops.parameters import as_held
 from anabranch.ops.rules import Fields, TypeRule
+from anabranch.ops.state import can_change, state_of
 from anabranch.ops.user import RegisteredOp, joined, overlaps
 from anabranch.trace import fallback, scalars
 from anabranch.trace.arrays import nodes
@@ -21,6 +22,7 @@ from anabranch.trace.arrays.operands import as_array, dtype_of, weak_type
 from anabranch.trace.operation import operation
 from anabranch.trace.record import current
 from anabranch.trace.registry import records_calls_of
+from anabranch.trace.script import Slot
 from anabranch.trace.values import Opaque, Traced, TracedArray, leaves, map_leaves
 
 if TYPE_CHECKING:
@@ -36,17 +38,17 @@ def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> 
     with operation(op.name):
         _require_recordable(op, inputs, attributes)
         if any(isinstance(it, Opaque) for it in inputs):
-            return _call_unshaped(op, inputs, attributes)
+            return _call_unshaped(sandbox, op, inputs, attributes)
         for position in declaration.writes:
             nodes.writable(inputs[position])
         try:
             types = _infer(op, inputs, attributes)
         except ValueError as cause:
             raise located(cause, nodes.origin().location, f"{op.name}: ") from None
-        if "cpu" not in declaration.kernels:
+        if "cpu" not in declaration.kernels or not sandbox.record.uses_kernels:
             if all(map(_is_complete, types)):
-                return _call_reference(op, inputs, attributes, types)
-            return _call_unshaped(op, inputs, attributes)
+                return _call_reference(sandbox, op, inputs, attributes, types)
+            return _call_unshaped(sandbox, op, inputs, attributes)
     return _call_kernel(sandbox, op, inputs, attributes, types)
 
 
@@ -73,13 +75,15 @@ def _types(inputs: Sequence[Any]) -> list[Fields]:
 
 def _infer(op: RegisteredOp, inputs: Sequence[Any], attributes: dict[str, Any]) -> list[Fields]:
     rule = op._declaration.rule
+    if not isinstance(rule, TypeRule):
+        return op._table.infer(op.name, _types(inputs), dict.fromkeys(attributes))
     # Only the attributes that the rule looks at have to be fixed for the plan.
-    wanted = isinstance(rule, TypeRule) and rule.parameters.takes
     known = {
-        name: as_attribute(map_leaves(_fixed, value)) if wanted and wanted(name) else None
-        for name, value in attributes.items()
+        name: as_held(map_leaves(_fixed, value))
+        for name, value in (op._declaration.defaults | attributes).items()
+        if rule.parameters.takes(name)
     }
-    return op._table.infer(op.name, _types(inputs), known)
+    return rule.apply(_types(inputs), known)
 
 
 def _fixed(leaf: Any) -> Any:
@@ -93,7 +97,7 @@ def _is_complete(declared: Fields) -> bool:
 
 def _verify(results: Sequence[Any], types: Sequence[Fields], source: str) -> None:
     for number, (result, (dtype, shape)) in enumerate(zip(results, types, strict=True)):
-        fits = shape is None or shape == result.shape or _could_be(shape, result.shape)
+        fits = shape is None or shape == result.shape or could_be(shape, result.shape)
         found = DTYPE_NAMES.get(nodes.native(result.dtype))
         if not fits or found is None or dtype not in (None, found):
             which = f" as output {number}" if len(types) > 1 else ""
@@ -103,7 +107,7 @@ def _verify(results: Sequence[Any], types: Sequence[Fields], source: str) -> Non
             )
 
 
-def _could_be(declared: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
+def could_be(declared: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
     pairs = zip(declared, shape, strict=False)
     return len(declared) == len(shape) and all(a == b or type(a) is not int for a, b in pairs)
 
@@ -147,24 +151,60 @@ def _call_kernel(
 
 
 def _call_reference(
-    op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any], types: list[Any]
+    sandbox: "Sandbox",
+    op: RegisteredOp,
+    inputs: list[Any],
+    attributes: dict[str, Any],
+    types: list[Any],
 ) -> Any:
     outputs = [TracedArray(current().allocate(shape, np.dtype(dtype))) for dtype, shape in types]
-    written = [*(inputs[position] for position in op._declaration.writes), *outputs]
-    arguments: Any = ((inputs, attributes, *outputs), {})
-    fallback.emit(partial(_Reference(op).run_into, types), arguments, written, [], op._declaration)
+    operands, written = _operands(sandbox, op._declaration, inputs, attributes)
+    function = partial(_Reference(op).run_into, types)
+    emit(function, (*operands, *outputs), [*written, *outputs], [], op._declaration)
     return joined([nodes.returned(it.window) for it in outputs])
 
 
-def _call_unshaped(op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+def _call_unshaped(
+    sandbox: "Sandbox", op: RegisteredOp, inputs: list[Any], attributes: dict[str, Any]
+) -> Any:
     """A shape depends on data, so the rule is applied at run time and the results stay objects."""
-    written = [inputs[position] for position in op._declaration.writes]
+    operands, written = _operands(sandbox, op._declaration, inputs, attributes)
     for target in written:
         if not isinstance(target, Opaque):
             nodes.writable(target)
-    slot = fallback.emit(_Reference(op).run_unshaped, ((inputs, attributes), {}), written, None)
+    slot = emit(_Reference(op).run_unshaped, operands, written, None)
     count = op._declaration.outputs
     return fallback.split(Opaque(slot, False), joined([...] * count)) if count else None
+
+
+def _operands(
+    sandbox: "Sandbox", op: Declaration, inputs: list[Any], attributes: dict[str, Any]
+) -> tuple[tuple[Any, ...], list[Any]]:
+    """A node's arguments, and those that it writes. The state is there only for its hazards."""
+    arrays = tuple(state_of(op))
+    # As items they are read afresh by each run. A constant's contents would be taken as known.
+    home = sandbox.record.frame.constant(arrays)
+    state = [
+        sandbox.lift(array, sandbox.tests.item(home, position, f"the state of {op.name}"))
+        for position, array in enumerate(arrays)
+    ]
+    written = [inputs[position] for position in op.writes]
+    if not op.pure:
+        written += (it for it, array in zip(state, arrays, strict=True) if can_change(array))
+    return (inputs, attributes, state), written
+
+
+def emit(
+    function: Callable[..., Any],
+    operands: Sequence[Any],
+    written: list[Any],
+    outputs: list[Any] | None,
+    op: Declaration | None = None,
+) -> Slot:
+    """Adds an opaque node that may call impure ops. Under `check=True` it notes those calls."""
+    if (slot := current().journal) is not None:
+        function, operands = journal.run_with, (Opaque(slot, False), function, *operands)
+    return fallback.emit(function, (tuple(operands), {}), written, outputs, op)
 
 
 class _Reference:
@@ -174,12 +214,17 @@ class _Reference:
         self._op, self._has_run = op, False
 
     def run_into(
-        self, types: list[Fields], inputs: list[Any], attributes: dict[str, Any], *outputs: Any
+        self,
+        types: list[Fields],
+        inputs: list[Any],
+        attributes: dict[str, Any],
+        state: object,
+        *outputs: Any,
     ) -> None:
         for target, result in zip(outputs, self._run(types, inputs, attributes), strict=True):
             target[...] = result
 
-    def run_unshaped(self, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+    def run_unshaped(self, inputs: list[Any], attributes: dict[str, Any], state: object) -> Any:
         results = self._run(_infer(self._op, inputs, attributes), inputs, attributes)
         return joined([it.copy() if it.ndim else it[()] for it in results])
 
@@ -203,7 +248,7 @@ class _Reference:
 
         lent = [it if at in declaration.writes else lend(it) for at, it in enumerate(inputs)]
         try:
-            returned = declaration.reference(*lent, **(attributes and map_leaves(lend, attributes)))
+            returned = self._op._apply(lent, attributes and map_leaves(lend, attributes))
         except ValueError as cause:
             if "read-only" in str(cause):
                 raise ValueError(f"{cause}; {_ADVICE}") from cause
@@ -211,6 +256,6 @@ class _Reference:
         if not self._has_run and any(a.tobytes() != b.tobytes() for a, b in copies):
             raise ValueError(f"it changed a read-only input; {_ADVICE}")
         self._has_run = True
-        results = [np.asarray(it) for it in self._op._split(returned)]
+        results = [np.asarray(it) for it in returned]
         _verify(results, types, "reference")
         return results

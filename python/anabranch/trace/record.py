@@ -101,6 +101,10 @@ class Record:
         self.externals: dict[int, External] = {}
         self.refusal: Unrecordable | None = None
         self.most_nodes = MOST_NODES
+        self.uses_kernels = True
+        """Whether a user's op is recorded as its kernel, if it has one."""
+        self.journal: Slot | None = None
+        """Where each run notes its impure calls, if the plain function is to run as well."""
         self.input_writes = 0
         self.longest_sum = 0
         """The most terms that any node adds up in an order of its own."""

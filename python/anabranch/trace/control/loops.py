@@ -56,7 +56,9 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
     if loop.trips == 0:
         return initial
     record, join = current(), Join(SUBJECT, loop.names)
-    foresight, site = record.foresight, (call_site(), len(initial))
+    # A graph's loop has no line of source, but its node is named in the origin.
+    place = call_site() or (record.origin and (record.origin, record.region.loop.depth))
+    foresight, site = record.foresight, (place, len(initial))
     # A loop inside another is traced many times. Learning afresh each time would be exponential.
     learnt = record.varying.get(site, []) if site[0] and record.region.loop.depth else []
     for position, leaf in enumerate(initial):
