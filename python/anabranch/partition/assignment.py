@@ -145,6 +145,8 @@ class Assignment:
         self.broken_groups = {}
         while True:
             self._place(movable)
+            for group in np.unique(groups[(groups >= 0) & (groups < len(labels))]):
+                self.broken_groups.pop(labels[group], None)
             for group, obstacle in self._cut(groups):
                 if group < len(labels):
                     self.broken_groups[labels[group]] = self._why_broken(obstacle)

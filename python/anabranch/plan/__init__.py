@@ -2,8 +2,9 @@
 
 from anabranch.plan._checking import check
 from anabranch.plan._packing import pack
+from anabranch.plan._partitioning import partition
 from anabranch.plan._scheduling import schedule, streams
-from anabranch.plan._sorting import order, partition, toposort
+from anabranch.plan._sorting import order, toposort
 
 __all__ = [
     "check",

@@ -39,14 +39,3 @@ def order(n: int, edges: ArrayLike, sizes: ArrayLike, *, keep: ArrayLike = ()) -
     if not len(kept):
         return algorithms.order(workload)
     return algorithms.order(workload.with_last_reader(kept))[:-1]
-
-
-def partition(n: int, edges: ArrayLike, engines: ArrayLike) -> NDArray[np.int64]:
-    """Return each node's partition. Partitions hold one engine each, and can run in order from 0.
-
-    `engines[i]` is any integer that labels node i. With two engines, there is no way to have fewer
-    partitions. A partition need not be connected.
-    """
-    n = _arguments.node_count(n)
-    labels = _arguments.labels("engines", engines, n)
-    return algorithms.partition(_arguments.edges(n, edges), labels)

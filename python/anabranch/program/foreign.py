@@ -17,7 +17,6 @@ from anabranch.errors import error
 from anabranch.graph import Graph
 from anabranch.ops import DTYPE_NAMES
 from anabranch.ops.declaration import Array
-from anabranch.ops.user import overlaps
 from anabranch.partition.engine import HOST, Engine, blame
 
 OP = "anabranch.Partition"
@@ -92,16 +91,7 @@ class Foreign:
             raise blame(cause, self.location) from cause
 
     def _run(self, types: Sequence[Expected], inputs: Sequence[Any]) -> Results:
-        lent = [self._lend(position, value) for position, value in enumerate(inputs)]
-        # A write to a copy would not show through another input that shares its memory.
-        staged = [at for at in self.writes if lent[at] is not inputs[at]]
-        for at in staged:
-            others = (it for other, it in enumerate(inputs) if other != at)
-            if overlaps(inputs[at], (it for it in others if isinstance(it, np.ndarray))):
-                node = self.writes[at].node
-                raise ValueError(
-                    f"node '{node}' writes a copy of an array that another input shares"
-                )
+        lent, staged = self._lend_all(inputs)
         try:
             results = self.function(*lent)
         except ValueError as cause:
@@ -121,6 +111,27 @@ class Foreign:
             inputs[at][...] = written
         return Results({at: results[at] for at in self.retained}, dict(enumerate(arrays)))
 
+    def _lend_all(self, inputs: Sequence[Any]) -> tuple[list[Any], list[int]]:
+        """The engine's arguments, and which of them are copies that have to be written back."""
+        lent: dict[int, Any] = {}
+        staged = []
+        for position, write in self.writes.items():
+            if position in lent:
+                continue
+            array = inputs[position]
+            lent[position] = copy = self._lend(position, array)
+            if copy is array:
+                continue
+            staged.append(position)
+            # The write has to show through every input that shares the array's memory.
+            for at, other in enumerate(inputs):
+                if isinstance(other, np.ndarray) and np.may_share_memory(array, other):
+                    if _identity(other) != _identity(array):
+                        cause = "writes a copy of an array that another input overlaps"
+                        raise ValueError(f"node '{write.node}' {cause}")
+                    lent[at] = copy
+        return [lent[at] if at in lent else self._lend(at, it) for at, it in enumerate(inputs)], staged
+
     def _lend(self, position: int, value: Any) -> Any:
         if position in self.resident:
             return value.on_device[self.resident[position]]
@@ -134,6 +145,10 @@ class Foreign:
 
     def _fetch(self, value: Any) -> Array:
         return np.asarray(value if self.engine.device == HOST else self.engine.download(value))
+
+
+def _identity(array: Array) -> tuple[object, ...]:
+    return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
 def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:

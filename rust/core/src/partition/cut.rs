@@ -66,7 +66,7 @@ pub struct Limits {
 }
 
 /// Like [`cut`], where nodes of no kind, and partitions that are too small, are left over. The
-/// others are as few as can be, and close no cycle even through the leftovers.
+/// others close no cycle even through the leftovers, and for one kind are as few as can be.
 pub fn cut_with_leftovers(
     edges: impl Iterator<Item = (u32, u32)> + Clone,
     kinds: &[Option<u32>],

@@ -5,7 +5,7 @@ use std::iter::repeat;
 use super::cut::Problem;
 use super::quotient::{clusters, merged};
 use crate::schedule::Stop;
-use crate::schedule::dag::Cycle;
+use crate::schedule::dag::{Cycle, Sort};
 use crate::schedule::lists::Lists;
 use crate::schedule::partition::Partitions;
 
@@ -21,7 +21,7 @@ pub struct Broken {
 /// that rule each other out, the lower forms.
 pub fn units(problem: &Problem, stop: Stop) -> Result<(Partitions, Vec<Broken>), Cycle> {
     let dag = problem.dag;
-    let order = dag.sort(crate::schedule::dag::Sort::ReverseDfs)?;
+    let order = dag.sort(Sort::ReverseDfs)?;
     let mut single = Partitions { numbers: vec![0; order.len()], count: order.len() as u32 };
     (0..).zip(&order).for_each(|(rank, &node)| single.numbers[node as usize] = rank);
     let grouped = || (0..).zip(problem.groups).filter_map(|(node, it)| Some(((*it)?, node)));

@@ -3,7 +3,7 @@
 use super::copier::{Copier, Ports, fresh};
 use super::{END, PAIR, PLACEHOLDER, Split};
 use crate::model::{
-    Attribute, Attributes, Error, GraphId, Kind, Model, NodeId, Order, Port, Position, Result,
+    Attribute, Attributes, Edge, Error, GraphId, Kind, Model, NodeId, Order, Port, Position, Result,
 };
 
 pub struct Part<'a> {
@@ -54,8 +54,7 @@ pub fn merge(
 
     let mut pairs = Pairs { split, parts, sources: vec![None; split.pairs.len()] };
     for (number, pair) in split.pairs.iter().enumerate().filter(|it| it.1.producer.is_none()) {
-        pairs.sources[number] =
-            Some(pair.edge.source).filter(|it| target.holds(it.node)).map(|it| [it].into());
+        pairs.sources[number] = captured(source, graph, pair.edge);
     }
     for (rank, end) in ends {
         pairs.resolve(rank, end, &copiers[rank])?;
@@ -85,6 +84,19 @@ pub fn merge(
         }
     }
     Ok(())
+}
+
+/// Where an edge into the graph comes from now. The graph around may have been edited.
+fn captured(model: &Model, graph: GraphId, Edge { source, target }: Edge) -> Option<Ports> {
+    if !model.holds(target.node) {
+        return None;
+    } else if !target.is_control() {
+        return model.input(target.node, target.index as usize).map(|it| [it].into());
+    }
+    let mut sources = model.after(target.node);
+    let is_intact = sources.contains(&source);
+    sources.retain(|it| if is_intact { *it == source } else { model.ancestor_in(graph, it.node).is_none() });
+    Some(sources.into())
 }
 
 struct Pairs<'a> {
@@ -131,7 +143,7 @@ impl Pairs<'_> {
             (_, Some(rank)) => {
                 invalid(format!("partition {rank} has lost the End of pair {number}"))
             }
-            (_, None) => invalid(format!("the outer node of pair {number} has been removed")),
+            (_, None) => invalid(format!("the outer value of pair {number} has been disconnected")),
         }
     }
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::effects::effects;
 use super::{Net, PLACEHOLDER};
-use crate::model::{GraphId, Inference, Model, NodeId, Order, Port, Result, TensorType, op};
+use crate::model::{Attribute, GraphId, Inference, Model, NodeId, Order, Port, Result, TensorType, op};
 use crate::ops::{Class, OpTable};
 
 /// Costs take a dimension without a value to be this long, and an unknown rank to be 2.
@@ -69,7 +69,7 @@ pub fn survey(
 }
 
 /// The value of a constant, or of the placeholder for one.
-pub fn constant(model: &Model, node: NodeId) -> Option<&crate::model::Attribute> {
+pub fn constant(model: &Model, node: NodeId) -> Option<&Attribute> {
     model
         .attributes(node)
         .get(op::VALUE)
