@@ -1,10 +1,10 @@
 """Engines to test with, a serial interpreter, and graphs with writes, views and control flow."""
 
 import numpy as np
-import plan_oracles
 from hypothesis import strategies as st
 
 import anabranch as ab
+import plan_oracles
 
 LOG = []
 

@@ -7,6 +7,10 @@ from random import Random
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+
+import anabranch as ab
+from anabranch.ops.engines import REGISTERED
 from engine_cases import (
     LOG,
     Device,
@@ -18,10 +22,6 @@ from engine_cases import (
     seeds,
 )
 from graph_checks import refused
-from hypothesis import given, settings
-
-import anabranch as ab
-from anabranch.ops.engines import REGISTERED
 
 ROOT = Path(__file__).parent.parent
 X = {"x": np.array([1.0, 2.0])}
@@ -192,7 +192,12 @@ def test_an_engine_gets_its_constants_and_only_what_has_to_run():
     engine = Interpreter("A", ["negative", "add"])
     assert run(graph, [engine]) == [[2, 1]]
     (compiled,) = engine.compiled
-    assert [f"{it.name} {it.op}" for it in compiled] == ["x Data", "three Const", "a negative", "sum add"]
+    assert [f"{it.name} {it.op}" for it in compiled] == [
+        "x Data",
+        "three Const",
+        "a negative",
+        "sum add",
+    ]
 
 
 def test_an_engine_may_compile_its_partition_with_anabranch():

@@ -8,8 +8,11 @@ from pathlib import Path
 from random import Random
 
 import numpy as np
-import plan_oracles as oracles
 import pytest
+from hypothesis import given
+
+import anabranch as ab
+import plan_oracles as oracles
 from engine_cases import (
     FUNCTIONS,
     LOG,
@@ -24,9 +27,6 @@ from engine_cases import (
     seeds,
 )
 from graph_checks import refused
-from hypothesis import given
-
-import anabranch as ab
 
 
 def dag(edges, **attributes):
@@ -184,8 +184,13 @@ def random_dag(random, most):
 def test_two_devices_get_the_cheapest_placement_and_three_a_good_one(seed):
     random = Random(seed)
     names, _, graph = random_dag(random, 6)
-    rates = dict(zip("HDE", [0, *random.sample([0.25, 0.5, 1], random.randint(1, 2))], strict=False))
-    costs = {it: {at: random.randint(0, 20) for at in names if it == "H" or random.random() < 0.8} for it in rates}
+    rates = dict(
+        zip("HDE", [0, *random.sample([0.25, 0.5, 1], random.randint(1, 2))], strict=False)
+    )
+    costs = {
+        it: {at: random.randint(0, 20) for at in names if it == "H" or random.random() < 0.8}
+        for it in rates
+    }
     engines = [priced("H", costs["H"], Interpreter)]
     engines += [priced(it, costs[it], device=it, transfer_cost=rates[it]) for it in list(rates)[1:]]
     nets = [[node.name, *(it.name for it in node.successors)] for node in graph]

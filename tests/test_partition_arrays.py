@@ -7,11 +7,11 @@ from random import Random
 
 import numpy as np
 import pytest
-from engine_cases import random_edges, seeds
-from graph_checks import refused
 from hypothesis import given
 
 import anabranch as ab
+from engine_cases import random_edges, seeds
+from graph_checks import refused
 
 
 def partition(n, edges, engines=None, **options):

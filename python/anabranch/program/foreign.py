@@ -130,7 +130,9 @@ class Foreign:
                         cause = "writes a copy of an array that another input overlaps"
                         raise ValueError(f"node '{write.node}' {cause}")
                     lent[at] = copy
-        return [lent[at] if at in lent else self._lend(at, it) for at, it in enumerate(inputs)], staged
+        return [
+            lent[at] if at in lent else self._lend(at, it) for at, it in enumerate(inputs)
+        ], staged
 
     def _lend(self, position: int, value: Any) -> Any:
         if position in self.resident:

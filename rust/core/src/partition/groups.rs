@@ -4,10 +4,10 @@ use std::iter::repeat;
 
 use super::cut::Problem;
 use super::quotient::{clusters, merged};
-use crate::schedule::Stop;
 use crate::schedule::dag::{Cycle, Sort};
 use crate::schedule::lists::Lists;
 use crate::schedule::partition::Partitions;
+use crate::schedule::{Stop, program_order};
 
 /// A group that cannot be one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,12 +21,9 @@ pub struct Broken {
 /// that rule each other out, the lower forms.
 pub fn units(problem: &Problem, stop: Stop) -> Result<(Partitions, Vec<Broken>), Cycle> {
     let dag = problem.dag;
-    let order = dag.sort(Sort::ReverseDfs)?;
-    let mut single = Partitions { numbers: vec![0; order.len()], count: order.len() as u32 };
-    (0..).zip(&order).for_each(|(rank, &node)| single.numbers[node as usize] = rank);
     let grouped = || (0..).zip(problem.groups).filter_map(|(node, it)| Some(((*it)?, node)));
     let Some(last) = grouped().map(|(group, _)| group).max() else {
-        return Ok((single, Vec::new()));
+        return Ok((one_each(&dag.sort(Sort::ReverseDfs)?), Vec::new()));
     };
     let members = Lists::new(last as usize + 1, grouped().collect::<Vec<_>>().into_iter());
     let limit = |node: u32| problem.rules[problem.kinds[node as usize] as usize].max_size;
@@ -39,6 +36,9 @@ pub fn units(problem: &Problem, stop: Stop) -> Result<(Partitions, Vec<Broken>),
         return Ok((units, Vec::new()));
     }
 
+    // A search stays between a group's first and last node, which a program tends to keep close.
+    let order = program_order(dag)?;
+    let single = one_each(&order);
     let ranked = single.quotient(dag);
     let (mut clusters, mut sizes) = (clusters(&ranked).exact(), single.sizes(repeat(1)));
     let mut broken = Vec::new();
@@ -56,4 +56,10 @@ pub fn units(problem: &Problem, stop: Stop) -> Result<(Partitions, Vec<Broken>),
         hull.into_iter().reduce(join).into_iter().for_each(|kept| sizes[kept] = size);
     }
     Ok((single.then(&merged(clusters, &ranked)), broken))
+}
+
+fn one_each(order: &[u32]) -> Partitions {
+    let mut numbers = vec![0; order.len()];
+    (0..).zip(order).for_each(|(rank, &node)| numbers[node as usize] = rank);
+    Partitions { numbers, count: order.len() as u32 }
 }

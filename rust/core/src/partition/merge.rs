@@ -95,7 +95,9 @@ fn captured(model: &Model, graph: GraphId, Edge { source, target }: Edge) -> Opt
     }
     let mut sources = model.after(target.node);
     let is_intact = sources.contains(&source);
-    sources.retain(|it| if is_intact { *it == source } else { model.ancestor_in(graph, it.node).is_none() });
+    sources.retain(|it| {
+        if is_intact { *it == source } else { model.ancestor_in(graph, it.node).is_none() }
+    });
     Some(sources.into())
 }
 

@@ -4,7 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::effects::effects;
 use super::{Net, PLACEHOLDER};
-use crate::model::{Attribute, GraphId, Inference, Model, NodeId, Order, Port, Result, TensorType, op};
+use crate::model::{
+    Attribute, GraphId, Inference, Model, NodeId, Order, Port, Result, TensorType, op,
+};
 use crate::ops::{Class, OpTable};
 
 /// Costs take a dimension without a value to be this long, and an unknown rank to be 2.

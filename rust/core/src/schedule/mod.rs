@@ -19,6 +19,7 @@ mod tests;
 use dag::{Cycle, Sort};
 use order::Engines;
 use problem::Problem;
+pub(crate) use problem::program_order;
 use streams::Planner;
 
 /// Tasks are numbered from 0. The order of the program is that of their numbers, as far as the
