@@ -121,9 +121,16 @@ def test_an_impure_op_runs_in_every_step():
     assert log == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("steps", [0, -1, 1.0, True, "2", 2**70])
-def test_a_bad_count_of_steps(steps):
-    with pytest.raises(ab.Error, match="steps must be a positive integer"):
+@pytest.mark.parametrize(
+    ("steps", "cause"),
+    [
+        *((steps, "must be at least 1") for steps in (0, -1)),
+        *((steps, "must be an integer") for steps in (1.0, True, "2")),
+        (2**70, "is past the limit"),
+    ],
+)
+def test_a_bad_count_of_steps(steps, cause):
+    with pytest.raises(ab.Error, match=f"steps {cause}"):
         ab.compile(ab.Graph()).run(steps=steps)
 
 

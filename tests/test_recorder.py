@@ -103,7 +103,8 @@ def test_a_bad_op_is_refused_and_leaves_no_trace(kind, pattern, options):
 def test_bad_options():
     recorder = ab.Recorder()
     refused(ValueError, "streams", ab.Recorder, streams=0)
-    refused(TypeError, "streams", ab.Recorder, streams="many")
+    refused(ValueError, "streams", ab.Recorder, streams="many")
+    refused(TypeError, "streams", ab.Recorder, streams=True)
     refused(ValueError, "memory_limit", ab.Recorder, memory_limit=-1)
     refused(ValueError, "mode", recorder.run, mode="parallel")
     refused(ValueError, "shape", recorder.block, (2, -1))

@@ -37,6 +37,7 @@ def _joined(kind: type) -> type[Error]:
     members = {
         "__init__": initialise,
         "__str__": BaseException.__str__,
+        "__setattr__": BaseException.__setattr__,
         "__reduce__": reduce,
         "__module__": "anabranch",
     }

@@ -1,8 +1,6 @@
 """`jit`, and the function object that it returns."""
 
 import functools
-import operator
-import os
 import sys
 import warnings
 from collections import deque
@@ -13,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from anabranch import _native
 from anabranch.errors import FallbackWarning, error
+from anabranch.options import MOST_THREADS, integer, is_switched_on, most_streams
 from anabranch.patience import Patience
 from anabranch.report import Fallback, Report
 from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
@@ -237,15 +236,13 @@ def jit(
             the engine for the arguments' device.
         cache_size: The most plans to keep.
     """
-    if engine not in (None, "cpu", "reference"):
-        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
     options = checked_options(strict, threads, check, engine, streams, memory_limit)
-    cache_size = _count("cache_size", cache_size)
+    cache_size = integer("cache_size", cache_size, 1)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
         if not callable(function):
             raise error(TypeError, f"jit needs a function, not {type(function).__name__}")
-        if os.environ.get("ANABRANCH_DISABLE", "") not in ("", "0"):
+        if is_switched_on("ANABRANCH_DISABLE"):
             return function
         return JittedFunction(function, options, cache_size)
 
@@ -258,19 +255,10 @@ jit.__module__ = "anabranch"
 def checked_options(
     strict: bool, threads: Any, check: bool, engine: str | None, streams: Any, memory_limit: Any
 ) -> Options:
-    if not (isinstance(streams, str) and streams == "auto"):
-        streams = _count("streams", streams)
+    if engine not in (None, "cpu", "reference"):
+        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
     if threads is not None:
-        threads = _count("threads", threads)
+        threads = integer("threads", threads, 1, MOST_THREADS)
     if memory_limit is not None:
-        memory_limit = _count("memory_limit", memory_limit, range(2**63))
-    return Options(strict, threads, check, engine, streams, memory_limit)
-
-
-def _count(name: str, value: Any, allowed: range = range(1, 2**31)) -> int:
-    is_integer = hasattr(value, "__index__") and not isinstance(value, bool)
-    if not is_integer or operator.index(value) not in allowed:
-        kind = ValueError if is_integer or isinstance(value, str) else TypeError
-        sign = "positive" if allowed.start else "non-negative"
-        raise error(kind, f"{name} must be a {sign} integer, not {value!r}")
-    return operator.index(value)
+        memory_limit = integer("memory_limit", memory_limit)
+    return Options(strict, threads, check, engine, most_streams(streams) or "auto", memory_limit)

@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from typing import Any, Self, TypeAlias, final
 
-from anabranch.ops import Declaration, Engine
+from anabranch.ops.declaration import Declaration, KernelEngine
 
 __all__ = ["Extent", "OpTable"]
 
@@ -24,7 +24,7 @@ class Extent:
 
 @final
 class OpTable:
-    def __new__(cls, engines: Sequence[Engine]) -> Self: ...
+    def __new__(cls, engines: Sequence[KernelEngine]) -> Self: ...
     def extended(
         self, declarations: Sequence[tuple[Declaration, dict[str, Any], _Kernels]]
     ) -> OpTable: ...

@@ -1,6 +1,6 @@
 """The declarations of ops and engines."""
 
-from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration, Engine
+from anabranch.ops.declaration import DTYPE_CODES, DTYPE_NAMES, Declaration
 from anabranch.ops.elementwise import declaration_of
 from anabranch.ops.registry import BUILT_IN, declare, find, names, table
 
@@ -9,7 +9,6 @@ __all__ = [
     "DTYPE_CODES",
     "DTYPE_NAMES",
     "Declaration",
-    "Engine",
     "declaration_of",
     "declare",
     "find",

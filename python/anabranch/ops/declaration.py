@@ -55,7 +55,7 @@ class Declaration:
         return self.takes_any_attribute or attribute in self.required or attribute in self.defaults
 
 
-class Engine(NamedTuple):
+class KernelEngine(NamedTuple):
     name: str
     cost: int
     """A node that the requested engine declines goes to the cheapest one that takes it."""

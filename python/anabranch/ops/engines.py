@@ -3,7 +3,7 @@
 from typing import Any
 
 from anabranch.codegen.llvm.elementwise import supports
-from anabranch.ops.declaration import Engine, Signature
+from anabranch.ops.declaration import KernelEngine, Signature
 
 _GENERATED = {
     f"ir.{name}" for name in ("copy", "elementwise", "reduce", "scan", "gather", "scatter", "check")
@@ -18,8 +18,8 @@ def _cpu_takes(name: str, signature: Signature | None) -> bool:
 
 
 ENGINES = (
-    Engine("cpu", cost=1, hosted=False, takes=_cpu_takes, uses_matrix_library=True),
-    Engine("reference", cost=100, hosted=True, takes=lambda name, signature: True),
+    KernelEngine("cpu", cost=1, hosted=False, takes=_cpu_takes, uses_matrix_library=True),
+    KernelEngine("reference", cost=100, hosted=True, takes=lambda name, signature: True),
 )
 
 REGISTERED: dict[str, Any] = {}

@@ -13,7 +13,7 @@ from anabranch import ops
 from anabranch._native import partition as native
 from anabranch.errors import Error, error, located
 from anabranch.graph import Graph, Node
-from anabranch.ops.declaration import Array
+from anabranch.ops.declaration import Array, KernelEngine
 from anabranch.ops.engines import ENGINES, REGISTERED
 from anabranch.ops.registry import STRUCTURAL
 
@@ -76,7 +76,7 @@ class Engine:
 class BuiltIn(Engine):
     """Its nodes become instructions of the plan itself."""
 
-    def __init__(self, declared: ops.Engine) -> None:
+    def __init__(self, declared: KernelEngine) -> None:
         self.name, self._declared = declared.name, declared
 
     def supports(self, node: Node) -> bool:

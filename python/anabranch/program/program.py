@@ -7,9 +7,10 @@ import numpy as np
 
 from anabranch import _native
 from anabranch.errors import error
-from anabranch.function import CacheInfo, JittedFunction, _count, checked_options
+from anabranch.function import CacheInfo, JittedFunction, checked_options
 from anabranch.graph import Graph
 from anabranch.ops.declaration import Array
+from anabranch.options import integer
 from anabranch.partition import Engine
 from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
@@ -68,7 +69,7 @@ class Program:
     def _arguments(self, feeds: Mapping[str, Any] | None, steps: int) -> list[Any]:
         # A NumPy integer is a run-time value, so all counts share one plan.
         is_single = type(steps) is int and steps == 1
-        repeats = None if is_single else np.int64(_count("steps", steps, range(1, 2**53)) - 1)
+        repeats = None if is_single else np.int64(integer("steps", steps, 1, 2**53 - 1) - 1)
         if type(feeds) is dict and len(feeds) == len(self._names):
             arguments: list[Any] = [repeats]
             for name in self._names:
@@ -113,10 +114,8 @@ def compile(
         raise error(TypeError, f"compile needs a Graph, not {type(model).__name__}")
     if not isinstance(device, str) or device != "cpu":
         raise error(ValueError, f"device must be 'cpu', not {device!r}")
-    if engine not in (None, "cpu", "reference"):
-        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
     options = checked_options(True, threads, check, engine, streams, memory_limit)
-    cache_size = _count("cache_size", cache_size)
+    cache_size = integer("cache_size", cache_size, 1)
     graph = model.raised()
     graph.verify()
     target_effects(graph)

@@ -1,10 +1,10 @@
 """The order, the streams and the memory of one mode."""
 
-import os
 from functools import cached_property
 from typing import Any
 
 from anabranch.errors import error
+from anabranch.options import checks_every_plan
 from anabranch.recorder._buffers import Block, allocate, array_of
 from anabranch.recorder._graph import Graph
 
@@ -26,7 +26,7 @@ class Plan:
     def __init__(
         self, graph: Graph, serial: bool, streams: int | None, limit: int | None, check: bool
     ) -> None:
-        check = check or os.environ.get("ANABRANCH_CHECK_PLANS", "") not in ("", "0")
+        check = check or checks_every_plan()
         outcome = graph.analysis.plan(serial, streams, limit, check)
         blocks: list[Block] = [part._whole or part for part in graph.recording.blocks()]
         if outcome[0] is None:

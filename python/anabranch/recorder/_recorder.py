@@ -1,7 +1,6 @@
 """The recorder itself."""
 
 import itertools
-import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal, NoReturn
 
@@ -10,6 +9,7 @@ from numpy.typing import DTypeLike
 
 from anabranch._native.recorder import MOST_BYTES, Recording
 from anabranch.errors import error
+from anabranch.options import integer, most_streams
 from anabranch.recorder._buffers import Block, new_block
 from anabranch.recorder._debug import DebugReplay
 from anabranch.recorder._graph import Buffer, Edge, Graph, Node
@@ -45,9 +45,10 @@ class Recorder:
         memory_limit: int | None = None,
         debug: bool = False,
     ) -> None:
-        self._streams = None if streams == "auto" else _count(streams, "streams", 1, _MOST_STREAMS)
+        most = most_streams(streams)
+        self._streams = most and min(most, _MOST_STREAMS)
         self._limit = (
-            None if memory_limit is None else _count(memory_limit, "memory_limit", 0, MOST_BYTES)
+            None if memory_limit is None else min(integer("memory_limit", memory_limit), MOST_BYTES)
         )
         self._debug = bool(debug)
         self._id = next(_ids)
@@ -99,7 +100,7 @@ class Recorder:
 
     def profile(self, *, runs: int = 10, warm_up: int = 5, mode: Mode = "graph") -> Profile:
         """Run every op `warm_up` times, and then time it over `runs` more, one op at a time."""
-        runs, warm_up = _count(runs, "runs", 1, 2**63), _count(warm_up, "warm_up", 0, 2**63)
+        runs, warm_up = integer("runs", runs, 1), integer("warm_up", warm_up)
         if self._debug:
             raise error(ValueError, "a Recorder with debug=True cannot be profiled")
         nodes = self.nodes
@@ -235,13 +236,3 @@ class Recorder:
 
 def _refuse(action: str) -> NoReturn:
     raise error(RuntimeError, f"cannot {action} a Recorder while it is running")
-
-
-def _count(value: Any, option: str, least: int, useful: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise error(TypeError, f"{option} must be an integer, not {value!r}") from None
-    if count < least:
-        raise error(ValueError, f"{option} must be at least {least}, not {count}")
-    return min(count, useful)

@@ -1,7 +1,6 @@
 """Traces one call of a function, and makes a Program of the record."""
 
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +10,7 @@ from anabranch import _native
 from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.ops.journal import Journal
+from anabranch.options import checks_every_plan
 from anabranch.report import Fallback, Report
 from anabranch.trace import checking, dispatch
 from anabranch.trace.binding import bind
@@ -89,7 +89,7 @@ def compile_call(
 
 def _plan(record: Record, options: Options) -> _native.Plan:
     streams = options.streams if isinstance(options.streams, int) else None
-    check = options.check or os.environ.get("ANABRANCH_CHECK_PLANS", "") not in ("", "0")
+    check = options.check or checks_every_plan()
     limits = streams, options.threads, options.memory_limit, check
     try:
         return record.graph.plan(int(options.engine == "reference"), limits, reference.evaluate)

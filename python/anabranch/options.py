@@ -1,0 +1,39 @@
+"""Checks of the options that several parts of the package take."""
+
+import numbers
+import operator
+import os
+from typing import Any
+
+from anabranch.errors import error
+
+MOST_THREADS = MOST_STREAMS = 2**31 - 1
+
+
+def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
+    """One integer from `low` to `high`, both included."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise error(TypeError, f"{name} must be an integer, not {type(value).__name__}")
+    number = operator.index(value)
+    if number < low:
+        raise error(ValueError, f"{name} must be at least {low:,}, not {number:,}")
+    if number > high:
+        raise error(ValueError, f"{name} is past the limit of {high:,}")
+    return number
+
+
+def most_streams(streams: Any) -> int | None:
+    """None stands for "auto"."""
+    if not isinstance(streams, str):
+        return integer("streams", streams, 1, MOST_STREAMS)
+    if streams != "auto":
+        raise error(ValueError, f"streams must be 'auto' or an integer, not {streams!r}")
+    return None
+
+
+def is_switched_on(variable: str) -> bool:
+    return os.environ.get(variable, "") not in ("", "0")
+
+
+def checks_every_plan() -> bool:
+    return is_switched_on("ANABRANCH_CHECK_PLANS")
