@@ -3,6 +3,8 @@
 //! Nothing here is public API: its callers are trusted to describe their arrays truthfully.
 
 mod algorithms;
+#[cfg(target_os = "linux")]
+mod allocator;
 mod arrays;
 mod bound_plan;
 mod checker;
