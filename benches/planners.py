@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import anabranch as ab
-from benches.graphs import SHAPES, Edges
+from benches.shapes import SHAPES, Edges
 from benches.tables import Target, format_ratio, format_seconds, print_table, print_targets
 from benches.timing import time_interleaved
 

@@ -5,7 +5,7 @@ import pytest
 
 import anabranch as ab
 import plan_oracles as oracles
-from benches.graphs import SHAPES
+from benches.shapes import SHAPES
 from plan_oracles import ROUNDS, peak, random_edges
 
 SORTS = ("dfs", "reverse_dfs", "bfs")
@@ -106,6 +106,18 @@ def test_reductions_that_share_their_data_advance_together_however_numbered():
     edges, sizes = np.random.default_rng(4).permutation(n)[edges], [1] * n
     # Each of the three trees holds a result for each of its eight levels.
     assert peak(n, edges, sizes, ab.plan.order(n, edges, sizes)) <= 3 * 8 + 5
+
+
+def test_a_blocked_product_holds_one_factor_however_numbered():
+    side = 14
+    i, j, k = np.indices((side,) * 3).reshape(3, -1)
+    left, right, total = i * side + k, side**2 + k * side + j, 2 * side**2 + i * side + j
+    term = 3 * side**2 + np.arange(side**3)
+    edges = np.column_stack([np.r_[left, right, term], np.r_[term, term, total]])
+    n = term[-1] + 1
+    edges, sizes = np.random.default_rng(5).permutation(n)[edges], [1] * n
+    # One factor, a row of the other, and the terms of one sum.
+    assert peak(n, edges, sizes, ab.plan.order(n, edges, sizes)) <= side**2 + 2 * side + 1
 
 
 def test_a_result_that_is_kept_is_made_late():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import anabranch as ab
-from benches.graphs import SHAPES
+from benches.shapes import SHAPES
 from plan_oracles import ROUNDS, check_events, length, links, random_edges
 
 
@@ -60,6 +60,8 @@ def test_streams_that_shorten_nothing_are_not_opened():
         ([(0, 2), (1, 2)], [1, 1, 2], [1, 2, -1], None, [0, 1, 2]),
         (chain(4), [1, 2, 3, 3], [-1, -1, 7, 7], 2, [0, 0, 1, 1]),
         (chain(3), None, [1, 2, -1], 1, [0, 0, 0]),
+        (chain(4), None, [1, 1, 2, -1], 2, [0, 0, 1, 1]),
+        (chain(4), None, [1, 2, 2, -1], 2, [0, 1, 1, 0]),
     ],
 )
 def test_engines_and_labels(edges, engines, labels, most, expected):

@@ -1,20 +1,16 @@
 //! The planning algorithms on bare arrays, which `anabranch.plan` has checked and copied.
 
-use std::cell::{Cell, OnceCell};
-use std::time::{Duration, Instant};
-
 use anabranch_core::schedule::dag::{Cycle, Dag, Sort};
 use anabranch_core::schedule::{
-    self as planner, Block, Failure, Limits, OverLimit, Overwrite, Stop, Streams, Task, Workload,
+    self as planner, Block, Failure, Limits, OverLimit, Overwrite, Streams, Task, Workload,
 };
 use numpy::{PyArray1, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert::error;
+use crate::signals::interruptibly;
 
-/// Taking the GIL can mean a wait, so signals are not looked for more often than this.
-const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
 const BLOCKS_NAMED: usize = 5;
 
 type Numbers<'py> = Bound<'py, PyArray1<i64>>;
@@ -48,21 +44,12 @@ fn over_limit_error(py: Python<'_>, workload: &Workload, over: OverLimit) -> PyE
     noted.err().unwrap_or(raised)
 }
 
-/// Runs `work` without the GIL, and tells it to stop when a signal handler raises.
-fn interruptibly<T: Send>(py: Python<'_>, work: impl FnOnce(Stop) -> T + Send) -> PyResult<T> {
-    py.detach(|| {
-        let (looked, raised) = (Cell::new(Instant::now()), OnceCell::new());
-        let result = work(&|| {
-            if raised.get().is_none() && looked.get().elapsed() >= SIGNAL_INTERVAL {
-                if let Err(error) = Python::attach(|py| py.check_signals()) {
-                    raised.get_or_init(|| error);
-                }
-                looked.set(Instant::now());
-            }
-            raised.get().is_some()
-        });
-        raised.into_inner().map_or(Ok(result), Err)
-    })
+fn failure_error(py: Python<'_>, workload: &Workload, failure: Failure) -> PyErr {
+    match failure {
+        Failure::Cycle(cycle) => cycle_error(py, cycle),
+        Failure::OverLimit(over) => over_limit_error(py, workload, over),
+        Failure::Stopped => unreachable!("only a signal stops it, and that has been raised"),
+    }
 }
 
 /// The fields of `anabranch.plan._workload.Workload`.
@@ -136,7 +123,7 @@ fn partition<'py>(
 fn order<'py>(py: Python<'py>, workload: Arrays) -> PyResult<Numbers<'py>> {
     let workload = workload.workload()?;
     let order = interruptibly(py, |stop| planner::low_memory_order(&workload, stop))?;
-    Ok(numbers(py, &order.map_err(|cycle| cycle_error(py, cycle))?))
+    Ok(numbers(py, &order.map_err(|failure| failure_error(py, &workload, failure))?))
 }
 
 /// The order, the streams end to end, their lengths, the events end to end, the offsets, and each
@@ -159,10 +146,7 @@ fn schedule<'py>(
     let streams = max_streams.map_or(Streams::Auto, Streams::AtMost);
     let limits = Limits { streams, threads, event_cost, memory, alignment };
     let planned = interruptibly(py, |stop| planner::try_schedule(&workload, &limits, stop))?;
-    let planned = planned.map_err(|failure| match failure {
-        Failure::Cycle(cycle) => cycle_error(py, cycle),
-        Failure::OverLimit(over) => over_limit_error(py, &workload, over),
-    })?;
+    let planned = planned.map_err(|failure| failure_error(py, &workload, failure))?;
     let events: Vec<u32> = planned.events.into_iter().flat_map(<[u32; 2]>::from).collect();
     Ok((
         numbers(py, &planned.order),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_core::recorder::{self as core, Hazard, Kind, Mode, Options};
-use anabranch_core::schedule::Streams;
+use anabranch_core::schedule::{Failure, Streams};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
@@ -91,7 +91,10 @@ impl Analysis {
             interruptibly(py, |stop| core::plan(&self.recording, &self.inner, &options, stop));
         let plan = match planned? {
             Ok(plan) => plan,
-            Err(over) => return (py.None(), (over.needed, over.live)).into_pyobject(py),
+            Err(Failure::OverLimit(over)) => {
+                return (py.None(), (over.needed, over.live)).into_pyobject(py);
+            }
+            Err(_) => unreachable!("edges lead upwards, and it stops only for an exception"),
         };
         if check {
             interruptibly(py, |stop| core::check(&self.recording, &plan, stop))?.map_err(|it| {

@@ -54,6 +54,10 @@ impl<I: Id, T> IdVec<I, T> {
         I::new(self.0.len() - 1)
     }
 
+    pub fn extend(&mut self, values: impl Iterator<Item = T>) {
+        self.0.extend(values);
+    }
+
     /// Whether there is memory for so many more entries.
     pub fn try_reserve(&mut self, more: usize) -> bool {
         self.0.try_reserve(more).is_ok()

@@ -1,7 +1,5 @@
 //! Adding nodes and subgraphs, and setting what they hold. A refused request changes nothing.
 
-use smallvec::SmallVec;
-
 use super::error::invalid;
 use super::store::{EdgeId, Graph, Node, OpName};
 use super::{
@@ -99,20 +97,16 @@ impl Model {
             let message = format!("there is no room for {count} nodes and {} edges", edges.len());
             return Err(Error::new(Kind::OutOfMemory, message));
         }
-        let ops: Vec<_> = ops.iter().map(|&it| (self.intern(it), it == op::DATA)).collect();
-        let mut previous = self.node_before(graph, Position::End)?;
-        for &(op, is_input) in ops.iter().cycle().take(count) {
-            previous = self.push_node(graph, op, previous);
-            self.avoid_clash(previous);
-            if is_input {
-                self.graphs[graph].inputs.push(previous);
-            }
-        }
-        for ends in edges {
-            let [source, target] = ends.map(|it| NodeId::new(first + it as usize));
-            let index = self.nodes[target].inputs.len() as u32;
-            let id = self.link(Edge { source: source.port(0), target: target.port(index) });
-            self.nodes[target].inputs.push(id);
+        let ops: Vec<_> = ops.iter().map(|it| self.intern(it)).collect();
+        self.push_nodes(graph, count as u32, |at| ops[(at as usize).min(ops.len() - 1)]);
+        let node = |number: i64| NodeId(first as u32 + number as u32);
+        for &[source, target] in edges {
+            let (source, target) = (node(source), node(target));
+            let id = EdgeId(self.links.as_slice().len() as u32);
+            let inputs = &mut self.nodes[target].inputs;
+            let target = target.port(inputs.len() as u32);
+            inputs.push(id);
+            self.enter_uses(Edge { source: source.port(0), target });
         }
         Ok(NodeId::new(first))
     }
@@ -220,18 +214,28 @@ impl Model {
 
     fn push_node(&mut self, graph: GraphId, op: OpName, previous: NodeId) -> NodeId {
         let node = NodeId::new(self.id_limit());
-        self.nodes.push(Node {
-            op,
-            graph,
-            previous: node,
-            next: node,
-            first_use: EdgeId::NONE,
-            inputs: SmallVec::new(),
-            details: None,
-        });
+        self.nodes.push(Node::new(op, graph, node, node));
         self.enter_ring(node, previous);
         self.graphs[graph].len += 1;
         node
+    }
+
+    fn push_nodes(&mut self, graph: GraphId, count: u32, op_at: impl Fn(u32) -> OpName) {
+        let (sink, first) = (self.sink(graph), self.id_limit() as u32);
+        let numbers = first..first + count;
+        let Some(last) = numbers.clone().next_back() else { return };
+        let node = |it: u32| Node::new(op_at(it - first), graph, NodeId(it - 1), NodeId(it + 1));
+        self.nodes.extend(numbers.clone().map(node));
+        self.join(self.nodes[sink].previous, NodeId(first));
+        self.join(NodeId(last), sink);
+        if let Some(&data) = self.op_names.get(op::DATA) {
+            let inputs = numbers.clone().filter(|it| op_at(it - first) == data);
+            self.graphs[graph].inputs.extend(inputs.map(NodeId));
+        }
+        self.graphs[graph].len += numbers.len();
+        while let Some(&number) = self.graphs[graph].reserved.range(numbers.clone()).next() {
+            self.avoid_clash(NodeId(number));
+        }
     }
 
     pub(super) fn node_before(&self, graph: GraphId, position: Position) -> Result<NodeId> {
@@ -255,6 +259,7 @@ impl Model {
         self.join(self.nodes[node].previous, self.nodes[node].next);
     }
 
+    #[inline]
     pub(super) fn join(&mut self, previous: NodeId, next: NodeId) {
         self.nodes[previous].next = next;
         self.nodes[next].previous = previous;

@@ -29,6 +29,7 @@ impl Model {
     }
 
     /// The edges that leave the node, in link order. They may end in a subgraph, or at a sink.
+    #[inline]
     pub fn uses(&self, node: NodeId) -> impl Iterator<Item = Edge> {
         let first = self.nodes[node].first_use;
         let next = move |&id: &EdgeId| Some(self.links[id].next).filter(|&it| it != first);
@@ -218,7 +219,15 @@ impl Model {
     }
 
     /// Enters the edge at its source. The caller enters it at its target.
-    pub(super) fn link(&mut self, edge: Edge) -> EdgeId {
+    fn link(&mut self, edge: Edge) -> EdgeId {
+        let id = self.enter_uses(edge);
+        self.for_each_crossed(edge, |captures| captures.insert(id));
+        id
+    }
+
+    /// All of [`Self::link`] that an edge within one graph needs.
+    #[inline(always)]
+    pub(super) fn enter_uses(&mut self, edge: Edge) -> EdgeId {
         let id = EdgeId::new(self.links.as_slice().len());
         let first = self.nodes[edge.source.node].first_use;
         if first == EdgeId::NONE {
@@ -229,7 +238,6 @@ impl Model {
             self.links[last].next = id;
             self.links.push(Link { edge, previous: last, next: first });
         }
-        self.for_each_crossed(edge, |captures| captures.insert(id));
         id
     }
 

@@ -11,6 +11,7 @@ use super::error::invalid;
 use super::{Edge, GraphId, Model, NodeId, Position, Result, op};
 use crate::ir::Id;
 use crate::schedule::dag::{Cycle, Dag, Sort};
+use crate::schedule::lists::Lists;
 
 /// How to choose among the nodes that are ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,21 +119,22 @@ impl<'a> Sorter<'a> {
 
     fn sort(&mut self, graph: GraphId, inputs: Option<&[NodeId]>) -> Result<Vec<NodeId>> {
         let nodes = self.number(graph);
-        let mut edges = self.edges(graph, &nodes);
-        let dag = |edges: &[(u32, u32)]| Dag::new(nodes.len(), edges.iter().copied());
+        let mut dag = self.dag(graph, &nodes);
         let sorted = if self.order == Order::Stable {
             if let Some(inputs) = inputs {
-                let sources = self.requested(graph, inputs, &dag(&edges).in_degrees())?;
-                edges.extend(sources.windows(2).map(|pair| (pair[0], pair[1])));
+                let sources = self.requested(graph, inputs, &dag.in_degrees())?;
+                let steps = sources.windows(2).map(|pair| (pair[0], pair[1]));
+                dag = Dag::new(nodes.len(), dag.edges().chain(steps));
             }
-            if edges.iter().all(|(before, after)| before < after) {
+            if dag.edges().all(|(before, after)| before < after) {
                 return Ok(nodes);
             }
-            pull_forward(&dag(&edges))
+            pull_forward(&dag)
         } else {
-            let dag = dag(&edges);
-            let starts = self.starts(graph, &nodes, &dag.in_degrees(), inputs)?;
-            dag.sort_from(if self.order == Order::Bfs { Sort::Bfs } else { Sort::Dfs }, starts)
+            let degrees = dag.in_degrees();
+            let starts = self.starts(graph, &nodes, &degrees, inputs)?;
+            let sort = if self.order == Order::Bfs { Sort::Bfs } else { Sort::Dfs };
+            dag.sort_from(sort, starts, degrees)
         };
         match sorted {
             Ok(order) => Ok(order.into_iter().map(|at| nodes[at as usize]).collect()),
@@ -143,36 +145,57 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// Between positions, each node's in the order in which it releases its users.
-    fn edges(&self, graph: GraphId, nodes: &[NodeId]) -> Vec<(u32, u32)> {
+    /// Between positions, each node's edges in the order in which it releases its users.
+    fn dag(&self, graph: GraphId, nodes: &[NodeId]) -> Dag {
         let model = self.model;
-        let sink = model.sink(graph);
-        let group = |(edge, _): &(Edge, NodeId)| (edge.source.index, edge.target.is_control());
-        let mut edges = Vec::with_capacity(nodes.len());
+        let (sink, is_flat) = (model.sink(graph), model.graphs.as_slice().len() == 1);
+        let next_iteration = model.op_names.get(op::NEXT_ITERATION).copied();
+        let edges = if is_flat { model.links.as_slice().len() } else { nodes.len() };
+        let mut successors = Lists::with_capacity(nodes.len(), edges);
+        let keeps_link_order = matches!(self.order, Order::Stable | Order::Dfs);
         let mut users = Vec::new();
-        for (position, &node) in (0..).zip(nodes) {
-            users.clear();
-            for edge in model.uses(node).filter(|&it| !model.is_back_edge(it)) {
-                let user = model.ancestor_in(graph, edge.target.node).filter(|&it| it != sink);
-                users.extend(user.map(|user| (edge, user)));
+        for &node in nodes {
+            // Most nodes feed their first output to nodes beside them, which leaves nothing to sort.
+            let is_plain = |edge: Edge| {
+                let Edge { source, target } = edge;
+                (source.index == 0 && !target.is_control() && target.node != sink)
+                    && (is_flat || model.graph_of(target.node) == graph)
+            };
+            if keeps_link_order
+                && Some(model.nodes[node].op) != next_iteration
+                && model.uses(node).all(is_plain)
+            {
+                successors.push(model.uses(node).map(|it| self.positions[it.target.node.index()]));
+            } else {
+                self.find_users(graph, node, &mut users);
+                successors.push(users.drain(..).map(|(_, user)| self.positions[user.index()]));
             }
-            match self.order {
-                _ if users.len() < 2 => {}
-                Order::Stable => {}
-                Order::Bfs => users.sort_by_cached_key(|&(_, user)| model.name(user)),
-                Order::Dfs => users.sort_by_key(group),
-                Order::ReverseDfs => {
-                    // A user becomes ready at its last link, so only that one has a place.
-                    users.reverse();
-                    users.sort_by_key(|it| Reverse(group(it)));
-                    let mut seen = FxHashSet::default();
-                    users.retain(|&(_, user)| seen.insert(user));
-                    users.sort_by_key(group);
-                }
-            }
-            edges.extend(users.iter().map(|(_, user)| (position, self.positions[user.index()])));
         }
-        edges
+        successors.into()
+    }
+
+    /// The nodes of `graph` that wait for `node`, in the order in which it releases them.
+    fn find_users(&self, graph: GraphId, node: NodeId, users: &mut Vec<(Edge, NodeId)>) {
+        let (model, sink) = (self.model, self.model.sink(graph));
+        let group = |(edge, _): &(Edge, NodeId)| (edge.source.index, edge.target.is_control());
+        for edge in model.uses(node).filter(|&it| !model.is_back_edge(it)) {
+            let user = model.ancestor_in(graph, edge.target.node).filter(|&it| it != sink);
+            users.extend(user.map(|user| (edge, user)));
+        }
+        match self.order {
+            _ if users.len() < 2 => {}
+            Order::Stable => {}
+            Order::Bfs => users.sort_by_cached_key(|&(_, user)| model.name(user)),
+            Order::Dfs => users.sort_by_key(group),
+            Order::ReverseDfs => {
+                // A user becomes ready at its last link, so only that one has a place.
+                users.reverse();
+                users.sort_by_key(|it| Reverse(group(it)));
+                let mut seen = FxHashSet::default();
+                users.retain(|&(_, user)| seen.insert(user));
+                users.sort_by_key(group);
+            }
+        }
     }
 
     /// The sources in the order in which they start.

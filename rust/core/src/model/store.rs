@@ -84,6 +84,14 @@ pub(super) struct Node {
     pub details: Option<Box<Details>>,
 }
 
+impl Node {
+    #[inline]
+    pub fn new(op: OpName, graph: GraphId, previous: NodeId, next: NodeId) -> Self {
+        let (first_use, inputs) = (EdgeId::NONE, SmallVec::new());
+        Self { op, graph, previous, next, first_use, inputs, details: None }
+    }
+}
+
 /// What many nodes do without.
 #[derive(Clone, Debug)]
 pub(super) struct Details {
@@ -245,6 +253,7 @@ impl Model {
         self.after(self.sink(graph)).iter().map(|port| port.node).collect()
     }
 
+    #[inline]
     pub fn graph_of(&self, node: NodeId) -> GraphId {
         self.nodes[node].graph
     }

@@ -2,9 +2,7 @@
 
 use super::{Analysis, Hints, Recording};
 use crate::schedule::dag::Sort;
-use crate::schedule::{
-    self, Arena, Failure, Limits, OverLimit, Schedule, Stop, Streams, Task, Workload,
-};
+use crate::schedule::{self, Arena, Failure, Limits, Schedule, Stop, Streams, Task, Workload};
 
 /// Nanoseconds to wake another thread and hand it the GIL.
 const EVENT_COST: f64 = 50e3;
@@ -48,7 +46,7 @@ pub fn plan(
     analysis: &Analysis,
     options: &Options,
     stop: Stop,
-) -> Result<Plan, OverLimit> {
+) -> Result<Plan, Failure> {
     let count = recording.ops.len() as u32;
     // The scheduler breaks ties by task number, so tasks are numbered in the preferred order.
     let (op_of, streams) = match options.mode {
@@ -96,11 +94,8 @@ pub fn plan(
         memory: options.memory,
         alignment: if on_host { HOST_ALIGNMENT } else { DEVICE_ALIGNMENT },
     };
-    match schedule::try_schedule(&workload, &limits, stop) {
-        Ok(schedule) => Ok(renumber(recording, &workload, schedule, &op_of, devices)),
-        Err(Failure::OverLimit(over)) => Err(over),
-        Err(Failure::Cycle(_)) => unreachable!("edges lead upwards"),
-    }
+    let schedule = schedule::try_schedule(&workload, &limits, stop)?;
+    Ok(renumber(recording, &workload, schedule, &op_of, devices))
 }
 
 fn task(hints: Hints, streams: Streams) -> Task {

@@ -27,6 +27,12 @@ pub enum Sort {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cycle(pub Vec<u32>);
 
+impl From<Lists> for Dag {
+    fn from(successors: Lists) -> Self {
+        Self { successors }
+    }
+}
+
 impl Dag {
     /// A node's successors are linked in the order of `edges`. Duplicates are allowed.
     pub fn new(nodes: usize, edges: impl Iterator<Item = (u32, u32)> + Clone) -> Self {
@@ -40,6 +46,10 @@ impl Dag {
 
     pub fn reversed(&self) -> Self {
         Self { successors: self.successors.transposed(self.nodes()) }
+    }
+
+    pub fn lists(&self) -> &Lists {
+        &self.successors
     }
 
     pub fn nodes(&self) -> usize {
@@ -63,27 +73,18 @@ impl Dag {
 
     /// Sorts, starting the sources in ascending order.
     pub fn sort(&self, sort: Sort) -> Result<Vec<u32>, Cycle> {
-        self.sort_from(sort, 0..self.nodes() as u32)
+        let degrees = self.in_degrees();
+        let sources = (0..).zip(&degrees).filter(|it| *it.1 == 0).map(|it| it.0).collect();
+        self.sort_from(sort, sources, degrees)
     }
 
-    /// Sorts, starting the sources in the order in which `starts` names them. It must name each
-    /// source once; other nodes in it are skipped.
+    /// Sorts, starting all the `sources` in the order given. `waiting` is [`Self::in_degrees`].
     pub fn sort_from(
         &self,
         sort: Sort,
-        starts: impl IntoIterator<Item = u32>,
+        sources: Vec<u32>,
+        mut waiting: Vec<u32>,
     ) -> Result<Vec<u32>, Cycle> {
-        let mut waiting = self.in_degrees();
-        let sources: Vec<u32> =
-            starts.into_iter().filter(|&node| waiting[node as usize] == 0).collect();
-        let mut release = |node: u32, ready: &mut Vec<u32>| {
-            for &successor in self.successors(node) {
-                waiting[successor as usize] -= 1;
-                if waiting[successor as usize] == 0 {
-                    ready.push(successor);
-                }
-            }
-        };
         let mut order = Vec::with_capacity(self.nodes());
         if matches!(sort, Sort::Dfs | Sort::ReverseDfs) {
             let mut stack = sources;
@@ -91,7 +92,7 @@ impl Dag {
             while let Some(node) = stack.pop() {
                 order.push(node);
                 let below = stack.len();
-                release(node, &mut stack);
+                self.release(node, &mut waiting, &mut stack);
                 if sort == Sort::ReverseDfs {
                     stack[below..].reverse();
                 }
@@ -102,11 +103,22 @@ impl Dag {
                 order.extend(entering);
                 while let Some(&node) = order.get(head) {
                     head += 1;
-                    release(node, &mut order);
+                    self.release(node, &mut waiting, &mut order);
                 }
             }
         }
         if order.len() == self.nodes() { Ok(order) } else { Err(self.cycle_among(&waiting)) }
+    }
+
+    /// Passes the edges that leave `node`, and adds those that then wait no more to `ready`.
+    #[inline(always)]
+    pub(super) fn release(&self, node: u32, waiting: &mut [u32], ready: &mut Vec<u32>) {
+        for &successor in self.successors(node) {
+            waiting[successor as usize] -= 1;
+            if waiting[successor as usize] == 0 {
+                ready.push(successor);
+            }
+        }
     }
 
     /// Every node still waiting has a predecessor that waits too, so walking back must repeat.

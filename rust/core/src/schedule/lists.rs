@@ -1,6 +1,6 @@
 //! A list of numbers for each key, all in one allocation.
 
-use std::ops::Index;
+use std::ops::{Index, IndexMut};
 
 #[derive(Clone, Debug)]
 pub struct Lists {
@@ -9,6 +9,20 @@ pub struct Lists {
 }
 
 impl Lists {
+    /// No lists yet, but room for so many keys and items.
+    pub fn with_capacity(keys: usize, items: usize) -> Self {
+        let mut starts = Vec::with_capacity(keys + 1);
+        starts.push(0);
+        Self { starts, items: Vec::with_capacity(items) }
+    }
+
+    /// Adds the list of the next key.
+    #[inline]
+    pub fn push(&mut self, items: impl IntoIterator<Item = u32>) {
+        items.into_iter().for_each(|item| self.items.push(item));
+        self.starts.push(self.items.len() as u32);
+    }
+
     /// Groups `(key, item)` pairs by their key, which is below `keys`. Items keep their order.
     pub fn new(keys: usize, pairs: impl Iterator<Item = (u32, u32)> + Clone) -> Self {
         // Counts sit two places up and cursors one, so that filling leaves each start in place.
@@ -27,6 +41,7 @@ impl Lists {
         Self { starts, items }
     }
 
+    #[inline]
     pub fn keys(&self) -> usize {
         self.starts.len() - 1
     }
@@ -73,5 +88,12 @@ impl Index<u32> for Lists {
     #[inline]
     fn index(&self, key: u32) -> &[u32] {
         &self.items[self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize]
+    }
+}
+
+impl IndexMut<u32> for Lists {
+    #[inline]
+    fn index_mut(&mut self, key: u32) -> &mut [u32] {
+        &mut self.items[self.starts[key as usize] as usize..self.starts[key as usize + 1] as usize]
     }
 }

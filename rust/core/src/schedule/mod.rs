@@ -123,28 +123,38 @@ pub struct OverLimit {
 pub enum Failure {
     Cycle(Cycle),
     OverLimit(OverLimit),
+    Stopped,
 }
 
-/// Asked between the steps of a search. Once it says yes, the best answer so far is completed.
+/// A [`Stop`] has said yes.
+#[derive(Clone, Copy, Debug)]
+struct Stopped;
+
+impl From<Stopped> for Failure {
+    fn from(_: Stopped) -> Self {
+        Self::Stopped
+    }
+}
+
+/// Asked now and then whether to give up. Once it has said yes, it keeps saying so.
 pub type Stop<'a> = &'a dyn Fn() -> bool;
 
 const ACYCLIC: &str = "the edges of a program form no cycle";
 
 /// Plans a workload that is known to have no cycle.
 pub fn schedule(workload: &Workload, limits: &Limits) -> Result<Schedule, OverLimit> {
-    plan(&Problem::new(workload, limits.alignment, &|| false).expect(ACYCLIC), limits)
+    try_schedule(workload, limits, &|| false).map_err(|failure| match failure {
+        Failure::OverLimit(over) => over,
+        _ => unreachable!("{ACYCLIC}, and nothing stops the planner"),
+    })
 }
 
-/// Plans any workload, and can be cut short.
+/// Plans any workload, and can be stopped.
 pub fn try_schedule(workload: &Workload, limits: &Limits, stop: Stop) -> Result<Schedule, Failure> {
-    let problem = Problem::new(workload, limits.alignment, stop).map_err(Failure::Cycle)?;
-    plan(&problem, limits).map_err(Failure::OverLimit)
-}
-
-fn plan(problem: &Problem, limits: &Limits) -> Result<Schedule, OverLimit> {
-    let order = order::order(problem, Engines::Together);
-    let (planner, timetable, events) = Planner::fastest(problem, limits, &order);
-    let arenas = memory::place_concurrently(problem, &timetable, &events);
+    let problem = &Problem::new(workload, limits.alignment, stop).map_err(Failure::Cycle)?;
+    let order = order::order(problem, Engines::Together)?;
+    let (planner, timetable, events) = Planner::fastest(problem, limits, &order)?;
+    let arenas = memory::place_concurrently(problem, &timetable, &events)?;
     let fastest = timetable.schedule(events, arenas);
     let fit = |limit| budget::fit(problem, &planner, &order, &timetable, limit);
     let bytes = fastest.largest_arena();
@@ -156,15 +166,19 @@ fn plan(problem: &Problem, limits: &Limits) -> Result<Schedule, OverLimit> {
     if limits.streams == Streams::Auto && fastest.streams.len() > planner.required_streams() {
         let share = problem.peak(&order).saturating_mul(fastest.streams.len() as i64);
         if bytes > share {
-            return Ok(fit(share).unwrap_or(fastest));
+            return match fit(share) {
+                Err(Failure::OverLimit(_)) => Ok(fastest),
+                fitted => fitted,
+            };
         }
     }
     Ok(fastest)
 }
 
 /// Only the order of a schedule on one stream.
-pub fn low_memory_order(workload: &Workload, stop: Stop) -> Result<Vec<u32>, Cycle> {
-    Ok(order::order(&Problem::new(workload, 1, stop)?, Engines::Together))
+pub fn low_memory_order(workload: &Workload, stop: Stop) -> Result<Vec<u32>, Failure> {
+    let problem = Problem::new(workload, 1, stop).map_err(Failure::Cycle)?;
+    Ok(order::order(&problem, Engines::Together)?)
 }
 
 impl Workload {

@@ -6,7 +6,10 @@ use std::collections::BinaryHeap;
 use super::dag::{Cycle, Dag, Sort};
 use super::lists::Lists;
 use super::slots::Slots;
-use super::{Stop, Workload};
+use super::{Stop, Stopped, Workload};
+
+/// A step of a pass takes about a microsecond.
+const STEPS_BETWEEN_STOPS: usize = 1 << 10;
 
 pub struct Problem<'a> {
     pub workload: &'a Workload,
@@ -49,6 +52,16 @@ impl<'a> Problem<'a> {
 
     pub fn tasks(&self) -> usize {
         self.program.len()
+    }
+
+    pub fn proceed(&self) -> Result<(), Stopped> {
+        if (self.stop)() { Err(Stopped) } else { Ok(()) }
+    }
+
+    /// Like [`Self::proceed`], but cheap enough for each step of a pass.
+    #[inline]
+    pub fn pulse(&self, step: usize) -> Result<(), Stopped> {
+        if step.is_multiple_of(STEPS_BETWEEN_STOPS) { self.proceed() } else { Ok(()) }
     }
 
     pub fn needs_memory(&self) -> bool {

@@ -136,13 +136,21 @@ fn every_limit_down_to_the_size_needed_is_met() {
 }
 
 #[test]
-fn a_search_that_is_cut_short_still_gives_a_safe_schedule() {
+fn planning_stops_wherever_it_is_told_to() {
     let mut random = Random::new(3);
-    for round in 0..100 {
-        let (workload, limits) = (workload(&mut random, 30), limits(&mut random));
+    for round in 0..40 {
+        let (workload, mut limits) = (workload(&mut random, 30), limits(&mut random));
+        let free = schedule(&workload, &limits).unwrap().largest_arena();
+        limits.memory = (round % 2 == 0).then_some(free - 1);
         let asked = std::cell::Cell::new(0);
-        let stop = || asked.replace(asked.get() + 1) >= round % 20;
-        check(&workload, &limits, &try_schedule(&workload, &limits, &stop).unwrap());
+        let run = |patience: usize| {
+            asked.set(0);
+            try_schedule(&workload, &limits, &|| asked.replace(asked.get() + 1) >= patience)
+        };
+        assert_ne!(run(usize::MAX), Err(Failure::Stopped));
+        for patience in 0..asked.get() {
+            assert_eq!(run(patience), Err(Failure::Stopped));
+        }
     }
 }
 

@@ -7,10 +7,15 @@
 //! Neighbouring gaps are not joined, since the whole would be no safer than its youngest part. A
 //! slot that fits no single gap looks along all of them instead, as often as linear time allows.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::spans::Spans;
+use crate::schedule::Stopped;
+use crate::schedule::lists::Lists;
+use crate::schedule::problem::Problem;
 use crate::schedule::slots::Slot;
+use crate::schedule::streams::Stamp;
 
 /// Besides its own, a slot looks at the shelves of this many streams that freed something lately.
 const RECENT_STREAMS: usize = 8;
@@ -19,13 +24,11 @@ const SIZES_PER_SHELF: usize = 3;
 const LOOKS_PER_SLOT: usize = 12;
 
 /// The offset of each of `members`.
-pub fn place(spans: &Spans, members: &[u32]) -> Vec<i64> {
-    let mut steps = Vec::with_capacity(2 * members.len());
-    for (at, &member) in (0_u32..).zip(members) {
-        let slot = spans.slots.slots[member as usize];
-        steps.extend([(slot.lower, true, -slot.bytes, at), (slot.upper, false, 0, at)]);
-    }
-    steps.sort_unstable();
+pub fn place(problem: &Problem, spans: &Spans, members: &[u32]) -> Result<Vec<i64>, Stopped> {
+    let slots = (0..).zip(members).map(|(at, &member)| (at, spans.slots.slots[member as usize]));
+    let steps = problem.tasks() + 1;
+    let births = Lists::new(steps, slots.clone().map(|(at, slot)| (slot.lower, at)));
+    let deaths = Lists::new(steps, slots.map(|(at, slot)| (slot.upper, at)));
     let mut space = Space {
         spans,
         end: 0,
@@ -33,17 +36,20 @@ pub fn place(spans: &Spans, members: &[u32]) -> Vec<i64> {
         shelves: BTreeSet::new(),
         recent: Vec::new(),
         looks: 0,
+        firsts: Vec::new(),
     };
     let mut offsets = vec![0; members.len()];
-    for (_, born, _, at) in steps {
-        let (slot, offset) = (members[at as usize], &mut offsets[at as usize]);
-        if born {
-            *offset = space.take(slot);
-        } else {
-            space.release(*offset, slot);
+    let mut born = Vec::new();
+    for step in 0..steps as u32 {
+        problem.pulse(step as usize)?;
+        for &at in &deaths[step] {
+            space.release(offsets[at as usize], members[at as usize]);
         }
+        born.extend_from_slice(&births[step]);
+        born.sort_by_key(|&at| Reverse(spans.bytes(members[at as usize])));
+        born.drain(..).for_each(|at| offsets[at as usize] = space.take(members[at as usize]));
     }
-    offsets
+    Ok(offsets)
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +58,8 @@ struct Gap {
     bytes: i64,
     left_by: u32,
     left_at: u32,
+    /// Of its latest user, which mostly settles whether it is safe.
+    last: Stamp,
     shelf: Shelf,
 }
 
@@ -66,18 +74,22 @@ struct Space<'a> {
     shelves: BTreeSet<(Shelf, i64, u32, i64)>,
     recent: Vec<u32>,
     looks: usize,
+    /// Of the first users of the slot that is being placed.
+    firsts: Vec<Stamp>,
 }
 
 impl Space<'_> {
     fn take(&mut self, slot: u32) -> i64 {
         self.looks += LOOKS_PER_SLOT;
+        self.firsts.clear();
+        self.firsts.extend(self.spans.firsts[slot].iter().map(|&it| self.spans.events.stamp(it)));
         let offset =
             self.tightest_gap(slot).or_else(|| self.first_stretch(slot)).unwrap_or(self.end);
         let end = offset + self.spans.bytes(slot);
         let mut claimed = offset;
         while claimed < end.min(self.end) {
-            let gap = self.gaps[&claimed];
-            self.remove(gap);
+            let gap = self.gaps.remove(&claimed).expect("a slot is placed on gaps");
+            self.shelves.remove(&gap.key());
             claimed += gap.bytes;
             if claimed > end {
                 self.insert(Gap { offset: end, bytes: claimed - end, ..gap });
@@ -88,7 +100,7 @@ impl Space<'_> {
     }
 
     fn tightest_gap(&self, slot: u32) -> Option<i64> {
-        let own = self.spans.timetable.stream[self.spans.firsts[slot][0] as usize];
+        let own = self.firsts[0].stream;
         let others = self.recent.iter().copied().filter(|&stream| stream != own);
         let shelves = [own].into_iter().chain(others).flat_map(|it| [(it, false), (it, true)]);
         let mut tightest: Option<Gap> = None;
@@ -111,7 +123,7 @@ impl Space<'_> {
         let mut stretch = 0..0;
         for gap in self.gaps.values() {
             self.looks -= 1;
-            if self.spans.precedes(gap.left_by, slot) {
+            if self.is_safe(gap, slot) {
                 let start = if stretch.end == gap.offset { stretch.start } else { gap.offset };
                 stretch = start..gap.offset + gap.bytes;
                 if stretch.end - start >= self.spans.bytes(slot) || stretch.end == self.end {
@@ -122,12 +134,19 @@ impl Space<'_> {
         None
     }
 
+    #[inline]
+    fn is_safe(&self, gap: &Gap, slot: u32) -> bool {
+        let (_, is_shared) = gap.shelf;
+        self.firsts.iter().all(|&first| self.spans.events.orders(gap.last, first))
+            && (!is_shared || self.spans.precedes(gap.left_by, slot))
+    }
+
     fn find(&self, shelf: Shelf, slot: u32) -> Option<Gap> {
         let mut least = self.spans.bytes(slot);
         for _ in 0..SIZES_PER_SHELF {
             let oldest = self.shelves.range((shelf, least, 0, 0)..).next();
             let gap = self.gaps[&oldest.filter(|it| it.0 == shelf)?.3];
-            if self.spans.precedes(gap.left_by, slot) {
+            if self.is_safe(&gap, slot) {
                 return Some(gap);
             }
             least = gap.bytes + 1;
@@ -138,12 +157,14 @@ impl Space<'_> {
     fn release(&mut self, offset: i64, slot: u32) {
         let Slot { bytes, upper, .. } = self.spans.slots.slots[slot as usize];
         let lasts = &self.spans.lasts[slot];
-        let stream = self.spans.timetable.stream[lasts[0] as usize];
+        let last = self.spans.events.stamp(lasts[0]);
+        let stream = last.stream;
         self.insert(Gap {
             offset,
             bytes,
             left_by: slot,
             left_at: upper,
+            last,
             shelf: (stream, lasts.len() > 1),
         });
         self.recent.retain(|&it| it != stream);
@@ -154,11 +175,6 @@ impl Space<'_> {
     fn insert(&mut self, gap: Gap) {
         self.gaps.insert(gap.offset, gap);
         self.shelves.insert(gap.key());
-    }
-
-    fn remove(&mut self, gap: Gap) {
-        self.gaps.remove(&gap.offset);
-        self.shelves.remove(&gap.key());
     }
 }
 

@@ -7,15 +7,16 @@ mod spans;
 
 use super::dag::Dag;
 use super::lists::Lists;
-use super::pack::{Lifetime, pack};
+use super::pack::{Lifetime, pack_until};
 use super::problem::Problem;
 use super::slots::Slots;
 use super::streams::{Events, Timetable};
-use super::{Arena, OverLimit};
+use super::{Arena, OverLimit, Stopped};
 use spans::Spans;
 
-/// Up to this many slots, every pair of them is compared.
+/// Every pair of slots is compared if there are few, and few pairs of their first and last users.
 const COMPARED_SLOTS: usize = 2_000;
+const COMPARED_USERS: usize = 1 << 26;
 
 pub struct Arenas {
     pub offsets: Vec<i64>,
@@ -23,20 +24,28 @@ pub struct Arenas {
 }
 
 /// Reuses bytes only where the streams and events already make that safe.
-pub fn place_concurrently(problem: &Problem, timetable: &Timetable, events: &Events) -> Arenas {
+pub fn place_concurrently(
+    problem: &Problem,
+    timetable: &Timetable,
+    events: &Events,
+) -> Result<Arenas, Stopped> {
     if timetable.streams <= 1 || !problem.needs_memory() {
-        return Packed::new(problem, timetable).arenas;
+        return Ok(Packed::new(problem, timetable)?.arenas);
     }
     let slots = Slots::new(problem, &timetable.order, |overwrite| {
         let in_order = |first: u32, second: u32| first == second || events.precedes(first, second);
         problem.users[overwrite.input].iter().all(|&user| in_order(user, overwrite.task))
             && problem.users[overwrite.output].iter().all(|&user| in_order(overwrite.task, user))
     });
+    problem.proceed()?;
     let spans = Spans::new(problem, &slots, timetable, events);
     lay_out(problem, &slots, |members| {
-        let by_size = (members.len() <= COMPARED_SLOTS).then(|| by_size::place(&spans, members));
-        let layouts = by_size.into_iter().chain([by_birth::place(&spans, members)]);
-        layouts.min_by_key(|offsets| extent(&slots, members, offsets)).unwrap_or_default()
+        let count = |users: &Lists| members.iter().map(|&slot| users[slot].len()).sum::<usize>();
+        let is_small = members.len() <= COMPARED_SLOTS
+            && count(&spans.firsts) * count(&spans.lasts) <= COMPARED_USERS;
+        let by_size = is_small.then(|| by_size::place(&spans, members));
+        let layouts = by_size.into_iter().chain([by_birth::place(problem, &spans, members)?]);
+        Ok(layouts.min_by_key(|offsets| extent(&slots, members, offsets)).unwrap_or_default())
     })
 }
 
@@ -47,7 +56,7 @@ pub struct Packed {
 }
 
 impl Packed {
-    pub fn new(problem: &Problem, timetable: &Timetable) -> Self {
+    pub fn new(problem: &Problem, timetable: &Timetable) -> Result<Self, Stopped> {
         let slots = Slots::new(problem, &timetable.order, |_| true);
         let mut ends = vec![0; slots.slots.len()];
         for (task, block) in problem.touched.pairs() {
@@ -63,24 +72,28 @@ impl Packed {
             }
         };
         let arenas = lay_out(problem, &slots, |members| {
-            pack(&members.iter().map(lifetime).collect::<Vec<_>>(), problem.alignment).offsets
-        });
-        Self { slots, arenas }
+            let lifetimes: Vec<_> = members.iter().map(lifetime).collect();
+            let layout = pack_until(&lifetimes, problem.alignment, None, problem.stop);
+            Ok(layout.ok_or(Stopped)?.offsets)
+        })?;
+        Ok(Self { slots, arenas })
     }
 
     /// The fewest events that enforce the edges and keep this layout safe in every run.
-    pub fn events(&self, problem: &Problem, timetable: &Timetable) -> Events {
+    pub fn events(&self, problem: &Problem, timetable: &Timetable) -> Result<Events, Stopped> {
         let reduce = |backward: &Dag| {
-            Events::new(backward, timetable).expect("with blocks, every stream can have a clock")
+            let events = Events::new(problem, backward, timetable)?;
+            Ok(events.expect("with blocks, every stream can have a clock"))
         };
-        let given = reduce(&problem.backward);
+        let given = reduce(&problem.backward)?;
         if timetable.streams <= 1 {
-            return given;
+            return Ok(given);
         }
         let spans = Spans::new(problem, &self.slots, timetable, &given);
         let mut edges = given.pairs.clone();
         let devices = by_device(problem, &self.slots);
         for device in 0..devices.keys() as u32 {
+            problem.proceed()?;
             orderings::for_reuse(&spans, &devices[device], &self.arenas.offsets, &mut edges);
         }
         orderings::for_overwrites(problem, &spans, &mut edges);
@@ -114,18 +127,24 @@ fn by_device(problem: &Problem, slots: &Slots) -> Lists {
 }
 
 /// `place` finds the offsets of one device's slots.
-fn lay_out(problem: &Problem, slots: &Slots, place: impl Fn(&[u32]) -> Vec<i64>) -> Arenas {
+fn lay_out(
+    problem: &Problem,
+    slots: &Slots,
+    place: impl Fn(&[u32]) -> Result<Vec<i64>, Stopped>,
+) -> Result<Arenas, Stopped> {
     let devices = by_device(problem, slots);
     let mut offsets = vec![0; slots.slots.len()];
     let mut arenas = vec![Arena::default(); devices.keys()];
     for (device, arena) in (0..).zip(&mut arenas).filter(|(it, _)| !devices[*it].is_empty()) {
         let members = &devices[device];
-        let placed = place(members);
+        problem.proceed()?;
+        let placed = place(members)?;
         arena.bytes = extent(slots, members, &placed);
         arena.lower_bound = slots.peak(members.iter().copied()).bytes;
         members.iter().zip(placed).for_each(|(&slot, offset)| offsets[slot as usize] = offset);
     }
-    Arenas { offsets: slots.homes.iter().map(|&home| offsets[home as usize]).collect(), arenas }
+    let offsets = slots.homes.iter().map(|&home| offsets[home as usize]).collect();
+    Ok(Arenas { offsets, arenas })
 }
 
 fn extent(slots: &Slots, members: &[u32], offsets: &[i64]) -> i64 {

@@ -7,7 +7,6 @@ use crate::schedule::streams::{Events, Timetable};
 
 pub struct Spans<'a> {
     pub slots: &'a Slots,
-    pub timetable: &'a Timetable,
     pub events: &'a Events,
     /// Every user of a slot is one of its `firsts` or comes after one. The earliest is listed first.
     pub firsts: Lists,
@@ -19,32 +18,29 @@ impl<'a> Spans<'a> {
     pub fn new(
         problem: &Problem,
         slots: &'a Slots,
-        timetable: &'a Timetable,
+        timetable: &Timetable,
         events: &'a Events,
     ) -> Self {
         let uses = timetable.order.iter().flat_map(|&task| {
             problem.touched[task].iter().map(move |&block| (slots.homes[block as usize], task))
         });
         let users = Lists::new(slots.slots.len(), uses);
-        let frontier = |from_end: bool| {
-            let mut seen = vec![None; timetable.streams];
-            let mut kept = Vec::new();
-            for slot in 0..users.keys() as u32 {
-                let users = &users[slot];
-                let nth = |at: usize| users[if from_end { users.len() - 1 - at } else { at }];
-                for user in (0..users.len()).map(nth) {
-                    let stream = timetable.stream[user as usize];
-                    let (early, late) = if from_end { (user, nth(0)) } else { (nth(0), user) };
-                    if seen[stream as usize].replace(slot) != Some(slot)
-                        && !events.precedes(early, late)
-                    {
-                        kept.push((slot, user));
-                    }
-                }
-            }
-            Lists::new(users.keys(), kept.iter().copied())
-        };
-        Self { slots, timetable, events, firsts: frontier(false), lasts: frontier(true) }
+        let empty = || Lists::with_capacity(users.keys(), users.keys());
+        let (mut firsts, mut lasts) = (empty(), empty());
+        let mut seen = vec![[None; 2]; timetable.streams];
+        for slot in 0..users.keys() as u32 {
+            let users = &users[slot];
+            let mut is_new = |user: u32, side: usize| {
+                seen[events.stamp(user).stream as usize][side].replace(slot) != Some(slot)
+            };
+            let (forwards, backwards) = (users.iter().copied(), users.iter().rev().copied());
+            firsts.push(forwards.filter(|&it| is_new(it, 0) && !events.precedes(users[0], it)));
+            lasts.push(
+                backwards
+                    .filter(|&it| is_new(it, 1) && !events.precedes(it, users[users.len() - 1])),
+            );
+        }
+        Self { slots, events, firsts, lasts }
     }
 
     /// Whether every user of `old` surely ends before any user of `new` starts.
@@ -55,6 +51,7 @@ impl<'a> Spans<'a> {
             && self.lasts[old].iter().all(before_all)
     }
 
+    #[inline]
     pub fn bytes(&self, slot: u32) -> i64 {
         self.slots.slots[slot as usize].bytes
     }

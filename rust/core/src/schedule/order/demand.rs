@@ -13,19 +13,18 @@ const NONE: u32 = u32::MAX;
 /// that is the best order that finishes one subtree before it starts the next.
 pub fn hungriest_first(backward: &Dag, program: &[u32], born: &[i64]) -> Dag {
     let mut excess = vec![0_i64; program.len()];
-    let mut edges = Vec::new();
+    let mut inputs = backward.lists().clone();
     for &task in program {
-        let start = edges.len();
-        edges.extend(backward.successors(task).iter().map(|&before| (task, before)));
-        edges[start..].sort_by_key(|&(_, before)| Reverse(excess[before as usize]));
+        let inputs = &mut inputs[task];
+        inputs.sort_by_key(|&before| Reverse(excess[before as usize]));
         let (mut held, mut need) = (0_i64, 0);
-        for &(_, before) in &edges[start..] {
+        for &before in &*inputs {
             held = held.saturating_add(born[before as usize]);
             need = need.max(held.saturating_add(excess[before as usize]));
         }
         excess[task as usize] = held.max(need - born[task as usize]);
     }
-    Dag::new(program.len(), edges.iter().copied())
+    inputs.into()
 }
 
 /// Visits the predecessors of each goal depth first, and lists a task after them.
@@ -49,7 +48,8 @@ pub fn post_order(backward: &Dag, goals: impl Iterator<Item = u32>) -> Vec<u32> 
 }
 
 /// Like [`post_order`], but prefers goals and predecessors that descend from a task that has run,
-/// the longest known first. So work spreads from one place, however the tasks are numbered.
+/// the longest known first, and above all goals that need no more sources. So work spreads from one
+/// place, however the tasks are numbered.
 pub fn nearest_first(forward: &Dag, backward: &Dag, goals: impl Iterator<Item = u32>) -> Vec<u32> {
     let count = forward.nodes();
     // The predecessors of each task in the order in which they were reached, as linked lists.
@@ -59,6 +59,7 @@ pub fn nearest_first(forward: &Dag, backward: &Dag, goals: impl Iterator<Item = 
     let (mut near_goals, mut far_goals) = (VecDeque::new(), goals);
     let (mut order, mut stack, mut spreading) =
         (Vec::with_capacity(count), Vec::new(), VecDeque::new());
+    let (mut lacking, mut supplied) = (forward.in_degrees(), Vec::new());
     while let Some(goal) = near_goals.pop_front().or_else(|| far_goals.next()) {
         if !std::mem::replace(&mut seen[goal as usize], true) {
             stack.push((goal, backward.successors(goal).iter()));
@@ -77,6 +78,13 @@ pub fn nearest_first(forward: &Dag, backward: &Dag, goals: impl Iterator<Item = 
             }
             order.push(task);
             stack.pop();
+            supplied.extend(backward.successors(task).is_empty().then_some(task));
+            while let Some(before) = supplied.pop() {
+                if forward.successors(before).is_empty() {
+                    near_goals.push_front(before);
+                }
+                forward.release(before, &mut lacking, &mut supplied);
+            }
             spreading.extend((!reached[task as usize]).then_some(task));
             while let Some(before) = spreading.pop_front() {
                 near_goals.extend(forward.successors(before).is_empty().then_some(before));

@@ -4,15 +4,18 @@
 //! order replaces the program's only if it is strictly better.
 
 mod demand;
+mod gauge;
 mod greedy;
 mod search;
 mod walk;
 
+use super::Stopped;
 use super::dag::Sort;
 use super::lists::Lists;
 use super::partition::{Partitions, partition};
 use super::problem::{Problem, positions};
 use super::slots::Slots;
+use gauge::Gauge;
 use walk::Walk;
 
 /// Above this many tasks, a walk misses the cache so often that polishing would double the time.
@@ -30,11 +33,12 @@ pub enum Engines {
     Ignored,
 }
 
-pub fn order(problem: &Problem, engines: Engines) -> Vec<u32> {
+pub fn order(problem: &Problem, engines: Engines) -> Result<Vec<u32>, Stopped> {
+    problem.proceed()?;
     let mut contest = Contest::new(problem, engines);
     contest.enter(problem.program.clone());
     if !contest.is_over() {
-        let forwards = Walk::new(problem, &problem.forward, &problem.backward);
+        let forwards = Walk::new(problem);
         try_rules(&mut contest, &forwards);
         if problem.tasks() <= HUGE {
             polish(&mut contest, &forwards);
@@ -43,7 +47,8 @@ pub fn order(problem: &Problem, engines: Engines) -> Vec<u32> {
             search_peaks(&mut contest);
         }
     }
-    contest.leaders.swap_remove(0).order
+    problem.proceed()?;
+    Ok(contest.leaders.swap_remove(0).order)
 }
 
 fn try_rules(contest: &mut Contest, forwards: &Walk) {
@@ -88,12 +93,11 @@ fn born_with(problem: &Problem) -> Vec<i64> {
 
 /// Moves tasks that free memory earlier, and then those that take it later.
 fn polish(contest: &mut Contest, forwards: &Walk) {
-    let (problem, mixed) = (contest.problem, contest.is_mixed());
-    let backwards = Walk::new(problem, &problem.backward, &problem.forward);
+    let mixed = contest.is_mixed();
     for Entry { order, peak, .. } in contest.leaders.clone() {
         contest.try_rule(|| {
             let early = demand::hoist(forwards.clone(), order.into_iter(), peak, mixed);
-            let mut late = demand::hoist(backwards.clone(), early.into_iter().rev(), peak, mixed);
+            let mut late = demand::hoist(forwards.reversed(), early.into_iter().rev(), peak, mixed);
             late.reverse();
             Some(late)
         });
@@ -133,6 +137,7 @@ struct Contest<'a> {
     groupings: Vec<Partitions>,
     /// No order has a lower peak.
     floor: i64,
+    gauge: Gauge<'a>,
     /// The best first, and the earlier among equals.
     leaders: Vec<Entry>,
 }
@@ -153,7 +158,7 @@ impl<'a> Contest<'a> {
             *need = need.saturating_sub(problem.bytes[overwrite.output as usize]);
         }
         let floor = needs.into_iter().fold(0, i64::max);
-        Self { problem, groupings, floor, leaders: Vec::new() }
+        Self { problem, groupings, floor, gauge: Gauge::new(problem), leaders: Vec::new() }
     }
 
     fn is_mixed(&self) -> bool {
@@ -190,12 +195,15 @@ impl<'a> Contest<'a> {
     }
 
     fn rank(&mut self, partitions: u32, order: Vec<u32>) {
-        if self.leaders.iter().all(|leader| leader.order != order) {
-            let peak = self.problem.peak(&order);
+        let places = if self.problem.tasks() <= SMALL { POLISHED_ORDERS } else { 1 };
+        let rival = self.leaders.get(places - 1).filter(|it| it.partitions <= partitions);
+        if self.leaders.iter().all(|leader| leader.order != order)
+            && let Some(peak) = self.gauge.peak_below(&order, rival.map_or(i64::MAX, |it| it.peak))
+        {
             let at =
                 self.leaders.partition_point(|it| (it.partitions, it.peak) <= (partitions, peak));
             self.leaders.insert(at, Entry { partitions, peak, order });
-            self.leaders.truncate(if self.problem.tasks() <= SMALL { POLISHED_ORDERS } else { 1 });
+            self.leaders.truncate(places);
         }
     }
 }

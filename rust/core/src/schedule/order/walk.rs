@@ -31,7 +31,7 @@ struct Holding {
 #[derive(Clone)]
 pub struct Walk<'a> {
     pub problem: &'a Problem<'a>,
-    pub ahead: &'a Dag,
+    ahead: &'a Dag,
     states: Vec<State>,
     blocks: Vec<Holding>,
     pub live: i64,
@@ -42,7 +42,8 @@ pub struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    pub fn new(problem: &'a Problem, ahead: &'a Dag, behind: &Dag) -> Self {
+    pub fn new(problem: &'a Problem) -> Self {
+        let (ahead, behind) = (&problem.forward, &problem.backward);
         let tasks = 0..problem.tasks() as u32;
         let state =
             |task| State { waiting: behind.successors(task).len() as u32, growth: 0, change: 0 };
@@ -67,6 +68,17 @@ impl<'a> Walk<'a> {
             order: Vec::new(),
             woken: tasks.filter(|&task| behind.successors(task).is_empty()).collect(),
         }
+    }
+
+    /// The walk from the other end. This one must not have started.
+    pub fn reversed(&self) -> Self {
+        let mut walk = Self { ahead: &self.problem.backward, ..self.clone() };
+        walk.woken.clear();
+        for (task, state) in (0..).zip(&mut walk.states) {
+            state.waiting = self.ahead.successors(task).len() as u32;
+            wake_if(state.waiting == 0, task, &mut walk.woken);
+        }
+        walk
     }
 
     pub fn is_ready(&self, task: u32) -> bool {
@@ -100,25 +112,19 @@ impl<'a> Walk<'a> {
                     let state = &mut self.states[user as usize];
                     state.growth -= holding.bytes;
                     state.change -= holding.bytes;
-                    if state.waiting == 0 {
-                        self.woken.push(user);
-                    }
+                    wake_if(state.waiting == 0, user, &mut self.woken);
                 }
             }
             if holding.users_left == 1 {
                 let state = &mut self.states[holding.last_user as usize];
                 state.change -= holding.bytes;
-                if state.waiting == 0 {
-                    self.woken.push(holding.last_user);
-                }
+                wake_if(state.waiting == 0, holding.last_user, &mut self.woken);
             }
         }
         for &successor in self.ahead.successors(task) {
             let state = &mut self.states[successor as usize];
             state.waiting -= 1;
-            if state.waiting == 0 {
-                self.woken.push(successor);
-            }
+            wake_if(state.waiting == 0, successor, &mut self.woken);
         }
     }
 
@@ -135,4 +141,11 @@ impl<'a> Walk<'a> {
             }
         }
     }
+}
+
+/// Without a branch, which could not be predicted and would keep misses of the cache from overlapping.
+#[inline]
+fn wake_if(is_ready: bool, task: u32, woken: &mut Vec<u32>) {
+    woken.push(task);
+    woken.truncate(woken.len() - usize::from(!is_ready));
 }

@@ -41,6 +41,8 @@ const GUARANTEED_BLOCKS: usize = 10_000;
 /// Above it, these bound the time: the blocks placed by all skylines, and those seen by one greedy.
 const SKYLINE_BLOCKS: usize = 1_000_000;
 const GREEDY_WORK: u64 = 100_000_000;
+/// A greedy that sees no more than this for each block is quicker than a skyline.
+const LIGHT_WORK: u64 = 256;
 
 /// Sizes count as rounded up to the alignment, and must then add up to at most 2^62.
 pub fn pack(lifetimes: &[Lifetime], alignment: i64) -> Layout {
@@ -78,10 +80,27 @@ pub fn pack_until(
 fn try_quick_strategies(best: &mut Best, lifetimes: &[Lifetime], watch: &Watch) -> Option<()> {
     let problem = &best.problem;
     let (count, bound) = (problem.blocks.len(), problem.lower_bound);
-    let is_large = count > GUARANTEED_BLOCKS;
+    if count <= GUARANTEED_BLOCKS {
+        try_skylines(best, bound, watch);
+        try_greedy(best, lifetimes, bound, watch);
+        return watch.spend(0);
+    }
     // Within 3% of the bound is within 3% of whatever else might be tried.
-    let enough = if is_large { bound + bound / 34 } else { bound };
+    let enough = bound + bound / 34;
+    let work = by_size::work(problem);
+    if work <= LIGHT_WORK * count as u64 {
+        // Optimal when all sizes are equal, and often good enough when there are few.
+        let order = problem.ordered_by(|it| (-it.size, it.start));
+        best.offer(by_size::place(&best.problem, &order, Fit::First, best.height, watch));
+    }
+    try_skylines(best, enough, watch);
+    if work <= GREEDY_WORK + 32 * count as u64 {
+        try_greedy(best, lifetimes, enough, watch);
+    }
+    watch.spend(0)
+}
 
+fn try_skylines(best: &mut Best, enough: i64, watch: &Watch) {
     let urgencies: [fn(&Block) -> f64; 5] = [
         |it| it.area() * f64::from(it.length()),
         |it| it.length().into(),
@@ -90,20 +109,21 @@ fn try_quick_strategies(best: &mut Best, lifetimes: &[Lifetime], watch: &Watch) 
         // Earliest first, which is optimal when all sizes are equal.
         |it| 1.0 / f64::from(it.start + 1),
     ];
-    let affordable = (SKYLINE_BLOCKS / count.max(1)).max(1);
+    let affordable = (SKYLINE_BLOCKS / best.problem.blocks.len().max(1)).max(1);
     for urgency in urgencies.into_iter().take(affordable) {
-        if best.height <= enough {
-            return Some(());
+        if best.height <= enough || watch.spend(0).is_none() {
+            return;
         }
         let urgency: Vec<f32> = best.problem.blocks.iter().map(|it| urgency(it) as f32).collect();
         best.offer(skyline::place(&best.problem, &urgency, best.height, watch));
     }
-    if best.height <= enough
-        || is_large && by_size::work(&best.problem) > GREEDY_WORK + 32 * count as u64
-    {
-        return watch.spend(0);
-    }
+}
 
+fn try_greedy(best: &mut Best, lifetimes: &[Lifetime], enough: i64, watch: &Watch) {
+    if best.height <= enough || watch.spend(0).is_none() {
+        return;
+    }
+    let is_large = best.problem.blocks.len() > GUARANTEED_BLOCKS;
     // Greedy by size is known with several ways to break ties.
     type Key = fn(&Lifetime, &Block) -> (i64, i64);
     let keys: [Key; 4] = [
@@ -119,13 +139,12 @@ fn try_quick_strategies(best: &mut Best, lifetimes: &[Lifetime], watch: &Watch) 
             for fit in [Fit::First, Fit::Best] {
                 best.offer(by_size::place(&best.problem, &order, fit, best.height, watch));
                 if best.height <= enough {
-                    return Some(());
+                    return;
                 }
             }
             tried.push(order);
         }
     }
-    watch.spend(0)
 }
 
 /// The smallest layout so far.

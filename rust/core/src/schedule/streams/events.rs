@@ -5,8 +5,9 @@
 //! covered already. What remains is the transitive reduction, which is unique.
 
 use super::Timetable;
+use crate::schedule::Stopped;
 use crate::schedule::dag::Dag;
-use crate::schedule::problem::positions;
+use crate::schedule::problem::{Problem, positions};
 
 /// Bounds the memory of the clocks, and with it their time.
 const CLOCK_ENTRIES: usize = 1 << 26;
@@ -22,10 +23,11 @@ pub struct Events {
     clocks: Vec<u32>,
 }
 
+/// All that it takes to compare a task with another.
 #[derive(Clone, Copy)]
-struct Stamp {
+pub struct Stamp {
     position: u32,
-    stream: u32,
+    pub stream: u32,
     /// Its row of `clocks`. A task that receives no event shares that of the one before it.
     clock: u32,
 }
@@ -36,8 +38,13 @@ pub fn affordable_streams(tasks: usize) -> usize {
 }
 
 impl Events {
-    /// `backward` lists each task's predecessors. Fails if the clocks would be too large.
-    pub fn new(backward: &Dag, timetable: &Timetable) -> Option<Self> {
+    /// `backward` lists each task's predecessors. `None` if the clocks would be too large.
+    pub fn new(
+        problem: &Problem,
+        backward: &Dag,
+        timetable: &Timetable,
+    ) -> Result<Option<Self>, Stopped> {
+        problem.proceed()?;
         let affordable = affordable_streams(timetable.order.len());
         let tracked = match timetable.streams <= affordable {
             true => vec![true; timetable.streams],
@@ -47,19 +54,24 @@ impl Events {
         let columns = tracked.iter().map(|&it| if it { numbers.next() } else { None }).collect();
         let width = numbers.start as usize;
         if width > affordable {
-            return None;
+            return Ok(None);
         }
         let stamps = (positions(&timetable.order).into_iter().zip(&timetable.stream))
             .map(|(position, &stream)| Stamp { position, stream, clock: 0 })
             .collect();
         let mut events = Self { pairs: Vec::new(), stamps, columns, width, clocks: vec![0; width] };
         if timetable.streams > 1 {
-            events.reduce(backward, timetable);
+            events.reduce(problem, backward, timetable)?;
         }
-        Some(events)
+        Ok(Some(events))
     }
 
-    fn reduce(&mut self, backward: &Dag, timetable: &Timetable) {
+    fn reduce(
+        &mut self,
+        problem: &Problem,
+        backward: &Dag,
+        timetable: &Timetable,
+    ) -> Result<(), Stopped> {
         let width = self.width;
         let mut current = vec![0; timetable.streams];
         let mut senders = Vec::new();
@@ -84,6 +96,7 @@ impl Events {
                     continue;
                 }
                 self.pairs.push((sender, task));
+                problem.pulse(self.pairs.len())?;
                 let stamp = self.stamps[sender as usize];
                 let (earlier, clock) = self.clocks.split_at_mut(rows as usize * width);
                 for (mine, theirs) in clock.iter_mut().zip(&earlier[stamp.clock as usize * width..])
@@ -96,16 +109,27 @@ impl Events {
             }
             rows += 1;
         }
+        Ok(())
     }
 
     fn position(&self, task: u32) -> u32 {
         self.stamps[task as usize].position
     }
 
+    #[inline]
+    pub fn stamp(&self, task: u32) -> Stamp {
+        self.stamps[task as usize]
+    }
+
     /// Whether `first` surely ends before `second` starts. Exact up to [`affordable_streams`].
     #[inline]
     pub fn precedes(&self, first: u32, second: u32) -> bool {
-        let (first, second) = (self.stamps[first as usize], self.stamps[second as usize]);
+        self.orders(self.stamp(first), self.stamp(second))
+    }
+
+    /// [`Self::precedes`], for callers that keep stamps at hand so as not to miss the cache.
+    #[inline]
+    pub fn orders(&self, first: Stamp, second: Stamp) -> bool {
         if first.stream == second.stream {
             return first.position < second.position;
         }

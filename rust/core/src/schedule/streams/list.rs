@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::{Planner, Timetable};
+use crate::schedule::Stopped;
 
 /// Which task goes next.
 #[derive(Clone, Copy)]
@@ -52,7 +53,11 @@ struct Run<'a> {
 }
 
 /// Opens at most `spare` streams beyond each pool's own. Also returns the length of the run.
-pub fn assign(planner: &Planner, priority: Priority, spare: usize) -> (Timetable, f64) {
+pub fn assign(
+    planner: &Planner,
+    priority: Priority,
+    spare: usize,
+) -> Result<(Timetable, f64), Stopped> {
     let (dag, count) = (&planner.problem.forward, planner.problem.tasks());
     let mut run = Run {
         planner,
@@ -77,7 +82,8 @@ pub fn assign(planner: &Planner, priority: Priority, spare: usize) -> (Timetable
     (0..planner.pools.count as u32).for_each(|pool| run.open(pool));
     run.admit();
     let (mut alerts, mut batch) = (Vec::new(), Vec::new());
-    loop {
+    for step in 0.. {
+        planner.problem.pulse(step)?;
         std::mem::swap(&mut alerts, &mut run.alerts);
         alerts.drain(..).for_each(|pool| run.dispatch(pool, &mut batch));
         let Some(&Reverse((time, _))) = run.running.peek() else { break };
@@ -90,7 +96,7 @@ pub fn assign(planner: &Planner, priority: Priority, spare: usize) -> (Timetable
         run.admit();
     }
     run.timetable.streams = run.streams.len();
-    (run.timetable, run.now)
+    Ok((run.timetable, run.now))
 }
 
 impl Run<'_> {
@@ -99,6 +105,7 @@ impl Run<'_> {
         self.rest(self.streams.len() as u32 - 1);
     }
 
+    #[inline]
     fn rest(&mut self, number: u32) {
         let stream = &mut self.streams[number as usize];
         stream.idle = true;
@@ -107,6 +114,7 @@ impl Run<'_> {
         pool.idle_count += 1;
     }
 
+    #[inline]
     fn alert(&mut self, pool: u32) {
         if !std::mem::replace(&mut self.pools[pool as usize].alerted, true) {
             self.alerts.push(pool);
@@ -125,6 +133,7 @@ impl Run<'_> {
     }
 
     /// Ends one of the waits of `task`.
+    #[inline]
     fn release(&mut self, task: u32) {
         self.waiting[task as usize] -= 1;
         if self.waiting[task as usize] > 0 {
@@ -138,6 +147,7 @@ impl Run<'_> {
         self.alert(pool);
     }
 
+    #[inline]
     fn end(&mut self, task: u32) {
         self.timetable.ends[task as usize] = self.timetable.order.len() as u32;
         let number = self.timetable.stream[task as usize];
@@ -173,6 +183,7 @@ impl Run<'_> {
     }
 
     /// A predecessor's stream, if waiting for it is quicker than an event away and another back.
+    #[inline]
     fn home(&self, task: u32, pool: u32) -> Option<u32> {
         let patience = self.now + 2.0 * self.planner.limits.event_cost;
         let offers = self.planner.problem.backward.successors(task).iter().filter_map(|&before| {
@@ -185,6 +196,7 @@ impl Run<'_> {
         offers.max().map(|(_, _, Reverse(number))| number)
     }
 
+    #[inline]
     fn start(&mut self, task: u32, number: u32) {
         let stream = &mut self.streams[number as usize];
         let mut start = stream.free_at.max(self.now);

@@ -6,9 +6,9 @@ mod pools;
 
 use super::memory::Arenas;
 use super::problem::{Problem, positions};
-use super::{Limits, Schedule, Streams};
-pub use events::Events;
+use super::{Limits, Schedule, Stopped, Streams};
 use events::affordable_streams;
+pub use events::{Events, Stamp};
 use list::Priority;
 use pools::Pools;
 
@@ -67,16 +67,16 @@ impl<'a> Planner<'a> {
         problem: &'a Problem,
         limits: &'a Limits,
         order: &'a [u32],
-    ) -> (Self, Timetable, Events) {
+    ) -> Result<(Self, Timetable, Events), Stopped> {
         // Reusing memory takes a clock for every stream. Events alone often need far fewer.
         let affordable = affordable_streams(problem.tasks());
-        let attempts = [usize::MAX, affordable].into_iter().skip(problem.needs_memory().into());
-        let mut plans = attempts.filter_map(|most| {
+        for most in [usize::MAX, affordable].into_iter().skip(problem.needs_memory().into()) {
             let planner = Self::new(problem, limits, order, most);
-            let (timetable, events) = planner.choose()?;
-            Some((planner, timetable, events))
-        });
-        plans.next().expect("the last attempt has few enough streams")
+            if let Some((timetable, events)) = planner.choose()? {
+                return Ok((planner, timetable, events));
+            }
+        }
+        unreachable!("the last attempt has few enough streams")
     }
 
     fn new(problem: &'a Problem, limits: &'a Limits, order: &'a [u32], most: usize) -> Self {
@@ -98,16 +98,21 @@ impl<'a> Planner<'a> {
         planner
     }
 
-    fn choose(&self) -> Option<(Timetable, Events)> {
+    /// `None` if there are too many streams to find their events.
+    fn choose(&self) -> Result<Option<(Timetable, Events)>, Stopped> {
         if self.may_pay() {
-            let timetable = self.concurrent();
-            let events = Events::new(&self.problem.backward, &timetable)?;
-            if self.pays(&timetable, &events) {
-                return Some((timetable, events));
+            let timetable = self.concurrent()?;
+            let Some(events) = self.events(&timetable)? else { return Ok(None) };
+            if self.pays(&timetable, &events)? {
+                return Ok(Some((timetable, events)));
             }
         }
         let timetable = self.serial(self.order);
-        Events::new(&self.problem.backward, &timetable).map(|events| (timetable, events))
+        Ok(self.events(&timetable)?.map(|events| (timetable, events)))
+    }
+
+    fn events(&self, timetable: &Timetable) -> Result<Option<Events>, Stopped> {
+        Events::new(self.problem, &self.problem.backward, timetable)
     }
 
     pub fn required_streams(&self) -> usize {
@@ -125,48 +130,49 @@ impl<'a> Planner<'a> {
     }
 
     /// Stays within `window` places of the order for low memory.
-    pub fn windowed(&self, window: usize) -> Timetable {
-        list::assign(self, Priority { critical: false, window }, self.spare).0
+    pub fn windowed(&self, window: usize) -> Result<Timetable, Stopped> {
+        Ok(list::assign(self, Priority { critical: false, window }, self.spare)?.0)
     }
 
     /// The shortest run, on the fewest streams and with the least memory that achieve it.
-    fn concurrent(&self) -> Timetable {
-        let (priority, mut best, deadline) = self.prioritise();
+    fn concurrent(&self) -> Result<Timetable, Stopped> {
+        let (priority, mut best, deadline) = self.prioritise()?;
         let needed = (self.total(Self::duration) / deadline).ceil() as usize;
         let mut fewest = needed.saturating_sub(self.pools.count);
         let mut spare = fewest;
         for _ in 0..(SEARCH_TASKS / self.order.len()).max(1) {
-            if self.pools.count + fewest >= best.streams || (self.problem.stop)() {
+            if self.pools.count + fewest >= best.streams {
                 break;
             }
-            match list::assign(self, priority, spare) {
+            match list::assign(self, priority, spare)? {
                 (timetable, length) if length <= deadline => best = timetable,
                 _ => fewest = spare + 1,
             }
             spare = (fewest + best.streams - self.pools.count) / 2;
         }
-        best
+        Ok(best)
     }
 
     /// The most frugal priority that is nearly as fast as the critical path, which by itself would
     /// put off every task that only frees memory. Also its timetable, and a length as good as its.
-    fn prioritise(&self) -> (Priority, Timetable, f64) {
+    fn prioritise(&self) -> Result<(Priority, Timetable, f64), Stopped> {
         let attempt = |critical, window| {
             let priority = Priority { critical, window };
-            let (timetable, length) = list::assign(self, priority, self.spare);
-            (priority, timetable, length)
+            list::assign(self, priority, self.spare).map(|it| (priority, it.0, it.1))
         };
         let streams = (self.pools.count + self.spare) as f64;
         let mut shortest = self.critical_path().max(self.total(Self::duration) / streams);
-        let frugal = self.problem.needs_memory().then(|| attempt(false, usize::MAX));
+        let frugal = self.problem.needs_memory().then(|| attempt(false, usize::MAX)).transpose()?;
         let (priority, timetable, length) = match frugal {
             Some(frugal) if frugal.2 <= shortest * SLACK => frugal,
             _ => {
-                let critical = attempt(true, usize::MAX);
+                let critical = attempt(true, usize::MAX)?;
                 shortest = critical.2;
                 let window = WINDOW_PER_STREAM * critical.1.streams;
-                let frugal = frugal
-                    .map(|it| if it.2 <= shortest * SLACK { it } else { attempt(true, window) });
+                let frugal = match frugal {
+                    Some(frugal) if frugal.2 > shortest * SLACK => Some(attempt(true, window)?),
+                    frugal => frugal,
+                };
                 frugal.filter(|it| it.2 <= shortest * SLACK).unwrap_or(critical)
             }
         };
@@ -174,7 +180,7 @@ impl<'a> Planner<'a> {
             Streams::Auto => shortest * SLACK,
             Streams::AtMost(_) => length * ROUNDING_SLACK,
         };
-        (priority, timetable, deadline)
+        Ok((priority, timetable, deadline))
     }
 
     fn critical_path(&self) -> f64 {
@@ -183,7 +189,7 @@ impl<'a> Planner<'a> {
 
     /// False if no assignment could pass [`Self::pays`].
     fn may_pay(&self) -> bool {
-        if self.pools.count + self.spare <= 1 || self.order.is_empty() || (self.problem.stop)() {
+        if self.pools.count + self.spare <= 1 || self.order.is_empty() {
             return false;
         }
         let mut least = self.critical_path();
@@ -195,15 +201,14 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether the timetable is worth having instead of the serial one.
-    pub fn pays(&self, timetable: &Timetable, events: &Events) -> bool {
+    pub fn pays(&self, timetable: &Timetable, events: &Events) -> Result<bool, Stopped> {
         let serial = if self.pools.count == 1 {
             self.total(Self::duration)
         } else {
             let serial = self.serial(self.order);
-            let events = Events::new(&self.problem.backward, &serial);
-            events.map_or(f64::INFINITY, |events| self.simulate(&serial, &events))
+            self.events(&serial)?.map_or(f64::INFINITY, |events| self.simulate(&serial, &events))
         };
-        self.beats(self.simulate(timetable, events), serial)
+        Ok(self.beats(self.simulate(timetable, events), serial))
     }
 
     fn beats(&self, length: f64, serial: f64) -> bool {
@@ -235,7 +240,7 @@ impl<'a> Planner<'a> {
         if self.limits.streams != Streams::Auto {
             return free_at.into_iter().fold(0.0, f64::max);
         }
-        demands.sort_by(|a, b| a.0.total_cmp(&b.0));
+        demands.sort_by_key(|&(time, _)| time.to_bits());
         let mut length = self.stream_cost() * (timetable.streams - 1) as f64;
         let (mut previous, mut demand) = (0.0, 0.0_f64);
         for (time, change) in demands {
@@ -250,14 +255,17 @@ impl<'a> Planner<'a> {
         2.0 * self.limits.event_cost
     }
 
+    #[inline]
     fn threads(&self) -> f64 {
         self.limits.threads.max(1) as f64
     }
 
+    #[inline]
     fn width(&self, task: u32) -> f64 {
         f64::from(self.problem.workload.tasks[task as usize].width).clamp(1.0, self.threads())
     }
 
+    #[inline]
     fn duration(&self, task: u32) -> f64 {
         self.problem.workload.tasks[task as usize].cost / self.width(task)
     }
