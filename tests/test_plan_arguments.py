@@ -50,6 +50,12 @@ def test_empty_graphs_work(planner, edges):
         (3, [("0", "1")], TypeError, "integers"),
         (3, None, TypeError, "sequence"),
         (3, np.broadcast_to(np.array([0, 1]), (10**12, 2)), ValueError, "limit"),
+        (3, [(0, 1), range(10**12)], ValueError, "limit"),
+        (3, [np.broadcast_to(0, 10**12)], ValueError, "limit"),
+        (3, [(0, 10**5000)], ValueError, "out of range"),
+        pytest.param(-(10**5000), [], ValueError, "at least 0", id="vast"),
+        (3, np.ma.array([(0, 1)], mask=[(False, True)]), ValueError, "masked"),
+        (3, np.array([(0, -(2**63))]), ValueError, "out of range"),
         (-1, [], ValueError, "at least 0"),
         (3.0, [], TypeError, "integer"),
         (10**12, [], ValueError, "limit of 30,000,000"),
@@ -97,6 +103,12 @@ def test_bad_options_are_refused(options, kind, cause):
     with pytest.raises(kind, match=cause) as raised:
         ab.plan.schedule(2, [(0, 1)], **{"sizes": [1, 1], **options})
     assert isinstance(raised.value, ab.Error)
+
+
+def test_unsigned_labels_are_never_negative():
+    labels = np.array([2**64 - 1, 2**63, 2**64 - 1], np.uint64)
+    plan = ab.plan.streams(3, [(0, 1), (1, 2)], labels=labels)
+    assert [stream.tolist() for stream in plan.streams] == [[0, 2], [1]]
 
 
 def test_an_unknown_sort_is_refused():

@@ -24,7 +24,7 @@ def integer(name: str, value: Any, low: int = 0, high: int = INT64.max) -> int:
         raise error(TypeError, f"{name} must be an integer, not {type(value).__name__}")
     number = operator.index(value)
     if number < low:
-        raise error(ValueError, f"{name} must be at least {low:,}, not {number:,}")
+        raise error(ValueError, f"{name} must be at least {low:,}, not {_shown(number)}")
     if number > high:
         raise error(ValueError, f"{name} is past the limit of {high:,}")
     return number
@@ -117,13 +117,13 @@ def rows(name: str, values: ArrayLike, *columns: tuple[str, int]) -> NDArray[np.
     if len(array) > MAX_PAIRS:
         raise error(ValueError, f"{name} has more rows than the limit of {MAX_PAIRS:,}")
     array = _integral(name, values, array)
-    if array.size and (array.min() < 0 or int(array.max()) >= min(it for _, it in columns)):
+    if array.size and not _all_below(array, min(count for _, count in columns)):
         for column, (kind, count) in zip(array.T, columns, strict=True):
             bad = (column < 0) | (column >= count)
             if bad.any():
                 at = int(np.argmax(bad))
-                cause = f"{name}[{at}] names {kind} {column[at]}, out of range for {count} {kind}s"
-                raise error(ValueError, cause)
+                named = f"{name}[{at}] names {kind} {_shown(column[at])}"
+                raise error(ValueError, f"{named}, out of range for {count} {kind}s")
     return array.astype(np.uint32, order="C")
 
 
@@ -131,9 +131,38 @@ def edges(n: int, values: ArrayLike, name: str = "edges") -> NDArray[np.uint32]:
     return rows(name, values, ("node", n), ("node", n))
 
 
+def _all_below(array: NDArray[Any], count: int) -> bool:
+    """Whether all lie in `range(count)`."""
+    if array.dtype == np.int64:
+        # Seen as unsigned, a negative number is huge, which saves a pass.
+        return int(array.view(np.uint64).max()) < count
+    return array.min() >= 0 and int(array.max()) < count
+
+
+def _hides_length(values: Any) -> bool:
+    """Whether NumPy would spell out a vast range or broadcast array, also one that is a row."""
+    if isinstance(values, range):
+        return bool(values[MAX_NODES:])
+    if not isinstance(values, list | tuple) or {range, np.ndarray}.isdisjoint(map(type, values)):
+        return False
+    return any(
+        row.size > MAX_NODES if isinstance(row, np.ndarray) else bool(row[MAX_NODES:])
+        for row in values
+        if isinstance(row, range | np.ndarray)
+    )
+
+
+def _shown(number: Any) -> str:
+    """Python refuses to print an integer of thousands of digits."""
+    bits = int(number).bit_length()
+    return str(number) if bits <= 128 else f"{'-' * (number < 0)}2**{bits - 1} or beyond"
+
+
 def _array(name: str, values: ArrayLike) -> NDArray[Any]:
-    if isinstance(values, range) and values[MAX_NODES:]:
+    if _hides_length(values):
         raise error(ValueError, f"{name} is longer than the limit of {MAX_NODES:,}")
+    if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
+        raise error(ValueError, f"{name} has masked entries")
     try:
         array = np.asarray(values)
     except (ValueError, TypeError) as cause:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from anabranch._native import checker
 from anabranch.errors import error
 from anabranch.plan import _arguments
-from anabranch.plan._workload import MAX_DEVICES
+from anabranch.plan._workload import MAX_DEVICES, result_uses
 
 Accesses = Sequence[Collection[int | Sequence[int]]]
 
@@ -24,6 +24,7 @@ class Description(NamedTuple):
     """Rows of (op, buffer, start, stop), as are the writes."""
     writes: NDArray[np.int64]
     pointwise: NDArray[np.uint32]
+    overwrites: NDArray[np.uint32]
     buffers: NDArray[np.int64]
     """Rows of (size, arena, offset). The arena of an external buffer is -1."""
     arenas: list[int]
@@ -42,6 +43,8 @@ def check(
     capacity: ArrayLike | None = None,
     edges: ArrayLike = (),
     pointwise: ArrayLike = (),
+    uses: ArrayLike | None = None,
+    overwrites: ArrayLike = (),
 ) -> None:
     """Prove that every interleaving of a schedule acts like running ops 0, 1, 2, ... in turn.
 
@@ -57,34 +60,72 @@ def check(
         capacity: The bytes of each arena, or one number for all.
         edges: Rows of (before, after) that must be ordered, whatever they touch.
         pointwise: Ops that may write a new buffer exactly over one that they read last.
+        uses: Instead of `reads` and `writes`, rows of (op, buffer) as in `schedule`. With none of
+            the three, buffer i is the result of op i, and is read along `edges`.
+        overwrites: Rows of (op, input, output) that may work in place, as in `schedule`.
 
     Raises:
         ValueError: An `ab.Error`. If the schedule is unsafe it has the attributes `kind`, `ops`,
             `buffers`, `bytes` and `events`. Of two `ops`, the second has to wait for the first.
     """
-    lanes = [
-        _arguments.integers(f"streams[{number}]", lane)
-        for number, lane in enumerate(_listed("streams", streams))
-    ]
+    lanes = _lanes(streams)
     ops = np.concatenate([np.empty(0, np.int64), *lanes])
-    n = _arguments.node_count(len(ops))
+    n = len(ops)
     if n and not 0 <= ops.min() <= ops.max() < n:
         stray = ops.min() if ops.min() < 0 else ops.max()
         raise error(ValueError, f"the streams hold {n} ops, so op {stray} is out of range")
     sizes = _arguments.sizes("sizes", sizes)
     buffers, arenas = _place(sizes, offsets, external, devices, capacity)
+    op, buffer = ("op", n), ("buffer", len(sizes))
+    edges = _arguments.rows("edges", edges, op, op)
+    if reads is None and writes is None:
+        read_rows = _use_rows(uses, n, edges, sizes)
+        # A planner gives no room to a buffer that nothing uses.
+        buffers[np.bincount(read_rows[:, 1], minlength=len(sizes)) == 0, 1] = -1
+    elif uses is None:
+        read_rows = _rows("reads", reads, n, sizes.tolist())
+    else:
+        raise error(ValueError, "give either uses, or reads and writes")
     description = Description(
         ops=ops.astype(np.uint32),
         lengths=[len(lane) for lane in lanes],
-        events=_arguments.rows("events", events, ("op", n), ("op", n)),
-        edges=_arguments.rows("edges", edges, ("op", n), ("op", n)),
-        reads=_rows("reads", reads, n, sizes.tolist()),
+        events=_arguments.rows("events", events, op, op),
+        edges=edges,
+        reads=read_rows,
         writes=_rows("writes", writes, n, sizes.tolist()),
         pointwise=_arguments.ids("pointwise", pointwise, "op", n),
+        overwrites=_arguments.rows("overwrites", overwrites, op, buffer, buffer),
         buffers=buffers,
         arenas=arenas,
     )
     checker.check(description)
+
+
+def _lanes(streams: Sequence[ArrayLike]) -> list[NDArray[np.int64]]:
+    lanes, count = [], 0
+    for number, lane in enumerate(_listed("streams", streams)):
+        lanes.append(_arguments.integers(f"streams[{number}]", lane))
+        count += len(lanes[-1])
+        if max(count, len(streams)) > _arguments.MAX_NODES:
+            raise error(ValueError, f"streams is past the limit of {_arguments.MAX_NODES:,} ops")
+    return lanes
+
+
+def _use_rows(
+    uses: ArrayLike | None, n: int, edges: NDArray[np.uint32], sizes: NDArray[np.int64]
+) -> NDArray[np.int64]:
+    """A use counts as a read: it keeps a buffer live, and asks for no order among its users."""
+    if uses is None and len(sizes) == n:
+        pairs = result_uses(n, edges)
+    elif uses is None and len(sizes):
+        cause = f"without reads, writes or uses, sizes needs length {n:,}, not {len(sizes):,}"
+        raise error(ValueError, cause)
+    else:
+        given = () if uses is None else uses
+        pairs = _arguments.rows("uses", given, ("op", n), ("buffer", len(sizes)))
+    rows = np.zeros((len(pairs), 4), np.int64)
+    rows[:, :2], rows[:, 3] = pairs, sizes[pairs[:, 1]]
+    return rows
 
 
 def _place(
@@ -134,7 +175,8 @@ def _rows(name: str, accesses: Accesses | None, n: int, sizes: list[int]) -> NDA
 def _byte_range(name: str, item: Any, sizes: list[int]) -> tuple[int, int, int]:
     is_range = isinstance(item, tuple | list) or np.ndim(item) > 0
     if is_range and len(item) != 3:
-        raise error(ValueError, f"{name} must hold buffers or (buffer, start, stop), not {item}")
+        cause = f"{name} must hold buffers or (buffer, start, stop), not {len(item)} numbers"
+        raise error(ValueError, cause)
     buffer = _arguments.integer(f"a buffer in {name}", item[0] if is_range else item)
     if buffer >= len(sizes):
         cause = f"{name} names buffer {buffer}, but there are sizes for {len(sizes)} buffers"

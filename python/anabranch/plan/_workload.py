@@ -67,12 +67,13 @@ def describe(
         devices=np.zeros(len(sizes), np.uint32)
         if devices is None
         else _arguments.ids("devices", devices, "device", MAX_DEVICES, len(sizes)),
-        uses=_results(n, edges) if uses is None else _arguments.rows("uses", uses, node, block),
+        uses=result_uses(n, edges) if uses is None else _arguments.rows("uses", uses, node, block),
         overwrites=_arguments.rows("overwrites", overwrites, node, block, block),
     )
 
 
-def _results(n: int, edges: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def result_uses(n: int, edges: NDArray[np.uint32]) -> NDArray[np.uint32]:
+    """Rows of (node, block), where block i is the result of node i and its successors read it."""
     uses = np.empty((n + len(edges), 2), np.uint32)
     uses[:n, 0] = uses[:n, 1] = np.arange(n, dtype=np.uint32)
     uses[n:, 0], uses[n:, 1] = edges[:, 1], edges[:, 0]
@@ -92,5 +93,6 @@ def _engines(values: ArrayLike, n: int) -> NDArray[np.uint32]:
 
 
 def _labels(values: ArrayLike, n: int) -> NDArray[np.int64]:
-    labels = _arguments.integers("labels", values, n)
-    return np.where(labels < 0, -1, np.unique(labels, return_inverse=True)[1])
+    is_unsigned = isinstance(values, np.ndarray) and values.dtype.kind == "u"
+    labels = (_arguments.labels if is_unsigned else _arguments.integers)("labels", values, n)
+    return np.where((labels < 0) & (not is_unsigned), -1, np.unique(labels, return_inverse=True)[1])

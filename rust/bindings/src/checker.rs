@@ -21,6 +21,7 @@ struct Description<'py> {
     reads: PyReadonlyArray2<'py, i64>,
     writes: PyReadonlyArray2<'py, i64>,
     pointwise: PyReadonlyArray1<'py, u32>,
+    overwrites: PyReadonlyArray2<'py, u32>,
     buffers: PyReadonlyArray2<'py, i64>,
     arenas: Vec<i64>,
 }
@@ -54,6 +55,7 @@ impl Description<'_> {
                 .iter()
                 .map(|&[a, b]| (a, b))
                 .collect(),
+            overwrites: self.overwrites.as_slice()?.as_chunks().0.iter().copied().collect(),
             arenas: self.arenas,
         })
     }

@@ -25,6 +25,7 @@ mod tests;
 mod validate;
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 pub use failure::Failure;
 pub use footprint::{Footprint, Term};
@@ -41,6 +42,8 @@ pub struct Schedule {
     pub arenas: Vec<i64>,
     /// `(before, after)`: ops that must be ordered for reasons other than memory.
     pub must_precede: Vec<(u32, u32)>,
+    /// `[op, input, output]`: the op is trusted to work in place if the two start at one byte.
+    pub overwrites: BTreeSet<[u32; 3]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -21,7 +21,8 @@ struct Tenant {
     /// Every user is reached by one of `first`, and reaches one of `last`.
     first: Few,
     last: Few,
-    /// Earlier tenants of its bytes that are wholly before it.
+    /// Earlier tenants of its bytes that are wholly before it. On each byte, any other such tenant
+    /// is wholly before one of these.
     before: Few,
     /// All the earlier tenants of its bytes that are not.
     excused: Few,
@@ -45,6 +46,9 @@ pub(super) fn check(
         let (earlier, later) = tenants.split_at_mut(index);
         let new = &mut later[0];
         surface.cover(new.arena, new.bytes.clone(), index as u32, &mut pending);
+        for at in 0..pending.len() {
+            pending.extend(&earlier[pending[at] as usize].excused);
+        }
         while let Some(number) = pending.pop() {
             pulse.beat()?;
             let old = &earlier[number as usize];
@@ -52,8 +56,7 @@ pub(super) fn check(
             if !is_fresh || common(old, new).is_empty() {
                 continue;
             }
-            pending.extend(&old.excused);
-            if old.last.iter().all(|&op| judge.precedes_all(op, new)) {
+            if judge.is_wholly_before(old, new) {
                 new.before.push(number);
                 continue;
             }
@@ -63,8 +66,19 @@ pub(super) fn check(
                 let (buffers, bytes) = ([old.buffer, new.buffer], common(old, new));
                 return Err(Failure::Clash { ops, buffers, arena: new.arena, bytes });
             }
-            pending.extend(&old.before);
+            pending.extend(old.before.iter().chain(&old.excused));
             new.excused.push(number);
+        }
+        // Or else the list would grow all along a chain of work in place.
+        if let Some(latest) = new.before.iter().max().map(|&it| &earlier[it as usize]) {
+            let mut before = std::mem::take(&mut new.before);
+            before.retain(|&mut number| {
+                let old = &earlier[number as usize];
+                let Range { start, end } = common(old, new);
+                let is_hidden = latest.bytes.start <= start && end <= latest.bytes.end;
+                !(is_hidden && judge.is_wholly_before(old, latest))
+            });
+            new.before = before;
         }
     }
     Ok(())
@@ -102,6 +116,10 @@ impl Judge<'_> {
         (it.bytes > 0).then_some(Tenant { buffer, arena, bytes, first, last, before, excused })
     }
 
+    fn is_wholly_before(&self, old: &Tenant, new: &Tenant) -> bool {
+        old.last.iter().all(|&op| self.precedes_all(op, new))
+    }
+
     fn precedes_all(&self, op: u32, tenant: &Tenant) -> bool {
         tenant.first.iter().all(|&user| op != user && self.order.reaches(op, user))
     }
@@ -130,14 +148,17 @@ impl Judge<'_> {
     }
 
     /// Whether `op` only reads `input`, starts `output` with a write, and at each point overwrites
-    /// nothing but what it reads at that point.
+    /// nothing but what it reads at that point. Or else whether it is trusted to.
     fn works_in_place(&self, op: u32, input: &Tenant, output: &Tenant) -> bool {
+        let shift = output.bytes.start - input.bytes.start;
+        if shift == 0 && self.schedule.overwrites.contains(&[op, input.buffer, output.buffer]) {
+            return true;
+        }
         let op = &self.schedule.ops[op as usize];
         let accesses = |buffer: u32| {
             op.accesses.iter().filter(move |it| it.buffer == buffer && !it.footprint.is_empty())
         };
         let opening = accesses(output.buffer).min_by_key(|it| (it.position, it.write));
-        let shift = output.bytes.start - input.bytes.start;
         op.pointwise
             && opening.is_some_and(|it| it.write)
             && accesses(input.buffer).all(|read| {

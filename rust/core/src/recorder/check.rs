@@ -49,6 +49,7 @@ pub fn check(recording: &Recording, plan: &Plan, stop: Stop) -> Result<(), Failu
         buffers,
         arenas: plan.arenas.iter().map(|arena| arena.1.bytes).collect(),
         must_precede: around_syncs(recording),
+        ..Schedule::default()
     };
     checker::check_until(&schedule, stop)
 }
