@@ -5,7 +5,7 @@ use crate::cluster::Clusters;
 use crate::error::{Error, Problem};
 use crate::fuse::fuse;
 use crate::hazards::{Tie, hazards};
-use crate::ir::{Closure, Graph, Node, View};
+use crate::ir::{Closure, Graph, Node, Op, View};
 use crate::isolate::isolate_overlaps;
 use crate::lower::{Kernels, lower};
 use crate::order::in_program_order;
@@ -36,9 +36,39 @@ pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Resu
     require_fixed_layouts(&graph)?;
     if graph.engine != REFERENCE {
         remove_unread(&mut graph);
+    }
+    let has_regions = graph.nodes.iter().any(|node| matches!(node.op, Op::Control(_)));
+    if options.memory_limit.is_none() || !has_regions {
+        return attempt(graph, options, Thrift::None, evaluate);
+    }
+    // A region cannot know how much of a limit is left for it, so all give up speed in steps.
+    for thrift in [Thrift::None, Thrift::OneStream] {
+        match attempt(graph.clone(), options, thrift, evaluate) {
+            Err(error) if error.problem == Problem::TooLarge => {}
+            outcome => return outcome,
+        }
+    }
+    attempt(graph, options, Thrift::NoHoisting, evaluate)
+}
+
+/// What regions give up to save memory. Each step includes those before it.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Thrift {
+    None,
+    OneStream,
+    NoHoisting,
+}
+
+fn attempt(
+    mut graph: Graph,
+    options: Options,
+    thrift: Thrift,
+    evaluate: &mut Evaluate,
+) -> Result<Plan, Error> {
+    if graph.engine != REFERENCE && thrift < Thrift::NoHoisting {
         hoist_invariants(&mut graph);
     }
-    let mut pipeline = Pipeline { evaluate, kernels: Kernels::default() };
+    let mut pipeline = Pipeline { evaluate, kernels: Kernels::default(), thrift };
     let root = pipeline.run(&mut graph, options)?;
     Ok(finish(&graph, root, pipeline.kernels.into_table()))
 }
@@ -46,6 +76,7 @@ pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Resu
 struct Pipeline<'a, 'b> {
     evaluate: &'a mut Evaluate<'b>,
     kernels: Kernels,
+    thrift: Thrift,
 }
 
 impl Pipeline<'_, '_> {
@@ -91,8 +122,8 @@ impl Pipeline<'_, '_> {
         closure: Closure,
         mut options: Options,
     ) -> Result<Part, Error> {
-        // A region cannot know how much of a limit is left for it, so it takes the least it can.
-        if options.memory_limit.take().is_some() {
+        options.memory_limit = None;
+        if self.thrift >= Thrift::OneStream {
             options.streams = Streams::AtMost(1);
         }
         let mut graph = open(outer, operands, closure);
