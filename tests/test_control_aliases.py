@@ -157,3 +157,46 @@ def test_double_buffering_and_updates_in_place_take_no_memory(count):
     u, v = ramp(1000), ramp(1000)
     for program in (swapping, in_place):
         assert assert_agrees(program, u, v).explain(u, v).arena_bytes < u.nbytes
+
+
+def test_a_column_assigned_to_a_row_of_an_overlapping_argument():
+    """NumPy does not copy between such vectors, so it reads elements that it has replaced."""
+
+    def program(x, y):
+        y[1] = x[:, 2]
+
+    square = ramp(16).reshape(4, 4)
+    assert_agrees(program, square, square[:])
+    assert assert_agrees(program, square, square + 1).explain(square, square + 1).fallbacks == []
+
+
+@pytest.mark.parametrize(("target", "source"), [(0, 1), (1, 0), (2, 2)])
+def test_a_column_assigned_to_a_row_of_what_may_be_the_same_array(target, source):
+    def program(x):
+        arrays = x, *ab.cond(x[0, 0] > 0, lambda: (x, x.T), lambda: (-x, x + 1))
+        arrays[target][1] = arrays[source][:, 2]
+
+    ours, theirs = (ramp(16).reshape(4, 4) for _ in range(2))
+    with pytest.warns(ab.FallbackWarning, match="may overlap"):
+        ab.jit(program)(ours)
+    program(theirs)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_moving_column_of_what_may_be_a_strided_argument():
+    def program(x):
+        x[1] = ab.cond(x[0, 0] > 0, lambda: x, lambda: -x)[:, x[0].argmax() - 1]
+
+    ours, theirs = (ramp(20).reshape(4, 5)[:, 1:] for _ in range(2))
+    with pytest.warns(ab.FallbackWarning, match="may overlap"):
+        ab.jit(program)(ours)
+    program(theirs)
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_a_shift_between_what_may_be_the_same_array():
+    def program(flag, x):
+        y = ab.cond(flag, lambda: x, lambda: -x)
+        y[1:] = x[:-1]
+
+    on_both_paths(program, ramp(8)[::2])

@@ -278,3 +278,22 @@ def test_what_cannot_be_exact_runs_as_plain_python(program):
     compare_trees((result, ours), (program(*theirs), theirs), True, "call")
     with pytest.raises(ab.Error, match="cannot be compiled"):
         ab.jit(program, strict=True)(ramp())
+
+
+def test_recursion_through_cond_runs_as_plain_python():
+    def depth(n):
+        return ab.cond(n > 0, lambda: depth(n - 1) + 1, lambda: n)
+
+    def fibonacci(n):
+        return ab.cond(n > 1, lambda: fibonacci(n - 1) + fibonacci(n - 2), lambda: n)
+
+    for program, argument, expected in ((depth, 70, 70), (fibonacci, 10, 55)):
+        with pytest.warns(ab.FallbackWarning, match="nest more than 64 deep"):
+            assert ab.jit(program)(np.array(argument)) == expected
+
+
+def test_state_whose_shape_depends_on_data_is_named():
+    with pytest.raises(ab.Error, match=r"shape or type of the state\[1\] depends on data"):
+        ab.jit(lambda x: ab.fori_loop(0, 2, lambda i, it: (i, np.unique(x)), (0, x)), strict=True)(
+            ramp()
+        )

@@ -94,6 +94,40 @@ def test_a_memory_limit_trades_concurrency_for_memory():
         assert (report.arena_bytes <= limit, report.streams) == (True, arrays)
 
 
+def test_a_loop_keeps_its_streams_while_they_fit_the_limit():
+    def program(*arrays):
+        return ab.fori_loop(0, 2, lambda i, _: branches(*(it + i for it in arrays)), sums)
+
+    arguments = [A + i for i in range(6)]
+    sums = branches(*arguments)
+    for arrays, streams in ((100, 6), (2, 1)):
+        limit = arrays * A.nbytes + 2000
+        report = assert_agrees_in_any_interleaving(
+            program, *arguments, streams=6, memory_limit=limit
+        )
+        assert (report.arena_bytes <= limit, report.streams) == (True, streams)
+
+
+def test_invariant_work_stays_in_its_loop_if_its_result_would_not_fit():
+    def program(a):
+        return ab.fori_loop(0, 3, lambda i, top: top + (np.sqrt(a) * i).max(), a[0])
+
+    assert assert_agrees_in_any_interleaving(program, A).arena_bytes >= A.nbytes
+    assert assert_agrees_in_any_interleaving(program, A, memory_limit=2000).arena_bytes <= 2000
+
+
+def test_a_label_can_be_entered_again():
+    def program(a):
+        side = ab.stream("side")
+        with side, side:
+            first = np.cumsum(a)
+        between = np.cumsum(a[::-1])
+        with side:
+            return np.cumsum(first), between
+
+    assert assert_agrees_in_any_interleaving(program, A).streams == 2
+
+
 def test_an_impossible_limit_fails_before_running():
     def program(a):
         a += 1

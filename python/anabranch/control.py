@@ -1,7 +1,7 @@
 """Branches, loops and stream labels. Outside `jit` they are plain Python."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, SupportsIndex, TypeVar
 
 from anabranch.errors import error
@@ -56,19 +56,23 @@ def stream(label: str) -> AbstractContextManager[None]:
     """Under `jit`, ask for the operations inside the `with` to share a stream of their own."""
     if type(label) is not str:
         raise error(TypeError, f"a stream's label must be a str, not {type(label).__name__}")
-    return _labelling(label)
+    return _Labelling(label)
 
 
-@contextmanager
-def _labelling(label: str) -> Iterator[None]:
-    if (record := active.get(None)) is None:
-        yield
-        return
-    outer, record.stream = record.stream, label
-    try:
-        yield
-    finally:
-        record.stream = outer
+class _Labelling:
+    """It has no state of its own, so it can be entered again and again."""
+
+    def __init__(self, label: str) -> None:
+        self._label = label
+
+    def __enter__(self) -> None:
+        if (record := active.get(None)) is not None:
+            record.outer_streams.append(record.stream)
+            record.stream = self._label
+
+    def __exit__(self, *_: object) -> None:
+        if (record := active.get(None)) is not None:
+            record.stream = record.outer_streams.pop()
 
 
 def _require_functions(name: str, **functions: object) -> None:

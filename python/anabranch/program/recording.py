@@ -19,7 +19,8 @@ from anabranch.trace.arrays import nodes
 from anabranch.trace.control import branches, paths
 from anabranch.trace.control.inputs import truth
 from anabranch.trace.control.joins import Join
-from anabranch.trace.record import Origin, Unrecordable
+from anabranch.trace.entries import Origin
+from anabranch.trace.refusals import Unrecordable
 from anabranch.trace.registry import records_calls_of
 from anabranch.trace.sandbox import Sandbox
 from anabranch.trace.values import Opaque, TracedArray, apply, map_leaves

@@ -8,6 +8,7 @@ added while nothing is written, and flags that nothing reads are dead code.
 Links point from a whole buffer to a view of an older one, and are transitively closed.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -47,6 +48,22 @@ def homes(storage: Storage) -> list[Link]:
     """The links to arrays that anything else can still see, oldest first."""
     links = (it for it in storage.links if _is_seen(it.home.storage, storage))
     return sorted(links, key=lambda it: it.home.storage.buffer)
+
+
+def meetings(record: "Record", first: View, second: View) -> Iterator[tuple[View, View]]:
+    """The ways in which plain Python may have two views overlap, as views of their homes."""
+
+    def places(view: View) -> list[View]:
+        return [view, *(link.at_home(view) or link.home for link in view.storage.links)]
+
+    for a, b in itertools.product(places(first), places(second)):
+        if a.storage is b.storage:
+            if a.overlaps(b):
+                yield a, b
+        elif a.storage.slot is not None and b.storage.slot is not None:
+            arrays = [array for it, array in record.inputs if it in (a.storage, b.storage)]
+            if len(arrays) == 2 and np.may_share_memory(arrays[0], arrays[1]):
+                yield a, b
 
 
 def _is_seen(storage: Storage, besides: Storage | None = None) -> bool:

@@ -11,7 +11,8 @@ from anabranch.codegen.native import load_kernels
 from anabranch.engines import reference
 from anabranch.errors import Error, located
 from anabranch.report import Fallback
-from anabranch.trace.record import Array, Call, External, Origin, Record
+from anabranch.trace.entries import Call, External, Origin
+from anabranch.trace.record import Array, Record
 from anabranch.trace.script import Script, Slot
 
 

@@ -16,7 +16,8 @@ from anabranch.trace import checking, dispatch
 from anabranch.trace.binding import bind
 from anabranch.trace.frames import is_users
 from anabranch.trace.overlaps import Span, merge_overlapping_inputs
-from anabranch.trace.record import Raises, Record, Unrecordable, active
+from anabranch.trace.record import Record, active
+from anabranch.trace.refusals import Raises, Unrecordable
 from anabranch.trace.results import Results
 from anabranch.trace.retraces import Tests
 from anabranch.trace.sandbox import Sandbox
@@ -50,18 +51,26 @@ def compile_call(
     options: Options,
     int_values: dict[str, set[int]],
     object_to: Callable[[Fallback], None],
+    *,
+    fixes_bounds: bool = False,
 ) -> _native.Program:
     """`object_to` is called if the plain function returns where the traced one raised."""
     name, location = describe(function)
     record = Record(dispatch.apply, location)
     record.uses_kernels = options.engine != "reference"
     record.journal = record.tests.call(Journal) if options.check else None
+    record.fixes_bounds = fixes_bounds
     token = active.set(record)
     try:
         sandbox = Sandbox(record, int_values)
         results = Results(record, sandbox)
         result = _trace(function, args, kwargs, sandbox, results, options)
     except Unrecordable as refusal:
+        if record.has_free_bounds and not isinstance(refusal, Raises):
+            # With known bounds, more is known of a loop's index: that a slice fits, for example.
+            call = function, args, kwargs, options, int_values, object_to
+            if (program := compile_call(*call, fixes_bounds=True)).notes.refusal is None:
+                return program
         fallback = Fallback(op=name, reason=refusal.reason, location=refusal.location)
         if isinstance(refusal, Raises):
             failing = partial(_call_failing, function, partial(object_to, fallback))

@@ -15,9 +15,10 @@ from anabranch.ops import Declaration
 from anabranch.trace import catalogue, scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import constant
+from anabranch.trace.entries import Call, External
 from anabranch.trace.invocation import Invocation
 from anabranch.trace.probe import Arguments, Probe, recordable
-from anabranch.trace.record import Array, Call, External, current
+from anabranch.trace.record import Array, current
 from anabranch.trace.script import Slot
 from anabranch.trace.values import Kind, Opaque, Scalar, Traced, TracedArray, leaves, map_leaves
 from anabranch.trace.views import View, stride_order

@@ -4,16 +4,18 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
 from anabranch import _native, ops
 from anabranch.engines import reference
-from anabranch.errors import Error, error
+from anabranch.errors import error
 from anabranch.trace import aliases
+from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.foresight import COUNTER, Foresight
 from anabranch.trace.frames import under_handler, user_frames
+from anabranch.trace.refusals import Unrecordable
 from anabranch.trace.script import Frame, Layout, Script, Slot
 from anabranch.trace.views import (
     Doubt,
@@ -33,57 +35,6 @@ Operand = View | np.generic
 MOST_NODES = 400_000
 """Python loops are unrolled, so a long one has to be given up on."""
 MOST_BYTES = 2**56
-
-
-class Unrecordable(BaseException):
-    """The function must run as plain Python. Its own `except Exception` must not see this."""
-
-    def __init__(self, reason: str, location: str) -> None:
-        self.reason, self.location = reason, location
-
-
-class Raises(Unrecordable):
-    """The function raises an error of its own. Only plain Python has the effects that precede it,
-    and real values to put in it.
-    """
-
-
-class Origin(NamedTuple):
-    """Where nodes came from, and what it means if one fails."""
-
-    location: str
-    name: str
-    axes: Shape = ()
-    """The axis that each index of a gather or scatter applies to."""
-    failure: tuple[type[Exception], str] | None = None
-
-    def error(self, bound: tuple[int, int] | None, culprit: int) -> Error:
-        if bound is None:
-            assert self.failure is not None
-            return error(*self.failure, self.location)
-        message = (
-            f"index {culprit} is out of bounds for axis {self.axes[bound[0]]} with size {bound[1]}"
-        )
-        return error(IndexError, message, self.location)
-
-
-class Call(NamedTuple):
-    """An opaque call: `function(*objects, *input arrays, *output arrays)`, kept in `target`."""
-
-    function: Callable[..., object]
-    objects: list[Slot]
-    target: Slot
-    results: int = 0
-    """So many of the last outputs are not passed. The function returns arrays for them instead."""
-
-
-class External(NamedTuple):
-    """Where a buffer that is not a temporary comes from."""
-
-    kind: Literal["input", "scalar", "output", "result"]
-    slot: Slot
-    offset: int = 0
-    """Of the buffer from the first element of the array in the slot."""
 
 
 class Record:
@@ -115,6 +66,7 @@ class Record:
         """How the caller treats floating-point errors."""
         self.stream: str | None = None
         """The label that `ab.stream` gives to new nodes."""
+        self.outer_streams: list[str | None] = []
         self.group = 0
         """Given to new branches. Those of one group share a stream switch where they can."""
         self.region = self._top = Region()
@@ -124,6 +76,8 @@ class Record:
         argument. It is the sandbox that can tell."""
         self.has_links = self.has_bools = False
         """Whether any array is linked, and whether a stand-in for a Python bool may exist."""
+        self.fixes_bounds = self.has_free_bounds = False
+        """Whether to fix loop bounds that are known before the run, and whether any is not."""
         self.varying: dict[object, list[int]] = {}
         """For each loop in the source, the leaves that it changed when it was last traced."""
         self.watches: list[Callable[[], bool]] = []
@@ -165,7 +119,11 @@ class Record:
     def inside(self, region: Region) -> Iterator[None]:
         """Makes nodes go to the end of a region."""
         if region.handle is None:
-            self.graph.open_region()
+            try:
+                self.graph.open_region()
+            except RecursionError as cause:
+                # Recursion through `cond` gets here, though plain Python would stop in time.
+                self.refuse(str(cause))
         else:
             self.graph.reopen_region(region.handle)
         outer, self.region, region.is_open = self.region, region, True

@@ -6,7 +6,8 @@ import numpy as np
 
 from anabranch.trace import aliases, fallback, scalars
 from anabranch.trace.control.trees import Unordered
-from anabranch.trace.record import Array, External, Origin, Record
+from anabranch.trace.entries import External, Origin
+from anabranch.trace.record import Array, Record
 from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot

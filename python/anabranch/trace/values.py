@@ -64,6 +64,9 @@ class Traced:
         return self.python_type() if is_users(sys._getframe(1)) else type(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and type(args[0]) is np.ndarray and not args[0].ndim:
+            # A NumPy scalar on the left of a comparison arrives as an array.
+            args = (args[0][()], *args[1:])
         return current().apply(
             ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
         )

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.trace import aliases
 from anabranch.trace.arrays import nodes, ufuncs
 from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare, stored, type_of
 from anabranch.trace.arrays.subscripts import Subscript, parse
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Opaque, Selection, Traced, TracedArray, map_leaves
-from anabranch.trace.views import View, broadcast_shapes, iteration_order, stride_order
+from anabranch.trace.views import Doubt, View, broadcast_shapes, iteration_order, stride_order
 
 
 def _with_constant_masks(index: Any) -> Any:
@@ -151,19 +152,35 @@ def setitem(array: Any, index: Any, value: Any) -> None:
         nodes.assign(target, nodes.fitted(converted, target.shape))
 
 
+def _differ_in_pace(target: View, source: View) -> bool:
+    """Whether two vectors may run the same way with different strides."""
+    if target.ndim != 1 or not source.size == source.shape[-1] == target.size:
+        return True
+    step, source_step = target.strides[0], source.strides[-1]
+    return step != source_step and step * source_step > 0
+
+
 def _reads_its_own_writes(target: View, source: Operand) -> bool:
     """Whether NumPy's assignment may read elements that it has already replaced.
 
     Between vectors that run the same way, it does not copy an overlapping source. It only picks a
     direction, which is not always enough when the strides differ, as in `a[::2] = a[:4]`.
     """
-    if not isinstance(source, View) or source.storage is not target.storage or target.ndim != 1:
+    if not isinstance(source, View) or target.ndim != 1:
         return False
     if source.size != target.size or target.size < 2 or source.shape[-1] != target.size:
         return False
+    meetings = aliases.meetings(current(), target, source)
+    risks = [pair for pair in meetings if _differ_in_pace(*pair)]
+    if source.storage is target.storage and abs(source.strides[-1]) != abs(target.strides[0]):
+        depends_on_path = target.storage.doubt is not Doubt.NONE and target.overlaps(source)
+    else:
+        depends_on_path = any(pair != (target, source) for pair in risks)
+    if depends_on_path:
+        current().refuse("it assigns between vectors that may overlap, by the path")
+    if not risks or source.storage is not target.storage:
+        return bool(risks)
     (step,), source_step = target.strides, source.strides[-1]
-    if step == source_step or step * source_step <= 0:
-        return False
     if target.terms != source.terms or target.dtype != source.dtype:
         return True
     points = np.arange(target.size)

@@ -7,7 +7,8 @@ import numpy as np
 
 from anabranch.errors import error
 from anabranch.ops import DTYPE_NAMES
-from anabranch.trace.record import Operand, Origin, current
+from anabranch.trace.entries import Origin
+from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, TracedArray
 from anabranch.trace.views import DType, Shape, Storage, View, broadcast_shapes, iteration_order

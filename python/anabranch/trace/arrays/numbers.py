@@ -152,6 +152,8 @@ def _on_floats(ufunc: np.ufunc, args: Sequence[Any], common: type) -> View:
     dtype, types = np.dtype(common), [type_of(it) for it in args]
     if ufunc is np.power and types == [float, int]:
         return _power(operand(args[0], dtype), nodes.cast(int64(args[1]), dtype))
+    if ufunc is np.power and types[0] in (int, float) and types[1] is float:
+        return _real_power(*args)
     if ufunc not in _AS_IN_PYTHON[common]:
         raise NoKernelError
     long = [it for it in args if type_of(it) is int and not _is_exact_as_float(it)]
@@ -209,6 +211,20 @@ def _power(base: Operand, exponent: Operand) -> View:
     return result
 
 
+def _real_power(base: Any, exponent: Any) -> View:
+    """A power with a float as exponent, if it is sure not to be complex."""
+    is_int = type_of(base) is int
+    number = nodes.cast(int64(base), FLOAT) if is_int else operand(base, FLOAT)
+    if not isinstance(base, TracedArray) and 0 < base < math.inf:
+        result = _node(np.power, [number, power := operand(exponent, FLOAT)], FLOAT)
+        _require_inherited(np.isinf, result, power, OverflowError, "a power is out of range")
+        return result
+    is_finite = not isinstance(exponent, TracedArray) and -math.inf < exponent < math.inf
+    if is_finite and ((is_int and known(base).low >= 0) or exponent % 1 == 0):
+        return _power(number, operand(exponent, FLOAT))
+    raise NoKernelError
+
+
 def _require_inherited(
     test: np.ufunc, result: View, argument: Operand, kind: type[Exception], cause: str
 ) -> None:
@@ -232,6 +248,17 @@ def truncated(value: Any) -> TracedArray:
     return TracedArray(nodes.cast_view(number, INT64), Kind.PYTHON_SCALAR)
 
 
+def whole(ufunc: np.ufunc, value: Any, /) -> TracedArray:
+    """`round`, `math.floor` or `math.ceil` of a float, in a branch or loop. Elsewhere, and for
+    constants, Python can do it, with ints of any size.
+    """
+    number = _real_scalar(value)
+    is_needed = current().region.depth > 0 and number.storage.pins is None
+    if not is_needed or value.kind is Kind.ARRAY or value.dtype.kind != "f":
+        raise NoKernelError
+    return truncated(TracedArray(_node(ufunc, [number], FLOAT)))
+
+
 def _math(ufunc: np.ufunc, value: Any, /) -> TracedArray:
     number = _real_scalar(value)
     result = _node(ufunc, [number], FLOAT)
@@ -243,3 +270,5 @@ def _math(ufunc: np.ufunc, value: Any, /) -> TracedArray:
 
 for _name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "fabs"):
     implements(getattr(math, _name))(partial(_math, getattr(np, _name)))
+for _name in ("floor", "ceil"):
+    implements(getattr(math, _name))(partial(whole, getattr(np, _name)))

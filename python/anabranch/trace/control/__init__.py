@@ -7,6 +7,7 @@
 | `inputs`, `trees` | Predicates and bounds; nested values |
 | `paths` | Traces one region, and puts off its errors until it runs |
 | `joins` | The buffers in which paths leave their values |
+| `extremes` | `max` and `min` of scalars |
 | `mixed` | Operations on a scalar whose type depends on a path |
 """
 

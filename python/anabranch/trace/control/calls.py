@@ -38,6 +38,15 @@ def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any
     return _State(state).run(body, body, None, inputs.bound(start), inputs.bound(stop))
 
 
+def select(predicate: Any, if_true: Any, if_false: Any) -> Any:
+    """`if_true if predicate else if_false`, for two scalars of any types."""
+    _begin()
+    holds = inputs.truth(predicate)
+    if isinstance(holds, bool):
+        return if_true if holds else if_false
+    return _choose_type(holds, lambda: if_true, lambda: if_false)
+
+
 def _begin() -> None:
     record = current()
     record.count_operation()

@@ -56,8 +56,10 @@ def bound(value: Any) -> int | TracedArray:
         if (kind not in "iu" and type_of(option) is not bool) or (is_array and option.shape):
             raise _not_an_integer(option)
     if type(value) is Scalar:
-        if not -(2**63) <= value < 2**63:  # type: ignore[operator]
+        record = current()
+        if record.fixes_bounds or not -(2**63) <= value < 2**63:  # type: ignore[operator]
             return plain_bound(value)
+        record.has_free_bounds = True
         return TracedArray(apply(np.asarray, value, np.int64).window, Kind.PYTHON_SCALAR)
     return value if type(value) is TracedArray and type_of(value) is int else apply(int, value)
 

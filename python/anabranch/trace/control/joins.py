@@ -22,7 +22,7 @@ from anabranch.trace.control.sharing import (
     whole,
 )
 from anabranch.trace.record import Operand, current
-from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
+from anabranch.trace.values import Kind, Mixed, Opaque, Scalar, TracedArray
 from anabranch.trace.views import Doubt, DType, Shape, Storage, View
 
 _MOST_HOMES = 64
@@ -113,6 +113,8 @@ class Join:
     def _form(self, position: int, leaf: Any) -> Form:
         if type(leaf) is TracedArray:
             return Form(leaf.kind, leaf.dtype, leaf.shape)
+        if type(leaf) is Opaque:
+            current().refuse(f"the shape or type of {self.names[position]} depends on data")
         if not scalars.are_early([leaf]):
             current().refuse(f"{self.names[position]} varies, but is not an array or a number")
         if type_of(leaf) is int and not -(2**63) <= leaf < 2**63:

@@ -7,8 +7,10 @@ import numpy as np
 
 from anabranch.errors import Error, error
 from anabranch.trace.arrays import nodes
+from anabranch.trace.entries import Origin
 from anabranch.trace.frames import is_users, under_handler
-from anabranch.trace.record import Origin, Raises, current
+from anabranch.trace.record import current
+from anabranch.trace.refusals import Raises
 from anabranch.trace.views import Region
 
 T = TypeVar("T")

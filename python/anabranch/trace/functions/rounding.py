@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import scalars, values
-from anabranch.trace.arrays import creation
+from anabranch.trace.arrays import creation, numbers
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.functions.common import array_of, cast, composite, finish, known_int, laid_out
 from anabranch.trace.registry import NoKernelError
@@ -39,10 +39,12 @@ def around(a: Any, decimals: Any = 0, out: Any = None) -> Any:
 
 @composite(round)
 def builtin_round(number: Any, ndigits: Any = None) -> Any:
-    """Python's floats round by another rule, and a float's nearest int may not fit 64 bits."""
+    """Python's floats round by another rule when they are given digits."""
+    if ndigits is None and isinstance(number, TracedArray) and number.dtype.kind == "f":
+        return numbers.whole(np.rint, number)
     if not isinstance(number, TracedArray) or number.kind is not Kind.NUMPY_SCALAR:
         raise NoKernelError
-    if number.dtype.kind not in ("iu" if ndigits is None else "iuf"):
+    if number.dtype.kind not in "iuf":
         raise NoKernelError
     return values.apply(int, number) if ndigits is None else around(number, ndigits)
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from anabranch.ops import DTYPE_CODES
 from anabranch.trace.frames import is_callee, is_users
-from anabranch.trace.record import Raises, current
+from anabranch.trace.record import current
+from anabranch.trace.refusals import Raises
 from anabranch.trace.sandbox import introspection
 from anabranch.trace.sandbox.plainness import adds_no_code
 from anabranch.trace.values import Traced, apply

@@ -7,7 +7,7 @@ writes to arrays.
 import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from types import CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from anabranch.trace.frames import SANDBOX_MARK
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from anabranch.trace.sandbox.lifting import Assignment
 
 _INERT = (type, ModuleType, CodeType, int, float, complex, str, bytes, type(None))
+_NAMES = {CellType: "a variable", Proxy: "an object", Opaque: "a selection by a mask"}
 
 
 @contextmanager
@@ -37,8 +38,8 @@ def forbidden(
             record.refuse("a branch or loop assigns to a variable or attribute from outside it")
         for item, parts in before:
             if not _same(_parts(item), parts):
-                name = "variable" if type(item).__name__ == "cell" else type(item).__name__
-                record.refuse(f"a branch or loop changes a {name} from outside it")
+                name = _NAMES.get(type(item), f"a {type(item).__name__}")
+                record.refuse(f"a branch or loop changes {name} from outside it")
 
     try:
         yield

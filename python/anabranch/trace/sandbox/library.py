@@ -18,6 +18,7 @@ import numpy as np
 import numpy.typing as npt
 
 from anabranch.trace import scalars
+from anabranch.trace.control import extremes
 from anabranch.trace.record import current
 from anabranch.trace.sandbox import introspection
 from anabranch.trace.sandbox.callees import in_position
@@ -45,7 +46,7 @@ _IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat fr
     may_share_memory nested_iters printoptions save savetxt savez savez_compressed set_printoptions
     setbufsize seterr seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
 _PURE_BUILTINS = """abs all any ascii bin bool chr complex dict divmod enumerate filter float format
-    frozenset hex int iter len list map max min next object oct ord pow range repr reversed
+    frozenset hex int iter len list map next object oct ord pow range repr reversed
     round set setattr slice sorted str bytes tuple type zip NotImplemented""".split()  # noqa: SIM905
 _AS_THEY_ARE = {
     id(value)
@@ -216,6 +217,8 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
         (super, introspection.Super),
         (dataclasses.replace, introspection.replace),
         (sum, _sum),
+        (max, extremes.largest),
+        (min, extremes.smallest),
         (copy.copy, _copy),
         (copy.deepcopy, _copy),
         (np.errstate, _errstate),
