@@ -9,7 +9,7 @@ import numpy as np
 
 import anabranch as ab
 from anabranch.graph import Node
-from benches.graphs import SHAPES
+from benches.shapes import SHAPES
 from benches.tables import Target, format_seconds, print_table, print_targets
 
 MILLION = 1_000_000
