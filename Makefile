@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+MAMBA ?= micromamba
+TORCH := $(VENV)/torch
 export VIRTUAL_ENV := $(CURDIR)/$(VENV)
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 
-.PHONY: build demo test test-full lint bench
+.PHONY: build demo test test-full test-torch lint bench
 
 # maturin and cargo decide what is out of date. Bytecode is compiled as it is when a wheel installs.
 build: $(VENV)/.build
@@ -20,6 +22,14 @@ test: build $(VENV)/.test
 
 test-full: test
 	HYPOTHESIS_PROFILE=full $(BIN)/python -m pytest -q -m 'hypothesis or generated'
+
+# From a wheel, so that torch.compile finds the back end by its installed entry point.
+test-torch: $(VENV)/.build $(TORCH)/.ready
+	rm -rf target/torch-wheel
+	$(BIN)/maturin build --release --locked --quiet --out target/torch-wheel
+	$(TORCH)/bin/python -m pip install --quiet --force-reinstall --no-deps target/torch-wheel/*.whl
+	$(TORCH)/bin/python -m pip install --quiet target/torch-wheel/*.whl
+	ANABRANCH_REQUIRE_EXTRAS=1 $(TORCH)/bin/python -m pytest -q tests/pytorch
 
 lint: build $(VENV)/.lint
 	$(BIN)/ruff check
@@ -38,6 +48,13 @@ bench: build $(VENV)/.bench
 $(VENV)/.pip:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	touch $@
+
+# conda-forge has a build of torch for the CPU alone. PyPI's brings gigabytes of CUDA.
+$(TORCH)/.ready: | $(VENV)/.pip
+	@command -v $(MAMBA) >/dev/null || { echo "This needs micromamba, or MAMBA=conda"; exit 1; }
+	$(MAMBA) create --quiet --yes --prefix $(CURDIR)/$(TORCH) --override-channels -c conda-forge \
+		python=3.11 pip pytorch-cpu=2.13 transformers=5 scipy pytest hypothesis
 	touch $@
 
 # One stamp per dependency group of pyproject.toml.

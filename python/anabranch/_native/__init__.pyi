@@ -3,7 +3,7 @@ from typing import Any, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from . import algorithms, checker, model, ops, packing, partition, recorder
+from . import algorithms, checker, contraction, model, ops, packing, partition, recorder
 
 __all__ = [
     "BoundPlan",
@@ -15,6 +15,7 @@ __all__ = [
     "__version__",
     "algorithms",
     "checker",
+    "contraction",
     "model",
     "ops",
     "packing",

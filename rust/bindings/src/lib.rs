@@ -8,6 +8,7 @@ mod allocator;
 mod arrays;
 mod bound_plan;
 mod checker;
+mod contraction;
 mod convert;
 mod dispatch;
 mod graph;
@@ -34,6 +35,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<dispatch::Dispatcher>()?;
     add_submodule(module, "algorithms", algorithms::register)?;
     add_submodule(module, "checker", checker::register)?;
+    add_submodule(module, "contraction", contraction::register)?;
     add_submodule(module, "model", model::register)?;
     add_submodule(module, "ops", ops::register)?;
     add_submodule(module, "packing", packing::register)?;

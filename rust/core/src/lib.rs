@@ -6,7 +6,7 @@
 
 mod assemble;
 pub mod checker;
-mod cluster;
+pub mod cluster;
 pub mod error;
 mod fuse;
 pub mod hazards;

@@ -1,0 +1,126 @@
+"""The table of mappings, and their use on fx nodes."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.fx import Node
+from torch.fx.node import map_aggregate
+
+from anabranch.graph import Graph
+from anabranch.torch._aten.values import DTYPES, Result, UnmappedError, Value, require
+from anabranch.torch._dependencies import is_item
+
+Mapping = Callable[..., Value | Sequence[Value]]
+"""Called with a `Result`, then with the op's own arguments."""
+_Function = TypeVar("_Function", bound=Mapping)
+
+MAPPINGS: dict[Any, Mapping] = {}
+_VIEWS: set[Any] = set()
+_MOST_AXES = 16
+
+
+def overloads(names: str) -> list[Any]:
+    """The ops of names such as "exp add.Tensor prims::var" that this release of torch has."""
+    found = []
+    for entry in names.split():
+        space, _, rest = entry.rpartition("::")
+        name, _, overload = rest.partition(".")
+        packet = getattr(getattr(torch.ops, space or "aten"), name, None)
+        found.append(getattr(packet, overload or "default", None))
+    return [it for it in found if it is not None]
+
+
+def maps(names: str, *, view: bool = False) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        MAPPINGS.update(dict.fromkeys(overloads(names), function))
+        _VIEWS.update(overloads(names) if view else ())
+        return function
+
+    return register
+
+
+def is_view(node: Node) -> bool:
+    """Of a node that is mapped."""
+    return (node.args[0] if node.target is operator.getitem else node).target in _VIEWS
+
+
+def refusal(node: Node) -> str | None:
+    """Why a call has to run in torch, which is found by translating it alone."""
+    try:
+        Translation("trial").add(node)
+    except UnmappedError as reason:
+        return str(reason)
+    return None
+
+
+def check_tensor(tensor: Any) -> None:
+    require(isinstance(tensor, torch.Tensor), "a value is not a tensor")
+    require(tensor.device.type == "cpu", f"a tensor is on the device {tensor.device}")
+    require(tensor.layout == torch.strided, f"a tensor has the layout {tensor.layout}")
+    require(tensor.dtype in DTYPES, f"a tensor has the dtype {tensor.dtype}")
+    require(tensor.ndim <= _MOST_AXES, "a tensor has too many axes")
+
+
+def memory_order(tensor: Any) -> list[int]:
+    """The axes, from the outermost in memory."""
+    return sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+
+
+class Translation:
+    """An `ab.Graph` of some fx nodes. What they use of the others becomes its inputs."""
+
+    def __init__(self, name: str) -> None:
+        self.graph = Graph(name)
+        self.values: dict[Node, Any] = {}
+
+    def add(self, node: Node) -> None:
+        if node.target is operator.getitem:
+            if node.users:
+                self.values[node] = self.values[node.args[0]][node.args[1]]
+            return
+        require(node.target in MAPPINGS, "it has no mapping")
+        example = node.meta.get("val")
+        if isinstance(example, tuple | list):
+            require(all(map(is_item, node.users)), "its results are used as a list")
+            used = [it.args[1] for it in node.users if it.users]
+            examples = {at: example[at] for at in (0, *used)}
+        else:
+            examples = {0: example}
+        types = {at: self._type(it) for at, it in examples.items()}
+        args, kwargs = map_aggregate((node.args, node.kwargs), self._operand)
+        require(not kwargs.get("pin_memory"), "it pins memory")
+        found = MAPPINGS[node.target](types[0], *args, **kwargs)
+        values = [found] if isinstance(found, Value) else found
+        for at, expected in types.items():
+            is_right = 0 <= at < len(values) and expected.describes(values[at])
+            require(is_right, "torch gives its result another type")
+        require(is_view(node) or all(map(_is_dense, examples.values())), "its result has gaps")
+        self.values[node] = found
+
+    def _type(self, example: Any) -> Result:
+        check_tensor(example)
+        shape = tuple(example.shape)
+        require(all(type(it) is int for it in (*shape, *example.stride())), "a size is not known")
+        require(0 not in shape, "a tensor is empty")
+        return Result(self.graph, shape, DTYPES[example.dtype])
+
+    def _operand(self, argument: Any) -> Any:
+        require(not isinstance(argument, complex), "an operand is complex")
+        if not isinstance(argument, Node):
+            return argument
+        if argument not in self.values:
+            expected = self._type(argument.meta.get("val"))
+            port = self.graph.input(f"fx.{argument.name}", expected.shape, expected.dtype)
+            self.values[argument] = Value(self.graph, port)
+        return self.values[argument]
+
+
+def _is_dense(tensor: Any) -> bool:
+    extent = 1
+    for axis in reversed(memory_order(tensor)):
+        if tensor.shape[axis] > 1 and tensor.stride(axis) != extent:
+            return False
+        extent *= tensor.shape[axis]
+    return bool(tensor.storage_offset() == 0)
