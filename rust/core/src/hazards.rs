@@ -45,6 +45,7 @@ struct History<'a> {
 }
 
 /// Edges between positions in `nodes`, by ascending `after`. A pair may appear more than once.
+/// Regions must have been closed.
 pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
     let mut histories: IdVec<BufferId, History> = graph.buffers.side_table();
     let mut definitions: FxHashMap<SymbolId, usize> = FxHashMap::default();
@@ -72,12 +73,10 @@ pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
                 history.record(graph, after, access, &mut follow);
             }
         }
-        Node::walk(std::slice::from_ref(node), &mut |inner| {
-            inner.for_each_symbol(&mut |symbol| {
-                if let Some(&before) = definitions.get(&symbol) {
-                    follow(before, Tie::Rigid, None);
-                }
-            });
+        node.for_each_symbol(&mut |symbol| {
+            if let Some(&before) = definitions.get(&symbol) {
+                follow(before, Tie::Rigid, None);
+            }
         });
         definitions.extend(node.bound_symbol().map(|symbol| (symbol, after)));
 
@@ -161,7 +160,7 @@ impl<'a> History<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ir::{Atom, Control, Expr, Interval, Region};
+
     use crate::testing::{self, slice};
 
     fn pairs(graph: &Graph) -> Vec<(usize, usize, bool)> {
@@ -181,23 +180,6 @@ mod tests {
         assert_eq!(pairs(&graph), []);
         testing::copy(&mut graph, &slice(&a, 0, 5), &slice(&b, 1, 6));
         assert_eq!(pairs(&graph), [(0, 2, true), (0, 2, false), (1, 2, false)]);
-    }
-
-    #[test]
-    fn a_loop_is_summarised_over_its_index() {
-        let mut graph = testing::graph();
-        let [a, b] = testing::inputs(&mut graph, 10);
-        let index = graph.symbols.push(Interval { low: 0, high: 4 });
-        let mut target = slice(&a, 0, 1);
-        target.offset = &Expr::from(Atom::Symbol(index)) * &Expr::from(8);
-        testing::copy(&mut graph, &slice(&b, 0, 1), &target);
-        let body = Region { nodes: std::mem::take(&mut graph.nodes), locals: vec![] };
-        let control = Control::For { index, start: 0.into(), stop: 5.into(), step: 1, body };
-        graph.nodes.push(testing::control(control, None));
-        testing::copy(&mut graph, &slice(&a, 5, 6), &slice(&b, 5, 6));
-        testing::copy(&mut graph, &slice(&a, 4, 5), &slice(&b, 6, 7));
-        assert_eq!(crate::verify::verify(&graph), Ok(()));
-        assert_eq!(pairs(&graph), [(0, 2, false)]);
     }
 
     #[test]

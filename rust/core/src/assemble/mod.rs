@@ -24,6 +24,8 @@ const LISTED_BUFFERS: usize = 5;
 pub struct Part {
     body: Body,
     externals: Vec<BufferId>,
+    /// For the checker, if it runs: the size of each external, and whether anything writes it.
+    reach: Vec<(i64, bool)>,
     arena: Arena,
     /// Nanoseconds for one run on one thread.
     cost: f64,
@@ -74,6 +76,7 @@ pub fn assemble(
         });
     }
     let meaning = options.check.then(|| proof::describe(graph, nodes, &units));
+    let reach = meaning.as_ref().map(|it| proof::reach(it, graph, &externals)).unwrap_or_default();
 
     let mut body = interleave_events(&schedule, |task| units[task].take_instruction(&homes));
     for (stream, tasks) in body.streams.iter_mut().zip(&schedule.streams) {
@@ -87,7 +90,7 @@ pub fn assemble(
         proof::prove(meaning, graph, &body, &schedule.streams, arena.bytes)
             .map_err(|failure| proof::blame(&failure, nodes, &units))?;
     }
-    Ok(Part { body, externals, arena, cost, width })
+    Ok(Part { body, externals, reach, arena, cost, width })
 }
 
 /// Makes a Plan of the outermost part.

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use super::Unit;
 use crate::checker::{self, Access, Failure, Footprint, Guard, Place, Schedule, Step, Term};
 use crate::error::{Error, Problem};
-use crate::ir::{Atom, Closed, Graph, Node, Op, Storage, View};
+use crate::ir::{Atom, BufferId, Closed, DType, Expr, Graph, Node, Op, Storage, View};
 use crate::plan::{Base, Body, Home, Instruction};
 
 /// What the instructions of a body mean. Op `i` is unit `i`.
@@ -23,6 +23,13 @@ pub fn describe(graph: &Graph, nodes: &[Node], units: &[Unit]) -> Schedule {
     });
     let ops = ops.collect();
     Schedule { ops, must_precede: orderings(graph, nodes, &owners), ..Schedule::default() }
+}
+
+/// The size of each external, and whether any op writes it.
+pub fn reach(schedule: &Schedule, graph: &Graph, externals: &[BufferId]) -> Vec<(i64, bool)> {
+    let accesses = schedule.ops.iter().flat_map(|op| &op.accesses);
+    let written: BTreeSet<u32> = accesses.filter(|it| it.write).map(|it| it.buffer).collect();
+    externals.iter().map(|&it| (graph.buffers[it].bytes, written.contains(&it.0))).collect()
 }
 
 /// `streams` has the unit of each instruction that is not an event.
@@ -89,26 +96,45 @@ fn describe_unit(
         }
         _ => {}
     }
-    let mut private = BTreeSet::new();
-    unit.for_each_buffer(&mut |buffer| _ = private.insert(buffer));
-    for &position in &unit.nodes {
-        for access in nodes[position].accesses() {
-            private.remove(&access.view.buffer);
-            op.accesses.push(Access {
-                buffer: access.view.buffer.0,
-                write: access.writes,
-                position: position as u64,
-                footprint: footprint(graph, access.view, atoms),
-            });
+    let first = unit.nodes[0];
+    let mut add = |view: &View, write, position: usize| {
+        let footprint = footprint(graph, view, atoms);
+        op.accesses.push(Access {
+            buffer: view.buffer.0,
+            write,
+            position: position as u64,
+            footprint,
+        });
+    };
+    let bytes = |buffer, offset: &Expr, length| {
+        View::new(buffer, DType::UInt8, offset.clone(), &[length], &[1])
+    };
+    // A region is judged by what its planned instructions touch, not by what its node declares.
+    for region in &unit.regions {
+        for (at, &(length, written)) in region.arguments.iter().zip(&region.part.reach) {
+            add(&bytes(at.buffer, &at.offset, length), written, first);
+        }
+        if let Some(scratch) = unit.scratch {
+            add(&bytes(scratch, &0.into(), region.part.arena.bytes), true, first);
         }
     }
-    // What no node mentions is the instruction's scratch: partial sums, or a region's arena.
-    op.accesses.extend(private.into_iter().map(|buffer| Access {
-        buffer: buffer.0,
-        write: true,
-        position: unit.nodes[0] as u64,
-        footprint: Footprint::range(0..graph.buffers[buffer].bytes),
-    }));
+    if let Instruction::While { predicate, .. } = &unit.instruction {
+        add(&bytes(predicate.buffer, &predicate.offset, 1), false, first);
+    }
+    if unit.regions.is_empty() {
+        // What no node mentions holds the partial results of a reduction.
+        let mut partial = BTreeSet::new();
+        unit.for_each_buffer(&mut |buffer| _ = partial.insert(buffer));
+        for &position in &unit.nodes {
+            for access in nodes[position].accesses() {
+                partial.remove(&access.view.buffer);
+                add(access.view, access.writes, position);
+            }
+        }
+        partial
+            .into_iter()
+            .for_each(|it| add(&bytes(it, &0.into(), graph.buffers[it].bytes), true, first));
+    }
     op
 }
 

@@ -21,7 +21,7 @@ pub struct Unit {
 pub(super) struct PlannedRegion {
     pub part: Part,
     /// Where each of the part's externals is in the graph around it.
-    arguments: Vec<Address>,
+    pub arguments: Vec<Address>,
     /// All that the node declares, whether or not the part still uses it.
     operands: Vec<BufferId>,
 }
