@@ -1,12 +1,13 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 MAMBA ?= micromamba
 TORCH := $(VENV)/torch
 export VIRTUAL_ENV := $(CURDIR)/$(VENV)
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 
-.PHONY: build demo test test-full test-torch lint bench
+.PHONY: build demo test test-full test-model test-torch lint bench
 
 # maturin and cargo decide what is out of date. Bytecode is compiled as it is when a wheel installs.
 build: $(VENV)/.build
@@ -18,10 +19,14 @@ demo: build
 
 test: build $(VENV)/.test
 	cargo test --release --locked --quiet -p anabranch-core -p anabranch-runtime
-	$(BIN)/python -m pytest -q
+	$(PYTEST)
 
 test-full: test
-	HYPOTHESIS_PROFILE=full $(BIN)/python -m pytest -q -m 'hypothesis or generated'
+	HYPOTHESIS_PROFILE=full $(PYTEST) -m 'hypothesis or generated'
+
+# The feature swaps the pool's atomics and threads for loom's, so nothing else may be built with it.
+test-model:
+	cargo test --release --locked --quiet -p anabranch-runtime --features loom --test model
 
 # From a wheel, so that torch.compile finds the back end by its installed entry point.
 test-torch: $(VENV)/.build $(TORCH)/.ready
@@ -44,6 +49,15 @@ bench: build $(VENV)/.bench
 	$(BIN)/python -m benches.overheads
 	$(BIN)/python -m benches.threads
 	$(BIN)/python -m benches.matmul --rounds 15
+	$(BIN)/python -m benches.control
+	$(BIN)/python -m benches.streams
+	$(BIN)/python -m benches.passes
+	$(BIN)/python -m benches.planners
+	$(BIN)/python -m benches.packing
+	$(BIN)/python -m benches.partition
+	$(BIN)/python -m benches.graph_editing
+	$(BIN)/python -m benches.compiled_graphs
+	$(BIN)/python -m benches.recorder
 
 $(VENV)/.pip:
 	$(PYTHON) -m venv $(VENV)

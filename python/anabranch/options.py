@@ -16,10 +16,16 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
         raise error(TypeError, f"{name} must be an integer, not {type(value).__name__}")
     number = operator.index(value)
     if number < low:
-        raise error(ValueError, f"{name} must be at least {low:,}, not {number:,}")
+        raise error(ValueError, f"{name} must be at least {low:,}, not {shown(number)}")
     if number > high:
         raise error(ValueError, f"{name} is past the limit of {high:,}")
     return number
+
+
+def shown(number: Any) -> str:
+    """Python refuses to print an integer of thousands of digits."""
+    bits = int(number).bit_length()
+    return str(number) if bits <= 128 else f"{'-' * (number < 0)}2**{bits - 1} or beyond"
 
 
 def most_streams(streams: Any) -> int | None:

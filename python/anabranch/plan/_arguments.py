@@ -1,13 +1,14 @@
 """Checks of what users hand to the planners. Each array returned is a private, contiguous copy."""
 
 import numbers
-import operator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from anabranch.errors import error
+from anabranch.options import integer as integer
+from anabranch.options import shown
 
 MAX_NODES = 30_000_000
 MAX_PAIRS = 300_000_000
@@ -16,18 +17,6 @@ MAX_BYTES = 2**62
 MAX_DURATION = 1e290
 
 INT64 = np.iinfo(np.int64)
-
-
-def integer(name: str, value: Any, low: int = 0, high: int = INT64.max) -> int:
-    """One integer from `low` to `high`, both included."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise error(TypeError, f"{name} must be an integer, not {type(value).__name__}")
-    number = operator.index(value)
-    if number < low:
-        raise error(ValueError, f"{name} must be at least {low:,}, not {_shown(number)}")
-    if number > high:
-        raise error(ValueError, f"{name} is past the limit of {high:,}")
-    return number
 
 
 def node_count(n: Any) -> int:
@@ -122,7 +111,7 @@ def rows(name: str, values: ArrayLike, *columns: tuple[str, int]) -> NDArray[np.
             bad = (column < 0) | (column >= count)
             if bad.any():
                 at = int(np.argmax(bad))
-                named = f"{name}[{at}] names {kind} {_shown(column[at])}"
+                named = f"{name}[{at}] names {kind} {shown(column[at])}"
                 raise error(ValueError, f"{named}, out of range for {count} {kind}s")
     return array.astype(np.uint32, order="C")
 
@@ -150,12 +139,6 @@ def _hides_length(values: Any) -> bool:
         for row in values
         if isinstance(row, range | np.ndarray)
     )
-
-
-def _shown(number: Any) -> str:
-    """Python refuses to print an integer of thousands of digits."""
-    bits = int(number).bit_length()
-    return str(number) if bits <= 128 else f"{'-' * (number < 0)}2**{bits - 1} or beyond"
 
 
 def _array(name: str, values: ArrayLike) -> NDArray[Any]:

@@ -145,7 +145,7 @@ fn schedule<'py>(
     let workload = workload.workload()?;
     let streams = max_streams.map_or(Streams::Auto, Streams::AtMost);
     let limits = Limits { streams, threads, event_cost, memory, alignment };
-    let planned = interruptibly(py, |stop| planner::try_schedule(&workload, &limits, stop))?;
+    let planned = interruptibly(py, |stop| planner::schedule(&workload, &limits, stop))?;
     let planned = planned.map_err(|failure| failure_error(py, &workload, failure))?;
     let events: Vec<u32> = planned.events.into_iter().flat_map(<[u32; 2]>::from).collect();
     Ok((

@@ -19,6 +19,7 @@ use pyo3::prelude::*;
 use crate::convert;
 use crate::ops::OpTable;
 use crate::plan::Plan;
+use crate::signals::interruptibly;
 
 pyo3::create_exception!(
     anabranch._native,
@@ -229,17 +230,14 @@ impl Graph {
         evaluate: Py<PyAny>,
     ) -> PyResult<Plan> {
         let (streams, threads, memory_limit, check) = options;
-        let options = pipeline::Options {
-            streams: streams.map_or(Streams::Auto, Streams::AtMost),
-            threads: threads.unwrap_or_else(pool::available_threads),
-            memory_limit,
-            check,
-        };
+        let streams = streams.map_or(Streams::Auto, Streams::AtMost);
+        let threads = threads.unwrap_or_else(pool::available_threads);
         let ops = Arc::clone(&self.graph.ops);
         let mut graph = std::mem::replace(&mut self.graph, ir::Graph::new(Arc::clone(&ops)));
         graph.engine = EngineId(engine);
         let mut interruption = None;
-        let planned = py.detach(|| {
+        let planned = interruptibly(py, |stop| {
+            let options = pipeline::Options { streams, threads, memory_limit, check, stop };
             pipeline::plan(graph, options, &mut |op, literals, dtype| {
                 let literals: Vec<_> = literals.iter().map(convert::literal_fields).collect();
                 let arguments = (&ops[op].name, literals, dtype.name());
@@ -251,7 +249,7 @@ impl Graph {
                     }
                 }
             })
-        });
+        })?;
         match (interruption, planned) {
             (Some(error), _) => Err(error),
             (None, Err(error)) => Err(PlanError::new_err((

@@ -13,6 +13,8 @@ pub enum Problem {
     TooLarge,
     /// The checker has found a fault in the planner's work.
     Unsafe,
+    /// The caller asked for it, and knows why.
+    Stopped,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,6 +29,11 @@ pub struct Error {
 impl Error {
     pub fn new(problem: Problem, node: &Node, cause: impl Into<String>) -> Self {
         Self { problem, origin: node.origin, cause: cause.into(), related: Vec::new() }
+    }
+
+    pub fn stopped() -> Self {
+        let cause = "planning was stopped".to_owned();
+        Self { problem: Problem::Stopped, origin: Origin(0), cause, related: Vec::new() }
     }
 }
 

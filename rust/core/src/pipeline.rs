@@ -14,20 +14,28 @@ use crate::place::{REFERENCE, place};
 use crate::plan::Plan;
 use crate::regions::{close_regions, hoist_invariants, lower_branches, open, remove_unread};
 use crate::rematerialise::rematerialise;
-use crate::schedule::Streams;
+use crate::schedule::{Stop, Streams};
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
 use crate::verify::{verify, verify_sizes};
 
 pub use crate::simplify::Evaluate;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Options {
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
     pub streams: Streams,
     pub threads: usize,
     /// The most bytes in the arena.
     pub memory_limit: Option<i64>,
     /// Whether the checker has to prove the Plan safe.
     pub check: bool,
+    /// Asked between the passes, and all through the scheduler, whether to give up.
+    pub stop: Stop<'a>,
+}
+
+impl Options<'_> {
+    fn go_on(&self) -> Result<(), Error> {
+        if (self.stop)() { Err(Error::stopped()) } else { Ok(()) }
+    }
 }
 
 pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Result<Plan, Error> {
@@ -89,6 +97,7 @@ impl Pipeline<'_, '_> {
         let mut inflated = Vec::new();
         if graph.engine != REFERENCE {
             simplify(graph, self.evaluate);
+            options.go_on()?;
             read_pieces_in_place(graph);
             canonicalise(graph);
             remove_dead_nodes(graph);
@@ -98,6 +107,7 @@ impl Pipeline<'_, '_> {
         }
         lower_branches(graph);
 
+        options.go_on()?;
         let placements = place(graph)?;
         let hazards = hazards(graph, &graph.nodes);
         let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
@@ -105,6 +115,7 @@ impl Pipeline<'_, '_> {
         fuse(graph, &hazards, &placements, &inflated, &mut clusters);
         let groups = in_program_order(clusters, placements.len());
 
+        options.go_on()?;
         let mut nodes = std::mem::take(&mut graph.nodes);
         let mut units: Vec<Unit> = lower(graph, &nodes, groups, &placements, &mut self.kernels);
         for unit in &mut units {

@@ -13,7 +13,7 @@ use crate::ir::{BufferId, EventId, Expr, Graph, Id, IdVec, KernelId, Node, Stora
 use crate::kernel::Kernel;
 use crate::pipeline::Options;
 use crate::plan::{ARENA_ALIGNMENT, Base, Body, Home, Instruction, Plan, Stream};
-use crate::schedule::{Arena, Limits, OverLimit, Schedule, schedule};
+use crate::schedule::{Arena, Failure, Limits, OverLimit, Schedule, schedule};
 pub use unit::Unit;
 use workload::Work;
 
@@ -54,8 +54,12 @@ pub fn assemble(
         memory: options.memory_limit,
         alignment: ARENA_ALIGNMENT,
     };
-    let schedule = schedule(&work.workload, &limits)
-        .map_err(|over| explain_limit(&over, &work, nodes, &units, options))?;
+    let schedule =
+        schedule(&work.workload, &limits, options.stop).map_err(|failure| match failure {
+            Failure::OverLimit(over) => explain_limit(&over, &work, nodes, &units, options),
+            Failure::Stopped => Error::stopped(),
+            Failure::Cycle(_) => unreachable!("hazards lead forwards"),
+        })?;
 
     let mut homes: IdVec<BufferId, Option<Home>> = graph.buffers.side_table();
     for (&buffer, &offset) in work.temporaries.iter().zip(&schedule.offsets) {

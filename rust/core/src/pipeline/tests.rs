@@ -2,8 +2,13 @@ use super::*;
 use crate::kernel::Step;
 use crate::testing::{apply, copy, graph, inputs, slice};
 
-const OPTIONS: Options =
-    Options { streams: Streams::AtMost(1), threads: 1, memory_limit: None, check: true };
+const OPTIONS: Options = Options {
+    streams: Streams::AtMost(1),
+    threads: 1,
+    memory_limit: None,
+    check: true,
+    stop: &|| false,
+};
 
 fn planned(graph: Graph) -> Plan {
     plan(graph, OPTIONS, &mut |_, _, _| None).unwrap()
@@ -65,4 +70,13 @@ fn a_view_outside_its_buffer_is_refused() {
     copy(&mut graph, &slice(&a, 1, 11), &out);
     let refused = plan(graph, OPTIONS, &mut |_, _, _| None).unwrap_err();
     assert_eq!(refused.to_string(), "a view leaves its buffer");
+}
+
+#[test]
+fn planning_can_be_stopped() {
+    let mut graph = graph();
+    let [a, out] = inputs(&mut graph, 10);
+    copy(&mut graph, &a, &out);
+    let stopped = plan(graph, Options { stop: &|| true, ..OPTIONS }, &mut |_, _, _| None);
+    assert_eq!(stopped.unwrap_err().problem, Problem::Stopped);
 }

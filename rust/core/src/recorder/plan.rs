@@ -94,7 +94,7 @@ pub fn plan(
         memory: options.memory,
         alignment: if on_host { HOST_ALIGNMENT } else { DEVICE_ALIGNMENT },
     };
-    let schedule = schedule::try_schedule(&workload, &limits, stop)?;
+    let schedule = schedule::schedule(&workload, &limits, stop)?;
     Ok(renumber(recording, &workload, schedule, &op_of, devices))
 }
 

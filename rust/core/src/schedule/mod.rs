@@ -16,7 +16,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
-use dag::{Cycle, Sort};
+use dag::Cycle;
 use order::Engines;
 use problem::Problem;
 pub(crate) use problem::program_order;
@@ -139,18 +139,7 @@ impl From<Stopped> for Failure {
 /// Asked now and then whether to give up. Once it has said yes, it keeps saying so.
 pub type Stop<'a> = &'a dyn Fn() -> bool;
 
-const ACYCLIC: &str = "the edges of a program form no cycle";
-
-/// Plans a workload that is known to have no cycle.
-pub fn schedule(workload: &Workload, limits: &Limits) -> Result<Schedule, OverLimit> {
-    try_schedule(workload, limits, &|| false).map_err(|failure| match failure {
-        Failure::OverLimit(over) => over,
-        _ => unreachable!("{ACYCLIC}, and nothing stops the planner"),
-    })
-}
-
-/// Plans any workload, and can be stopped.
-pub fn try_schedule(workload: &Workload, limits: &Limits, stop: Stop) -> Result<Schedule, Failure> {
+pub fn schedule(workload: &Workload, limits: &Limits, stop: Stop) -> Result<Schedule, Failure> {
     let problem = &Problem::new(workload, limits.alignment, stop).map_err(Failure::Cycle)?;
     let order = order::order(problem, Engines::Together)?;
     let (planner, timetable, events) = Planner::fastest(problem, limits, &order)?;
@@ -179,18 +168,6 @@ pub fn try_schedule(workload: &Workload, limits: &Limits, stop: Stop) -> Result<
 pub fn low_memory_order(workload: &Workload, stop: Stop) -> Result<Vec<u32>, Failure> {
     let problem = Problem::new(workload, 1, stop).map_err(Failure::Cycle)?;
     Ok(order::order(&problem, Engines::Together)?)
-}
-
-impl Workload {
-    /// First the tasks that wait for nothing, then the others as they become ready.
-    pub fn fifo_order(&self) -> Vec<u32> {
-        dag::Dag::new(self.tasks.len(), self.edges.iter().copied()).sort(Sort::Fifo).expect(ACYCLIC)
-    }
-
-    /// The most bytes live at once, on all devices together, if the tasks run in `order`.
-    pub fn peak(&self, order: &[u32], alignment: i64) -> i64 {
-        Problem::new(self, alignment, &|| false).expect(ACYCLIC).peak(order)
-    }
 }
 
 impl Schedule {

@@ -109,12 +109,19 @@ fn check(workload: &Workload, limits: &Limits, schedule: &Schedule) {
     }
 }
 
+fn planned(workload: &Workload, limits: &Limits) -> Result<Schedule, OverLimit> {
+    schedule(workload, limits, &|| false).map_err(|failure| match failure {
+        Failure::OverLimit(over) => over,
+        other => panic!("{other:?}"),
+    })
+}
+
 #[test]
 fn schedules_are_safe_and_their_events_minimal() {
     let mut random = Random::new(1);
     for round in 0..800 {
         let (workload, limits) = (workload(&mut random, round % 50), limits(&mut random));
-        check(&workload, &limits, &schedule(&workload, &limits).unwrap());
+        check(&workload, &limits, &planned(&workload, &limits).unwrap());
     }
 }
 
@@ -123,14 +130,14 @@ fn every_limit_down_to_the_size_needed_is_met() {
     let mut random = Random::new(2);
     for round in 0..140 {
         let (workload, mut limits) = (workload(&mut random, 5 + round % 70), limits(&mut random));
-        let free = schedule(&workload, &limits).unwrap().largest_arena();
+        let free = planned(&workload, &limits).unwrap().largest_arena();
         limits.memory = Some(0);
-        let OverLimit { needed, live } = schedule(&workload, &limits).unwrap_err();
+        let OverLimit { needed, live } = planned(&workload, &limits).unwrap_err();
         assert!(!live.is_empty());
         assert!(live.is_sorted_by_key(|&block| -workload.blocks[block as usize].bytes));
         for limit in [needed, needed.max((needed + free) / 2), needed.max(free - 1)] {
             limits.memory = Some(limit);
-            check(&workload, &limits, &schedule(&workload, &limits).unwrap());
+            check(&workload, &limits, &planned(&workload, &limits).unwrap());
         }
     }
 }
@@ -140,12 +147,12 @@ fn planning_stops_wherever_it_is_told_to() {
     let mut random = Random::new(3);
     for round in 0..40 {
         let (workload, mut limits) = (workload(&mut random, 30), limits(&mut random));
-        let free = schedule(&workload, &limits).unwrap().largest_arena();
+        let free = planned(&workload, &limits).unwrap().largest_arena();
         limits.memory = (round % 2 == 0).then_some(free - 1);
         let asked = std::cell::Cell::new(0);
         let run = |patience: usize| {
             asked.set(0);
-            try_schedule(&workload, &limits, &|| asked.replace(asked.get() + 1) >= patience)
+            schedule(&workload, &limits, &|| asked.replace(asked.get() + 1) >= patience)
         };
         assert_ne!(run(usize::MAX), Err(Failure::Stopped));
         for patience in 0..asked.get() {
@@ -161,7 +168,10 @@ fn the_program_keeps_its_order_unless_another_is_better() {
         let workload = workload(&mut random, round % 25);
         let score = |order: &[u32]| {
             let engine = |task: &u32| workload.tasks[*task as usize].engine;
-            (order.chunk_by(|a, b| engine(a) == engine(b)).count(), workload.peak(order, 1))
+            (
+                order.chunk_by(|a, b| engine(a) == engine(b)).count(),
+                Problem::new(&workload, 1, &|| false).unwrap().peak(order),
+            )
         };
         let program: Vec<u32> = (0..workload.tasks.len() as u32).collect();
         let order = low_memory_order(&workload, &|| false).unwrap();
@@ -175,17 +185,11 @@ fn auto_takes_a_second_stream_only_when_it_pays() {
         let tasks = (0..2).map(|engine| Task { cost, width, engine, label: None }).collect();
         let limits =
             Limits { streams: Streams::Auto, threads, event_cost: 1e3, memory: None, alignment: 1 };
-        schedule(&Workload { tasks, ..Workload::default() }, &limits).unwrap().streams.len()
+        planned(&Workload { tasks, ..Workload::default() }, &limits).unwrap().streams.len()
     };
     assert_eq!(streams(1e6, 1, 2), 2);
     assert_eq!(streams(1e6, 2, 4), 2);
     assert_eq!(streams(1e3, 1, 2), 1, "too cheap");
     assert_eq!(streams(1e6, 2, 2), 1, "each fills the machine");
     assert_eq!(streams(1e6, 1, 1), 1, "one thread");
-}
-
-#[test]
-fn the_fifo_order_starts_with_all_sources() {
-    let (tasks, edges) = (vec![Task::default(); 4], vec![(0, 1), (1, 3), (2, 3)]);
-    assert_eq!(Workload { tasks, edges, ..Workload::default() }.fifo_order(), [0, 2, 1, 3]);
 }
