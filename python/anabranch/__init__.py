@@ -1,15 +1,13 @@
 """A graph engine for array programs."""
 
-from anabranch import plan
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from anabranch._native import __version__
 from anabranch.control import cond, fori_loop, stream, while_loop
 from anabranch.errors import Error, FallbackWarning
 from anabranch.function import jit
-from anabranch.graph import Graph
 from anabranch.ops.user import register_op
-from anabranch.partition import Engine, Partitioning, register_engine
-from anabranch.program import compile
-from anabranch.recorder import Recorder
 
 __all__ = [
     "Engine",
@@ -29,3 +27,31 @@ __all__ = [
     "stream",
     "while_loop",
 ]
+
+if TYPE_CHECKING:
+    from anabranch import plan
+    from anabranch.graph import Graph
+    from anabranch.partition import Engine, Partitioning, register_engine
+    from anabranch.program import compile
+    from anabranch.recorder import Recorder
+else:
+    # What only frameworks need is loaded on first use, which keeps the import quick.
+    _HOMES = {
+        "Engine": "partition",
+        "Graph": "graph",
+        "Partitioning": "partition",
+        "Recorder": "recorder",
+        "compile": "program",
+        "plan": "plan",
+        "register_engine": "partition",
+    }
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'anabranch' has no attribute {name!r}")
+        home = importlib.import_module(f"anabranch.{_HOMES[name]}")
+        globals()[name] = home if name == "plan" else getattr(home, name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
