@@ -4,10 +4,14 @@
 //! ranks in topological order, so the search stays between the two ranks, and a merge repairs
 //! the order within that window (Pearce and Kelly's method).
 
+mod neighbours;
+
 use std::collections::VecDeque;
 use std::iter::successors;
 
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use neighbours::Neighbours;
 
 /// Edges that one search may look at. Giving up only refuses a merge.
 const SEARCH_BUDGET: usize = 4096;
@@ -23,9 +27,6 @@ pub enum Refusal {
     SecondPath,
     TooFarApart,
 }
-
-/// Neighbouring clusters, each with whether all edges to it may be contracted.
-type Neighbours = FxHashMap<usize, bool>;
 
 const FORWARDS: usize = 0;
 const BACKWARDS: usize = 1;
@@ -75,13 +76,13 @@ impl Clusters {
     }
 
     pub fn successors(&self, cluster: usize) -> impl Iterator<Item = usize> {
-        self.neighbours[FORWARDS][cluster].keys().copied()
+        self.neighbours[FORWARDS][cluster].clusters()
     }
 
     /// Merges two distinct clusters, and returns which of the two names the result.
     pub fn merge(&mut self, a: usize, b: usize) -> Result<usize, Refusal> {
         let (early, late) = if self.rank[a] < self.rank[b] { (a, b) } else { (b, a) };
-        if self.neighbours[FORWARDS][early].get(&late) == Some(&false) {
+        if self.neighbours[FORWARDS][early].get(late) == Some(false) {
             return Err(Refusal::RigidEdge);
         }
         let rank = self.make_adjacent(early, late)?;
@@ -89,8 +90,10 @@ impl Clusters {
             |cluster: usize| self.neighbours.iter().map(|side| side[cluster].len()).sum::<usize>();
         let (kept, gone) = if degree(a) >= degree(b) { (a, b) } else { (b, a) };
         for direction in [FORWARDS, BACKWARDS] {
-            for (other, contractible) in std::mem::take(&mut self.neighbours[direction][gone]) {
-                self.neighbours[1 - direction][other].remove(&gone);
+            for (other, contractible) in
+                std::mem::take(&mut self.neighbours[direction][gone]).entries()
+            {
+                self.neighbours[1 - direction][other].remove(gone);
                 if other != kept {
                     self.link(direction, kept, other, contractible);
                 }
@@ -110,7 +113,7 @@ impl Clusters {
         let reach = |direction: usize, admits: &dyn Fn(usize) -> bool| {
             let (mut found, mut pending) = (members.clone(), Vec::from_iter(members.clone()));
             while let Some(cluster) = pending.pop() {
-                let neighbours = self.neighbours[direction][cluster].keys().copied();
+                let neighbours = self.neighbours[direction][cluster].clusters();
                 pending.extend(neighbours.filter(|&other| admits(other) && found.insert(other)));
             }
             found
@@ -130,14 +133,14 @@ impl Clusters {
         let mut queue = VecDeque::from([early]);
         while let Some(cluster) = queue.pop_front() {
             let neighbours = &self.neighbours[FORWARDS][cluster];
-            if cluster != early && neighbours.contains_key(&late) {
+            if cluster != early && neighbours.get(late).is_some() {
                 let back = successors(Some(cluster), |it| reached_from.get(it).copied());
                 let mut path: Vec<usize> = [late].into_iter().chain(back).collect();
                 path.reverse();
                 return Some(path);
             }
             self.fund = self.fund.checked_sub(neighbours.len()).filter(|&left| left >= reserve)?;
-            let mut next: Vec<usize> = neighbours.keys().copied().collect();
+            let mut next: Vec<usize> = neighbours.clusters().collect();
             next.retain(|it| self.rank[*it] < self.rank[late] && !reached_from.contains_key(it));
             next.sort_unstable();
             reached_from.extend(next.iter().map(|&other| (other, cluster)));
@@ -147,8 +150,8 @@ impl Clusters {
     }
 
     fn link(&mut self, direction: usize, from: usize, to: usize, contractible: bool) {
-        *self.neighbours[direction][from].entry(to).or_insert(true) &= contractible;
-        *self.neighbours[1 - direction][to].entry(from).or_insert(true) &= contractible;
+        self.neighbours[direction][from].add(to, contractible);
+        self.neighbours[1 - direction][to].add(from, contractible);
     }
 
     /// Returns a rank that follows all that either cluster needs, and precedes all that needs them.
@@ -187,12 +190,12 @@ impl Clusters {
         let (mut next, mut expanded) = (Some(start).filter(|_| !window.is_empty()), 0);
         while let Some(cluster) = next {
             let neighbours = &self.neighbours[direction][cluster];
-            if cluster != start && neighbours.contains_key(&end) {
+            if cluster != start && neighbours.get(end).is_some() {
                 return Err(Refusal::SecondPath);
             }
             let left = self.fund.checked_sub(neighbours.len()).filter(|&left| left >= reserve);
             self.fund = left.ok_or(Refusal::TooFarApart)?;
-            for &other in neighbours.keys().filter(|&&other| window.contains(&self.rank[other])) {
+            for other in neighbours.clusters().filter(|&other| window.contains(&self.rank[other])) {
                 if std::mem::replace(&mut self.found_by[other], self.searches) != self.searches {
                     found.push(other);
                 }
@@ -217,6 +220,18 @@ mod tests {
         let mut clusters = Clusters::new(6, edges.into_iter().map(|(from, to)| (from, to, true)));
         assert!(clusters.merge(0, 4).is_ok());
         assert_eq!(clusters.merge(1, 5), Err(Refusal::SecondPath));
+    }
+
+    #[test]
+    fn a_hub_keeps_its_edges_as_they_grow_many() {
+        // Node 0 leads to 100 others, by edges that alternate between contractible and rigid.
+        let mut clusters = Clusters::new(101, (1..=100).map(|to| (0, to, to % 2 == 0)));
+        for other in 1..=100 {
+            let hub = clusters.find(0);
+            assert_eq!(clusters.merge(hub, other).is_ok(), other % 2 == 0);
+        }
+        let hub = clusters.find(0);
+        assert_eq!(clusters.successors(hub).count(), 50);
     }
 
     #[test]

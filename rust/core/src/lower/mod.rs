@@ -4,7 +4,9 @@ mod body;
 mod nest;
 mod split;
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::smallvec;
 
 use crate::assemble::Unit;
@@ -27,12 +29,17 @@ const NEIGHBOURLY_ELEMENTS: i64 = 4;
 #[derive(Default)]
 pub struct Kernels {
     table: IdVec<KernelId, Kernel>,
-    known: FxHashMap<Kernel, KernelId>,
+    /// By hash. A collision only costs a second copy of some kernel.
+    known: FxHashMap<u64, KernelId>,
 }
 
 impl Kernels {
     fn add(&mut self, kernel: Kernel) -> KernelId {
-        *self.known.entry(kernel).or_insert_with_key(|kernel| self.table.push(kernel.clone()))
+        let hash = FxBuildHasher.hash_one(&kernel);
+        let known = self.known.get(&hash).copied().filter(|&id| self.table[id] == kernel);
+        let id = known.unwrap_or_else(|| self.table.push(kernel));
+        self.known.insert(hash, id);
+        id
     }
 
     pub fn into_table(self) -> IdVec<KernelId, Kernel> {
