@@ -214,6 +214,47 @@ def test_a_write_between_two_additions_parts_them(trace):
     assert partitioner.partition_and_fuse()(torch.tensor([1, 2])).tolist() == [12, 23]
 
 
+HIDDEN_WRITES = {
+    "joined lists": lambda t: (t.chunk(2) + t.chunk(2))[0].add_(1),
+    "a repeated list": lambda t: (t.chunk(2) * 2)[0].add_(1),
+    "dequantize": lambda t: t.dequantize().add_(1),
+    "lift": lambda t: aten.lift(t).add_(1),
+    "named results": lambda t: aten.sort(aten.sort(-t)[0], values=t, indices=t.long()),
+}
+SINES = create_op_support(lambda _, node: node.target == "sin")
+
+
+@pytest.mark.parametrize("kind", HIDDEN_WRITES)
+def test_a_write_that_no_schema_shows_keeps_its_place(kind):
+    def function(x):
+        t = x.exp()
+        before = t.sin()
+        HIDDEN_WRITES[kind](t)
+        return before, t.sin()
+
+    fused = CapabilityBasedPartitioner(fx.symbolic_trace(function), SINES, True)
+    assert_equal(fused.partition_and_fuse()(torch.arange(4.0)), function(torch.arange(4.0)))
+
+
+@pytest.mark.parametrize("name", ["weight", "table"])
+def test_a_fused_module_may_return_a_view_of_its_state(name):
+    def fused(*supports):
+        root, graph = nn.Module(), fx.Graph()
+        root.register_buffer(name, torch.ones(4))
+        view = graph.call_method("view", (graph.get_attr(name), 4))
+        state = graph.get_attr(name)
+        before = graph.call_method("sin", (state,))
+        graph.call_method("add_", (view, 1))
+        graph.output((before, graph.call_method("sin", (state,))))
+        module = fx.GraphModule(root, graph)
+        for support in supports:
+            module = CapabilityBasedPartitioner(module, support, True).partition_and_fuse()
+        return module
+
+    viewing = create_op_support(lambda _, node: node.name in (name, "view"))
+    assert_equal(fused(viewing, SINES)(), fused()())
+
+
 def test_a_write_to_other_memory_parts_nothing():
     def function(x):
         a, b = x + 1, x * 2

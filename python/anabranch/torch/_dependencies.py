@@ -6,6 +6,7 @@ from itertools import chain, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 from torch._ops import OpOverload
 from torch.fx import GraphModule, Node
 
@@ -89,12 +90,26 @@ class Dependencies:
             return number
 
         for number, (node, effect) in enumerate(zip(self.nodes, effects, strict=True)):
-            shared = [] if effect.is_fresh else [self.numbers[it] for it in node.all_input_nodes]
-            if node.op in ("placeholder", "get_attr") or effect.is_barrier:
+            is_fresh = effect.is_fresh and not _may_join_lists(node)
+            shared = [] if is_fresh else [self.numbers[it] for it in node.all_input_nodes]
+            if node.op in ("placeholder", "get_attr") or effect.is_barrier or effect.shows_state:
                 shared.append(outside)
             for other in shared:
                 parents[find(number)] = find(other)
         return [find(number) for number in range(outside + 1)]
+
+
+def _may_join_lists(node: Node) -> bool:
+    """`+` and `*` make a new tensor of tensors, but of lists a list of the same tensors."""
+    if node.target is not operator.add and node.target is not operator.mul:
+        return False
+    number = (int, float) if node.target is operator.add else float
+    methods = (it.target for it in node.users if it.op == "call_method" and it.args[0] is node)
+    return not (
+        isinstance(node.meta.get("val", node.meta.get("example_value")), Tensor)
+        or any(isinstance(it, number) for it in node.args)
+        or any(not hasattr(list, it) for it in methods)
+    )
 
 
 def as_edges(pairs: Sequence[tuple[int, int]]) -> Edges:

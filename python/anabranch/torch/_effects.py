@@ -25,6 +25,8 @@ class Effect:
     is_random: bool = False
     is_barrier: bool = False
     """Whether it may do anything, so that no node may pass it."""
+    shows_state: bool = False
+    """Whether a module may return its own parameters or buffers, or views of them."""
 
 
 FRESH, ALIASING, BARRIER = Effect(is_fresh=True), Effect(), Effect(is_barrier=True)
@@ -62,7 +64,7 @@ _FRESH_COMPOSITES = _words(
     """linear matmul conv1d conv2d conv3d layer_norm group_norm batch_norm rms_norm softmax
     log_softmax max_pool2d adaptive_avg_pool2d scaled_dot_product_attention size relu6"""
 )
-_UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "set"}
+_UNDECLARED_VIEWS = _words("_unsafe_view unsafe_split unsafe_split_with_sizes set lift dequantize")
 _STATISTICS = ("running_mean", "running_var")
 _TRAINING = ("train", "training", "use_input_stats")
 _RANDOM_LAYERS = ("Dropout", "RReLU", "RNN", "LSTM", "GRU", "Attention", "Transformer")
@@ -91,8 +93,10 @@ class Effects:
         else:
             return FRESH
         effect = found if isinstance(found, Effect) else _resolved(found, node)
-        if (kwargs := node.kwargs) and kwargs.get("out") is not None:
-            return replace(effect, writes=effect.writes + _nodes(kwargs["out"]), is_fresh=False)
+        if kwargs := node.kwargs:
+            names = _out_names(target) if isinstance(target, OpOverloadPacket) else ("out",)
+            if outs := _nodes([kwargs.get(it) for it in names]):
+                return replace(effect, writes=effect.writes + outs, is_fresh=False)
         return effect
 
     def are_pure(self, nodes: Iterable[Node]) -> bool:
@@ -104,7 +108,8 @@ class Effects:
             effect = self.of(node)
             if effect.writes or effect.writes_state or effect.is_random or effect.is_barrier:
                 return False
-            if isinstance(self._functions.get(key), Effect):
+            is_packet = isinstance(node.target, OpOverloadPacket)
+            if isinstance(self._functions.get(key), Effect) and not is_packet:
                 settled.add(key)
         return True
 
@@ -188,8 +193,14 @@ def _of_name(name: str) -> Effect | _Conditional:
     return _of_packet(packet)
 
 
+@cache
+def _out_names(packet: OpOverloadPacket) -> tuple[str, ...]:
+    schemas = [getattr(packet, name)._schema for name in packet.overloads()]
+    return tuple(dict.fromkeys(it.name for one in schemas for it in one.arguments if it.is_out))
+
+
 def _of_packet(packet: OpOverloadPacket) -> Effect | _Conditional:
-    """What any overload may do. Those with an `out` are known by that keyword."""
+    """What any overload may do. Those with an `out` are known by their keywords."""
     overloads = [getattr(packet, name) for name in packet.overloads()]
     on_tensors = [it for it in overloads if torch._C._dispatch_has_kernel(it.name())]
     plain = [it for it in on_tensors if not any(arg.is_out for arg in it._schema.arguments)]
@@ -222,6 +233,7 @@ def _of_overload(op: OpOverload) -> Effect | _Conditional:
     base = Effect(
         is_fresh=not any(it.alias_info for it in schema.arguments)
         and name.rstrip("_") not in _UNDECLARED_VIEWS
+        and "sparse" not in name  # A sparse tensor keeps the values that it is made of.
         and (not is_composite or name in _FRESH_COMPOSITES),
         is_random=torch.Tag.nondeterministic_seeded in op.tags,
     )
@@ -236,7 +248,7 @@ def _of_overload(op: OpOverload) -> Effect | _Conditional:
 
 
 def _of_module(module: torch.nn.Module, node: Node) -> Effect:
-    is_in_place = writes_state = is_random = False
+    is_in_place = writes_state = is_random = shows_state = False
     for layer in module.modules():
         kind = type(layer)
         if layer._forward_hooks or layer._forward_pre_hooks:
@@ -244,6 +256,7 @@ def _of_module(module: torch.nn.Module, node: Node) -> Effect:
         if isinstance(layer, GraphModule):
             if not _is_pure(layer):
                 return BARRIER
+            shows_state |= bool(layer.graph.find_nodes(op="get_attr"))
         elif kind.__module__.startswith(("torch.nn.modules.", "torch.ao.nn.")):
             is_in_place |= bool(getattr(layer, "inplace", False))
             writes_state |= layer.training and bool(layer._buffers)
@@ -252,6 +265,6 @@ def _of_module(module: torch.nn.Module, node: Node) -> Effect:
             is_random |= "Fractional" in kind.__name__
         elif not kind.__module__.startswith("torch.fx."):
             return BARRIER
-    is_fresh = not is_in_place and getattr(module, "weight", None) is not None
+    is_layer = not isinstance(module, GraphModule) and getattr(module, "weight", None) is not None
     writes = tuple(node.all_input_nodes) if is_in_place else ()
-    return Effect(writes, is_fresh, writes_state, is_random)
+    return Effect(writes, is_layer and not is_in_place, writes_state, is_random, False, shows_state)
