@@ -70,7 +70,7 @@ MAPPED = {
     ]
     + listed("~n; ~b; b + b; b * b; b + 1; b * 2.5; b == True"),
     "powers": [f"s ** {it}" for it in (0, 1, 2, 3, -1, -2, 0.5, -0.5, 1.7, 4)]
-    + listed("small ** 2; n ** 3; small ** 0.5; 2 ** s; s ** col"),
+    + listed("small ** 2; n ** 3; small ** 0.5; 2 ** s; s ** col; s ** s[4]; 1 / s ** s[4]"),
     "choices": """torch.where(b, x, n); torch.where(x > 0, 1.0, y); x.masked_fill(b, -math.inf)
         x.masked_fill(b, v[0]); s.clamp(-1, 2); s.clamp(2, -1); s.clamp(max=math.nan); n.clamp(0.5)
         s.clamp(col, one); s.clamp_min(0); s.clamp_max(1); s.clamp_min(col); s.clamp_max(col)
@@ -107,6 +107,7 @@ MAPPED = {
     "statistics": """b.sum(); n.sum(1); q.sum((0, -1)); x.sum(()); n.sum(dtype=torch.float32)
         small.sum(dtype=torch.int8); s.min(); x.mean(); y.mean(1, True); n.mean(dtype=torch.float64)
         x.var(); q.var((1, 2), correction=0, keepdim=True); n.cumsum(1); b.cumsum(0); col.cumsum(0)
+        (x.sign() * 1e19).var(); (x * 0 + 3e38).var(1); (one / 7).expand(3, 768).var(1) * 1e40
         n.max(); n.argmax(1); hidden.argmin(); b.amax()""",
     "products": """x @ y.t(); q @ k.mT; x @ v; v @ v; F.linear(q, x, v[:3])
         torch.addmv(x[:, 0], x, v)

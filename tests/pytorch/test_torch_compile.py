@@ -144,6 +144,32 @@ def test_gradients_that_are_one_tensor_at_first_may_differ_later():
     assert [len(it.plans) for it in reports] == [1, 1]
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_gradients_without_memory_of_their_own(dynamic):
+    fast, _ = compiled(lambda x: x * 3, dynamic=dynamic)
+    x = torch.ones(4, requires_grad=True)
+    for _ in range(2):
+        # The gradient of `sgn` is a symbolic zero.
+        assert torch.autograd.grad(fast(x).sgn().sum(), x)[0].tolist() == [0] * 4
+        assert torch.autograd.grad(fast(x).sum(), x)[0].tolist() == [3] * 4
+        rows = torch.autograd.grad(fast(x), x, torch.eye(4), is_grads_batched=True)[0]
+        assert_close(rows, torch.eye(4) * 3)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_autocast_around_a_backward_pass_changes_no_later_one(dynamic):
+    def function(x):
+        return torch.linalg.cross(x @ x.t(), x @ x.t().cos()).sin().sum()
+
+    fast, _ = compiled(function, dynamic=dynamic)
+    x = torch.linspace(-1, 2, 12).view(3, 4).clone().requires_grad_()
+    y = fast(x)
+    with torch.autocast("cpu"):
+        y.backward()
+    found, expected = (torch.autograd.grad(it(x), x) for it in (fast, function))
+    assert_close(found, expected, rtol=1e-4, atol=1e-4)
+
+
 def test_changing_numbers_are_not_frozen():
     fast, _ = compiled(lambda x, factor, count: x * factor + count)
     with torch.inference_mode():

@@ -111,8 +111,15 @@ class _Runner:
         """Tells AOTAutograd, whose wrappers copy `__dict__`, that it takes one list to empty."""
 
     def __call__(self, boxed: list[Any]) -> Any:
+        if torch._C._is_any_autocast_enabled():
+            # The graph has its casts already, and more would change the types of its values.
+            with torch._C._DisableAutocast():
+                return self(boxed)
         args = boxed[:]
         boxed.clear()
+        # No guard looks at gradients, which may come wrapped, as a batch does.
+        if self._name == "backward" and any(map(_is_wrapper, args)):
+            return self._module.forward(*args)
         key = tuple([_signature(args[at]) for at in self._dynamic])
         return (self._versions.get(key) or partial(self._first_run, key))(*args)
 
@@ -150,6 +157,10 @@ def _specialised(module: GraphModule, args: Sequence[Any]) -> GraphModule:
     fakes = [mode.from_tensor(it.detach()) if isinstance(it, torch.Tensor) else it for it in args]
     with mode, torch.no_grad():
         return make_fx(module)(*fakes)
+
+
+def _is_wrapper(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and not torch._C._has_storage(value)
 
 
 def _is_symbolic(example: Any) -> bool:

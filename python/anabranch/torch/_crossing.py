@@ -26,6 +26,8 @@ class _Lent:
 
 def as_array(tensor: Any) -> Array:
     """The same memory. `Tensor.numpy` would forbid resizing the tensor ever after."""
+    if tensor._is_zerotensor():  # Autograd's symbolic zero has a shape, but no memory.
+        tensor = torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
     array: Array = np.from_dlpack(_Lent(tensor.resolve_neg()))
     return array
 

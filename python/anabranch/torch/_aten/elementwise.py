@@ -29,7 +29,7 @@ _OF_FLOATS = {
     "atan2": "arctan2",
     "round": "rint",
     "div.Tensor div.Scalar": "divide",
-    "pow.Tensor_Tensor pow.Scalar": "power",
+    "pow.Scalar": "power",
 }
 _OF_ANY = {
     "abs": "absolute",
@@ -117,6 +117,15 @@ def _pow(result: Result, x: Value, exponent: float) -> Value:
     if abs(exponent) == 0.5:
         return x.apply("sqrt") if exponent > 0 else 1 / x.apply("sqrt")
     return x.apply("power", exponent)
+
+
+@maps("pow.Tensor_Tensor")
+def _pow_of_tensors(result: Result, x: Value, exponent: Value) -> Value:
+    """Here torch has no special cases, while ours takes a lone 0.5 for a square root."""
+    result.require_float()
+    x, exponent = result.take(x), result.take(exponent)
+    unsigned = where(x.apply("equal", -math.inf), math.inf, where(x.apply("equal", 0), 0, x))
+    return where(exponent.apply("equal", 0.5), unsigned, x).apply("power", exponent)
 
 
 @maps("rsqrt")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from anabranch.torch._aten.elementwise import scaled
 from anabranch.torch._aten.translation import maps
 from anabranch.torch._aten.values import Result, Value, require
@@ -59,7 +61,10 @@ def _var(
     count = math.prod(x.shape) // math.prod(result.shape)
     freedom = count - (1 if correction is None else correction)
     require(freedom > 0, "it has no degrees of freedom")
-    return scaled(moments(x, dim)[2], count / freedom).reshape(result.shape)
+    # As in torch: double precision, and exactly 0 for equal values, for which it is centred twice.
+    x = x.cast(np.dtype(np.float64))
+    variance = moments(x - x.reduce("mean", dim), dim)[2]
+    return result.take(scaled(variance, count / freedom)).reshape(result.shape)
 
 
 @maps("cumsum")
