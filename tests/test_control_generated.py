@@ -1,5 +1,9 @@
 """Generated programs of nested branches and loops, with mutation, against plain Python."""
 
+import ast
+import os
+from unittest import mock
+
 import numpy as np
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
@@ -137,6 +141,14 @@ def sources(draw):
     return "\n".join(["def program(x, y, n):", *writer.lines])
 
 
+class Labeller(ast.NodeTransformer):
+    def visit_Assign(self, statement):
+        label = ast.parse(f"ab.stream('{statement.lineno % 3}')", mode="eval").body
+        return ast.With([ast.withitem(label)], [statement])
+
+    visit_AugAssign = visit_Assign
+
+
 data = st.lists(st.integers(0, 11), min_size=2 * SIZE, max_size=2 * SIZE)
 
 
@@ -150,3 +162,10 @@ def test_generated_control_flow(source, inputs, shift):
         whole = np.array(numbers)
         arguments = whole[:SIZE], whole[shift : shift + SIZE], np.int64(numbers[-1])
         assert_agrees(namespace["program"], *arguments)
+    # Each statement gets a stream label by its line, and the arena is poisoned.
+    exec(
+        compile(ast.fix_missing_locations(Labeller().visit(ast.parse(source))), "", "exec"),
+        namespace,
+    )
+    with mock.patch.dict(os.environ, ANABRANCH_SHUFFLE=str(len(source))):
+        assert_agrees(namespace["program"], *arguments, streams=3)
