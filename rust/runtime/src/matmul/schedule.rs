@@ -32,6 +32,9 @@ impl Product {
         };
         let item = |index| first.shifted(shape.batch_offsets(index));
         let items = shape.batch_size();
+        if items == 0 {
+            return Ok(());
+        }
         let threads = seat.threads().min(self.strategy.useful_threads).max(1);
         let fewest = self.strategy.fewest_tasks;
         // SAFETY: the caller vouches for every item. Items have disjoint results, and so have the
