@@ -80,6 +80,7 @@ MAPPED = {
         hidden.softmax(-1); x.log_softmax(-1); one.softmax(0); aten.threshold_backward(s, s, 0)
         aten.native_layer_norm(q, [5, 4], None, None, 1e-5); F.layer_norm(y + 1000, [4], v, v) / 99
         aten._native_batch_norm_legit_no_training(image, v, v, v, v.abs(), 0.1, 1e-5)[0]
+        F.layer_norm((q.view(-1, 1) * 1e9).expand(-1, 768), [768])
         F.mse_loss(x, y); x.addcmul(x, y); x.addcdiv(x, y)""",
     "copies": """y.clone(); y.contiguous(); image + 1; image.contiguous(); n.float(); s.bool()
         n.to(torch.int8); col.float(); b.long(); aten.copy(y, small); torch.tensor([1, 2]) + at

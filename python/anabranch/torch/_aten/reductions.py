@@ -44,7 +44,8 @@ for _op in ("argmax", "argmin"):
 
 def moments(x: Value, axes: _Axes) -> tuple[Value, Value, Value]:
     """The mean, the deviations from it, and their mean square."""
-    mean = x.reduce("mean", axes)
+    # In float32 the mean of equal values can be an ulp off, which normalising would magnify.
+    mean = x.cast(np.dtype(np.float64)).reduce("mean", axes).cast(x.dtype)
     centred = x - mean
     return mean, centred, (centred * centred).reduce("mean", axes)
 
