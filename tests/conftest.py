@@ -1,6 +1,7 @@
 """Settings shared by all tests. HYPOTHESIS_PROFILE=full searches longer, from a random seed."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +16,8 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 def pytest_configure(config):
+    # A shell's background jobs start with Ctrl-C ignored, and so would the tests' own processes.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Plain Python always agrees with NumPy, so a fallback would let any comparison pass.
     config.addinivalue_line("filterwarnings", "error::anabranch.FallbackWarning")
 

@@ -129,5 +129,8 @@ def test_nesting_beyond_a_plans_limit_names_the_node():
         choice.add_subgraph("if_false").outputs = [predicate]
         graph.outputs, graph = [choice], choice.add_subgraph("if_true")
     graph.outputs = [predicate]
-    with pytest.raises(ab.Error, match="node 'level64': branches and loops nest more than 64 deep"):
+    with pytest.raises(
+        ab.Error,
+        match="node 'level64': graph cannot be compiled: branches and loops nest more than 64 deep",
+    ):
         ab.compile(root).run({"p": True})
