@@ -39,7 +39,7 @@ impl Model {
             self.graphs[to].attributes = source.graph_attributes(from).clone();
             nodes.insert(source.sink(from), self.sink(to));
             for node in source.nodes(from) {
-                let copy = self.add_like(to, source, node)?;
+                let copy = self.add_like(to, source, node, &source.name(node))?;
                 nodes.insert(node, copy);
                 for &subgraph in source.subgraphs(node) {
                     pending.push((subgraph, self.add_subgraph(copy, source.graph_name(subgraph))?));
@@ -74,20 +74,20 @@ impl Model {
     }
 
     /// A node without edges or subgraphs.
-    pub(super) fn add_like(
+    pub(crate) fn add_like(
         &mut self,
         graph: GraphId,
         source: &Self,
         node: NodeId,
+        name: &str,
     ) -> Result<NodeId> {
         let details = source.details(node);
         let declared = details.declared.as_ref().map(|types| {
             types.iter().map(|it| self.symbols.adopt(it, &source.symbols)).collect::<Result<_>>()
         });
-        let name = source.name(node);
         let new = NewNode {
             op: source.op(node),
-            name: Some(&name),
+            name: Some(name),
             attributes: details.attributes.clone(),
             declared: declared.transpose()?,
             variable: details.variable.clone(),

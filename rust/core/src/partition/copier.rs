@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::model::{Edge, GraphId, Model, NewNode, NodeId, Port, Result};
+use crate::model::{Edge, GraphId, Model, NodeId, Port, Result};
 
 pub type Ports = SmallVec<[Port; 1]>;
 
@@ -85,22 +85,7 @@ impl<'a> Copier<'a> {
         node: NodeId,
         name: &str,
     ) -> Result<NodeId> {
-        let source = self.source;
-        let declared = source.declared_types(node).map(|types| {
-            types.iter().map(|it| target.symbols.adopt(it, &source.symbols)).collect::<Result<_>>()
-        });
-        let new = NewNode {
-            op: source.op(node),
-            name: Some(name),
-            attributes: source.attributes(node).clone(),
-            declared: declared.transpose()?,
-            variable: source.variable(node).cloned(),
-            ..NewNode::default()
-        };
-        let copy = target.add(graph, new)?;
-        if let Some(layouts) = source.declared_layouts(node) {
-            target.declare_layouts(copy, layouts.clone());
-        }
+        let copy = target.add_like(graph, self.source, node, name)?;
         self.copies.insert(node, copy);
         self.copied.push(node);
         Ok(copy)

@@ -234,7 +234,7 @@ impl Emitter<'_> {
             self.passed_on.entry(node).or_default().extend(awaited);
             return Ok(());
         }
-        let copy = self.new.add_like(to, old, node)?;
+        let copy = self.new.add_like(to, old, node, &old.name(node))?;
         self.wire(node, copy)?;
         for &graph in old.subgraphs(node) {
             let subgraph = self.new.add_subgraph(copy, old.graph_name(graph))?;
