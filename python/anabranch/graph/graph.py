@@ -255,9 +255,10 @@ class Graph:
 
         Where there are any, the copy is also pruned.
         """
-        whole = self if self._id == ROOT else self.copy()
+        whole = self.copy()
         whole.verify()
-        return Store(native.raised(whole._model, ops.table())).graph(ROOT)
+        raised = native.raised(whole._model, ops.table())
+        return whole if raised is None else Store(raised).graph(ROOT)
 
     def swap(self, other: Graph) -> None:
         """Exchange the contents of two whole graphs, or of two subgraphs of one graph."""

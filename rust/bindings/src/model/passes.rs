@@ -68,8 +68,8 @@ fn prune(py: Python<'_>, model: &mut Model, graph: u32, table: &OpTable) -> PyRe
 }
 
 #[pyfunction]
-fn raised(py: Python<'_>, model: &Model, table: &OpTable) -> PyResult<Model> {
-    py.detach(|| model.graph.raised(&table.0)).map(Model::from).map_err(raise)
+fn raised(py: Python<'_>, model: &Model, table: &OpTable) -> PyResult<Option<Model>> {
+    Ok(py.detach(|| model.graph.raised(&table.0)).map_err(raise)?.map(Model::from))
 }
 
 #[pyfunction]

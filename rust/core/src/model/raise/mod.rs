@@ -24,16 +24,16 @@ const GROUP: &str = "group";
 const FRAME_NAME: &str = "frame_name";
 
 impl Model {
-    /// A model that computes the same without any op of the dataflow form. If there is one, nodes
-    /// that nothing needs are left out too.
-    pub fn raised(&self, table: &OpTable) -> Result<Self> {
+    /// A pruned model that computes the same without any op of the dataflow form, or `None` if
+    /// this one has none.
+    pub fn raised(&self, table: &OpTable) -> Result<Option<Self>> {
         if !self.all_nodes(GraphId::ROOT).any(|node| DATAFLOW.contains(&self.op(node))) {
-            return self.copy(GraphId::ROOT);
+            return Ok(None);
         }
         let mut pinned = self.clone();
         let changing = readings::pin_readings(&mut pinned, table)?;
         let mut raised = emit::raise(&pinned, changing, table)?;
         raised.prune(GraphId::ROOT, table);
-        Ok(raised)
+        Ok(Some(raised))
     }
 }
