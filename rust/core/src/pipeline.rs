@@ -5,7 +5,7 @@ use crate::cluster::Clusters;
 use crate::error::{Error, Problem};
 use crate::fuse::fuse;
 use crate::hazards::{Tie, hazards};
-use crate::ir::{Closure, Graph, Node, Op, View};
+use crate::ir::{Closure, Graph, Node, View};
 use crate::isolate::isolate_overlaps;
 use crate::lower::{Kernels, lower};
 use crate::order::in_program_order;
@@ -45,7 +45,7 @@ pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Resu
     if graph.engine != REFERENCE {
         remove_unread(&mut graph);
     }
-    let has_regions = graph.nodes.iter().any(|node| matches!(node.op, Op::Control(_)));
+    let has_regions = graph.nodes.iter().any(Node::has_open_regions);
     if options.memory_limit.is_none() || !has_regions {
         return attempt(graph, options, Thrift::None, evaluate);
     }

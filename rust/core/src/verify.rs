@@ -48,22 +48,22 @@ pub fn verify_sizes(graph: &Graph) -> Result<(), Error> {
     let mut counted: IdVec<BufferId, bool> = graph.buffers.side_table();
     let mut bytes = 0_i64;
     for node in &graph.nodes {
-        for access in node.accesses() {
-            let extents =
-                access.view.axes.iter().map(|axis| axis.extent.bounds(&graph.symbols).high.max(1));
-            if let Some(buffer) = graph.buffers.get(access.view.buffer)
-                && buffer.storage != Storage::Counter
-                && !std::mem::replace(&mut counted[access.view.buffer], true)
-            {
-                bytes = bytes.saturating_add(buffer.bytes);
+        let mut points = 1;
+        Node::walk(std::slice::from_ref(node), &mut |inner| {
+            for view in inner.views() {
+                let extents =
+                    view.axes.iter().map(|axis| axis.extent.bounds(&graph.symbols).high.max(1));
+                points = extents.fold(1, i64::saturating_mul).max(points);
+                if let Some(buffer) = graph.buffers.get(view.buffer)
+                    && buffer.storage != Storage::Counter
+                    && !std::mem::replace(&mut counted[view.buffer], true)
+                {
+                    bytes = bytes.saturating_add(buffer.bytes);
+                }
             }
-            if extents.fold(1, i64::saturating_mul) > MOST_POINTS || bytes > MOST_BYTES {
-                return Err(Error::new(
-                    Problem::TooLarge,
-                    node,
-                    "the arrays are too large to plan",
-                ));
-            }
+        });
+        if points > MOST_POINTS || bytes > MOST_BYTES {
+            return Err(Error::new(Problem::TooLarge, node, "the arrays are too large to plan"));
         }
     }
     Ok(())

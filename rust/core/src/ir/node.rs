@@ -136,6 +136,10 @@ impl Node {
         }
     }
 
+    pub fn has_open_regions(&self) -> bool {
+        matches!(self.op, Op::Control(_))
+    }
+
     /// Visits nodes, each followed by those of its open regions.
     pub fn walk<'a>(nodes: &'a [Self], visit: &mut dyn FnMut(&'a Self)) {
         for node in nodes {
@@ -176,7 +180,7 @@ impl Node {
             || matches!(self.op, Op::Scan { .. } | Op::Gather | Op::Reduce { .. } | Op::MatMul)
     }
 
-    /// Reads first, then writes. A region's effects are summarised as uncertain ones.
+    /// Reads first, then writes. It does not enter open regions.
     pub fn accesses(&self) -> SmallVec<[Access<'_>; 4]> {
         let mut accesses: SmallVec<[Access; 4]> = SmallVec::new();
         for (input, operand) in self.inputs.iter().enumerate() {
@@ -189,15 +193,6 @@ impl Node {
         let overwrites = self.overwrites();
         for view in &self.outputs {
             accesses.push(Access { view, writes: true, pointwise, overwrites });
-        }
-        if let Op::Control(control) = &self.op {
-            let inner = control.nodes().flat_map(Node::accesses);
-            accesses.extend(inner.map(|access| Access {
-                pointwise: false,
-                overwrites: false,
-                ..access
-            }));
-            accesses.sort_by_key(|access| access.writes);
         }
         accesses
     }

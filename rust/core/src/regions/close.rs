@@ -12,7 +12,7 @@ use crate::ir::{
 /// Closes the outermost regions. Those inside them wait for their own graph's turn.
 pub fn close_regions(graph: &mut Graph) {
     let mut nodes = std::mem::take(&mut graph.nodes);
-    for node in nodes.iter_mut().filter(|node| matches!(node.op, Op::Control(_))) {
+    for node in nodes.iter_mut().filter(|node| node.has_open_regions()) {
         let Op::Control(control) = std::mem::replace(&mut node.op, Op::Call) else { continue };
         // Each outer buffer, and whether any region writes it.
         let mut outer: BTreeMap<BufferId, bool> = BTreeMap::new();

@@ -17,7 +17,7 @@ pub fn hoist_invariants(graph: &mut Graph) {
 
 /// Inner loops go first, so that work can leave a whole nest.
 fn hoist_into(graph: &Graph, outer: &mut Region) {
-    if !outer.nodes.iter().any(|node| matches!(node.op, Op::Control(_))) {
+    if !outer.nodes.iter().any(Node::has_open_regions) {
         return;
     }
     for mut node in std::mem::take(&mut outer.nodes) {

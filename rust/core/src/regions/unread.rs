@@ -6,7 +6,7 @@
 use crate::ir::{BufferId, Graph, IdVec, Node, Op, Region};
 
 pub fn remove_unread(graph: &mut Graph) {
-    if !graph.nodes.iter().any(|node| matches!(node.op, Op::Control(_))) {
+    if !graph.nodes.iter().any(Node::has_open_regions) {
         return;
     }
     let mut sources: IdVec<BufferId, Vec<BufferId>> = graph.buffers.side_table();
