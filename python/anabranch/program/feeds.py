@@ -13,6 +13,7 @@ from anabranch.graph.node import Dimension
 from anabranch.ops import DTYPE_NAMES
 from anabranch.ops.declaration import Array, is_masked
 from anabranch.program.steps import Input
+from anabranch.trace.arrays import nodes
 
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<!\w)[^\W\d]\w*(?![\w(])')
 """Of a symbol, as a graph writes it in a dimension."""
@@ -68,7 +69,7 @@ def verify(inputs: Sequence[Input], arrays: Sequence[Array]) -> dict[str, int]:
     sources: dict[str, str] = {}
     for declared, array in pairs:
         shape, dtype = declared.type
-        found = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+        found = nodes.native(array.dtype)
         if found not in DTYPE_NAMES or (dtype is not None and found != dtype):
             raise _mismatch(TypeError, declared, f"the dtype {array.dtype}")
         if shape is not None and len(shape) != array.ndim:

@@ -18,6 +18,8 @@ from anabranch.graph import Graph
 from anabranch.ops import DTYPE_NAMES
 from anabranch.ops.declaration import Array
 from anabranch.partition.engine import HOST, Engine, blame
+from anabranch.trace.arrays import nodes
+from anabranch.trace.declared import could_be
 
 OP = "anabranch.Partition"
 """Of the node that stands for one."""
@@ -107,7 +109,7 @@ class Foreign:
             _verify(array, types[at], f"'{self.names[at]}'")
         for at in staged:
             written = self._fetch(lent[at])
-            _verify(written, (inputs[at].shape, _native(inputs[at].dtype)), f"input {at}")
+            _verify(written, (inputs[at].shape, nodes.native(inputs[at].dtype)), f"input {at}")
             inputs[at][...] = written
         return Results({at: results[at] for at in self.retained}, dict(enumerate(arrays)))
 
@@ -139,7 +141,7 @@ class Foreign:
             return value.on_device[self.resident[position]]
         array = np.asarray(value)
         if not array.dtype.isnative:
-            array = array.astype(_native(array.dtype))
+            array = array.astype(nodes.native(array.dtype))
         if position not in self.writes:
             array = array.view()
             array.flags.writeable = False
@@ -153,21 +155,10 @@ def _identity(array: Array) -> tuple[object, ...]:
     return array.ctypes.data, array.shape, array.strides, array.dtype
 
 
-def _native(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return dtype if dtype.isnative else dtype.newbyteorder("=")
-
-
 def _verify(array: Array, expected: Expected, name: str) -> None:
     shape, dtype = expected
-    fits = (
-        shape is None
-        or shape == array.shape
-        or (
-            len(shape) == array.ndim
-            and all(type(a) is not int or a == b for a, b in zip(shape, array.shape, strict=True))
-        )
-    )
-    found = _native(array.dtype)
+    fits = shape is None or shape == array.shape or could_be(shape, array.shape)
+    found = nodes.native(array.dtype)
     if not fits or found not in DTYPE_NAMES or (dtype is not None and found != dtype):
         raise (TypeError if fits else ValueError)(
             f"it returned {array.dtype} of shape {array.shape} for {name}, "
