@@ -130,6 +130,8 @@ MAPPED = {
 LEFT_TO_TORCH = {
     "n // 2": "no mapping",
     "n % -3": "no mapping",
+    "aten._scaled_dot_product_flash_attention_for_cpu(q, k, k, 0.0, True, scale=0.0)": "scale",
+    "aten._scaled_dot_product_flash_attention_for_cpu(q, k, k, 0.0, True, scale=-1.0)": "scale",
     "torch.div(x, y, rounding_mode='trunc')": "no mapping",
     "small ** byte": "for floats",
     "n @ n.t()": "for floats",

@@ -219,6 +219,7 @@ HIDDEN_WRITES = {
     "a repeated list": lambda t: (t.chunk(2) * 2)[0].add_(1),
     "dequantize": lambda t: t.dequantize().add_(1),
     "lift": lambda t: aten.lift(t).add_(1),
+    "no indices": lambda t: t.index([], []).add_(1),
     "named results": lambda t: aten.sort(aten.sort(-t)[0], values=t, indices=t.long()),
 }
 SINES = create_op_support(lambda _, node: node.target == "sin")

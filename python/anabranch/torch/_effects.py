@@ -57,7 +57,7 @@ _FRESH_OPERATORS = _ARITHMETIC | _words("and_ or_ neg abs invert eq ne lt le gt 
 _WRITING_OPERATORS = {*(f"i{it}" for it in _ARITHMETIC), "iconcat", "setitem", "delitem"}
 _PURE_METHODS = _words(
     """float double half bfloat16 long int short char byte bool cpu cuda type tolist numpy dim
-    ndimension nelement element_size new new_tensor cfloat cdouble xpu unique"""
+    ndimension nelement element_size new new_tensor cfloat cdouble xpu unique index"""
 )
 # A composite op may return its input without saying so, as `dropout` does. These never do.
 _FRESH_COMPOSITES = _words(

@@ -71,6 +71,7 @@ def _scores(
     require(math.prod(query.shape[:3]) * key.shape[2] <= _MOST_SCORES, "it has too many scores")
     scores = (query @ key.swap()) * scale
     if is_causal:
+        require(scale > 0, "it is causal, and its scale is not positive")
         scores = where(diagonal_numbers(result, *scores.shape[2:]) > 0, -math.inf, scores)
     require(mask is None or mask.dtype == query.dtype, "the mask has another dtype")
     return scores if mask is None else scores + mask
