@@ -1,0 +1,106 @@
+"""What a lowering is, and the table of them.
+
+A lowering is NumPy code, `function(context, *inputs, **attributes)`. On the tracer's stand-ins it
+records primitives, and on real arrays it computes, which is how constants and shapes fold. It never
+writes to its inputs.
+"""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from anabranch.trace.values import Traced
+
+Tensor: TypeAlias = Any
+"""A real array, a NumPy scalar, or a stand-in for either."""
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class DeclinedError(Exception):
+    """This use of an op is left to the fallback. The message says why."""
+
+
+class Padded(NamedTuple):
+    """A result whose extent along one axis depends on data: only the first `length` count."""
+
+    array: Tensor
+    length: Tensor
+    axis: int
+
+    def cut(self) -> Tensor:
+        """The result itself, once the fields are real."""
+        return self.array[(*[slice(None)] * self.axis, slice(int(self.length)))]
+
+
+class Context(NamedTuple):
+    opset: int
+    wanted: Sequence[bool]
+    """For each output of the node, whether it has a name."""
+    is_traced: bool
+    """Whether any input is a stand-in."""
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.wanted) and self.wanted[output]
+
+
+@dataclass(frozen=True)
+class Lowering:
+    function: Callable[..., Any]
+    static: frozenset[int]
+    """The inputs that decide shapes, and so have to be real arrays."""
+    unread: frozenset[int]
+    """The inputs of which only the shape and the dtype matter."""
+    padded: bool
+    """Whether its results are `Padded`."""
+
+    def __call__(
+        self,
+        inputs: Sequence[Tensor],
+        attributes: Mapping[str, Any],
+        *,
+        opset: int,
+        wanted: Sequence[bool] = (True,),
+    ) -> list[Any]:
+        if unknown := attributes.keys() - self._attributes:
+            raise DeclinedError(f"its attribute '{min(unknown)}' has no kernel")
+        context = Context(opset, wanted, any(isinstance(it, Traced) for it in inputs))
+        with np.errstate(all="ignore"):
+            results = self.function(context, *inputs, **attributes)
+        results = results if type(results) is list else [results]
+        if any(wanted[len(results) :]):
+            raise ValueError(f"it has {len(wanted)} outputs, but yields {len(results)}")
+        return [*results, *[None] * len(wanted)][: len(wanted)]
+
+    @cached_property
+    def _attributes(self) -> frozenset[str]:
+        return frozenset(list(inspect.signature(self.function).parameters)[1:])
+
+
+_LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    op_types: str, *, static: Iterable[int] = (), unread: Iterable[int] = (), padded: bool = False
+) -> Callable[[Function], Function]:
+    """Register a function for these ops, in all their versions. Several results are a list."""
+
+    def register(function: Function) -> Function:
+        for op_type in op_types.split():
+            assert op_type not in _LOWERINGS, op_type
+            _LOWERINGS[op_type] = Lowering(function, frozenset(static), frozenset(unread), padded)
+        return function
+
+    return register
+
+
+def find(op_type: str, domain: str = "") -> Lowering | None:
+    return _LOWERINGS.get(op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}")
+
+
+def names() -> list[str]:
+    """The ops that have a lowering. Those outside the default domain start with theirs."""
+    return sorted(_LOWERINGS)
