@@ -20,6 +20,10 @@ def like(draw, shape):
 
 @st.composite
 def shapes_for(draw, name):
+    if name == "convolution":
+        channels = st.sampled_from([1, 2, 0])
+        image = draw(st.tuples(extents, channels, st.integers(0, 9)))
+        return [image, draw(st.tuples(extents, st.just(image[1]) | channels, extents) | shapes)]
     fewest, most = ops.find(name).inputs
     first = draw(shapes)
     count = draw(st.integers(fewest, most or 3))
@@ -49,6 +53,10 @@ def attributes_for(draw, name, input_shapes):
         "starts": per_axis(bound),
         "stops": per_axis(bound),
         "steps": per_axis(st.sampled_from([1, -1, 2, -2, 3, None, 0])),
+        "strides": st.sampled_from([(1,), (2,), (3,), (0,), (1, 1)]),
+        "dilations": st.sampled_from([(1,), (2,), None]),
+        "pads": st.tuples(st.tuples(st.integers(0, 2), st.sampled_from([0, 1, 2, -1]))),
+        "groups": st.sampled_from([1, 1, 2, 0]),
     }
     if name == "reshape":
         choices["shape"] |= st.sampled_from(

@@ -105,12 +105,14 @@ def test_every_built_in_op_runs_and_all_but_one_have_kernels():
     pytest.importorskip("scipy")
     graph, expected = ab.Graph(), []
     feeds = {"real": np.array([[0.25, 0.5], [0.75, 0.125]]), "whole": np.array([[1, 0], [1, 1]])}
+    feeds["image"] = np.arange(8.0).reshape(2, 2, 2)
     state = np.ones((2, 2))
     sources = {graph.input(name): array for name, array in feeds.items()}
     for name in GRAPH_OPS:
         op = ops.find(name)
         attributes = {it: {"dtype": "int8", "shape": (2, 2), "axis": 0}[it] for it in op.required}
-        for inputs in itertools.product(sources, repeat=op.inputs[1] or 2):
+        candidates = [it for it in sources if (it.name == "image") == (name == "convolution")]
+        for inputs in itertools.product(candidates, repeat=op.inputs[1] or 2):
             arrays = [sources[it] for it in inputs]
             if op.writes:
                 inputs, arrays = (

@@ -51,7 +51,7 @@ def test_every_combination_of_dtypes(name):
     count = op.inputs[1] or 3
     attributes = {it: {"dtype": "int16", "shape": (1,), "axis": 0}[it] for it in op.required}
     for dtypes in itertools.product(DTYPES, repeat=count):
-        types = [(dtype, (1,)) for dtype in dtypes]
+        types = [(dtype, (1, 1, 1) if name == "convolution" else (1,)) for dtype in dtypes]
         is_left_out = name in SCIPY_SPECIAL and dtypes[0].startswith("complex")
         refused = is_left_out or is_stricter_than_numpy(name, dtypes)
         expected = REFUSED if refused else actual(name, types, attributes)

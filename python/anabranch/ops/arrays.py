@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from anabranch.ops.convolution import convolve
 from anabranch.ops.declaration import Array, Class, Declaration, Function, built_in
 
 _Bounds = Sequence[int | None] | int | None
@@ -98,6 +99,14 @@ DECLARATIONS = [
     built_in("ones_like", "elementwise", np.ones_like, ("first", "first"), cost=0),
     _moving("size", "view", _size, ("size", "int64"), defaults={"axis": None}, cost=0),
     _moving("matmul", "matmul", np.matmul, ("matmul", "common"), inputs=(2, 2)),
+    _moving(
+        "convolution",
+        "composite",
+        convolve,
+        ("convolution", "common"),
+        inputs=(2, 2),
+        defaults={"strides": None, "dilations": None, "pads": None, "groups": 1},
+    ),
     *(
         _moving(name, "reduce", getattr(np, name), rule, defaults={"axis": None, "keepdims": False})
         for name, rule in _REDUCTIONS.items()

@@ -8,13 +8,18 @@ from anabranch.ops.declaration import KernelEngine, Signature
 _GENERATED = {
     f"ir.{name}" for name in ("copy", "elementwise", "reduce", "scan", "gather", "scatter", "check")
 }
-_LIBRARY_DTYPES = ("float32", "float64", "complex64", "complex128")
+_LIBRARY_DTYPES = {
+    "ir.matmul": ("float32", "float64", "complex64", "complex128"),
+    "ir.convolution": ("float32", "float64"),
+}
 
 
 def _cpu_takes(name: str, signature: Signature | None) -> bool:
     if signature is None:
         return name in _GENERATED
-    return signature[1] in _LIBRARY_DTYPES if name == "ir.matmul" else supports(name, *signature)
+    if name in _LIBRARY_DTYPES:
+        return signature[1] in _LIBRARY_DTYPES[name]
+    return supports(name, *signature)
 
 
 ENGINES = (

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ops.convolution import contract
 from anabranch.ops.declaration import DTYPE_NAMES, Array, Declaration, Signature
 
 Inputs = Sequence[Array]
@@ -72,6 +73,10 @@ def _matmul(function: None, attribute: int, inputs: Inputs, out: Array) -> None:
     np.matmul(inputs[0], inputs[1], out=out)
 
 
+def _convolution(function: None, attribute: int, inputs: Inputs, out: Array) -> None:
+    out[...] = contract(*inputs)
+
+
 def _products() -> list[Signature]:
     return [((name, name), name) for name in dict.fromkeys(DTYPE_NAMES.values())]
 
@@ -95,6 +100,7 @@ DECLARATIONS = [
     Declaration("ir.gather", "gather", _gather, inputs=(1, None), cost=6),
     Declaration("ir.scatter", "scatter", _scatter, inputs=(1, None), cost=6),
     Declaration("ir.matmul", "matmul", _matmul, inputs=(2, 2), signatures=_products),
+    Declaration("ir.convolution", "matmul", _convolution, inputs=(2, 2), signatures=_products),
     Declaration("ir.check", "reduce", _check, outputs=0),
     Declaration("ir.call", "opaque", _call, inputs=(0, None), pure=False, cost=20),
 ]

@@ -269,6 +269,9 @@ class Record:
             summed = [n for axis, n in enumerate(shape) if attribute >> axis & 1] or shape[-1:]
             self.longest_sum = max(self.longest_sum, math.prod(summed))
 
+        elif kind == "convolution":
+            self.longest_sum = max(self.longest_sum, math.prod(inputs[1].shape[2:]))
+
         self.foresight.follow((kind, op, attribute, inputs, outputs), self.region)
         reorders = any(isinstance(it, View) and it.storage.doubt is Doubt.ORDER for it in inputs)
         for view in outputs:

@@ -138,6 +138,7 @@ impl Graph {
             ("gather", None) => Op::Gather,
             ("scatter", op) => Op::Scatter { op },
             ("matmul", None) => Op::MatMul,
+            ("convolution", None) => Op::Convolution,
             ("check", None) => Op::Check,
             ("index", None) => Op::Index(SymbolId(attribute.try_into()?)),
             ("call", None) => Op::Call,

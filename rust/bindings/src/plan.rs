@@ -80,6 +80,7 @@ impl Plan {
                 Op::Gather => ("gather", 0),
                 Op::Scatter { .. } => ("scatter", 0),
                 Op::MatMul => ("matmul", 0),
+                Op::Convolution => ("convolution", 0),
                 Op::Check => ("check", 0),
                 Op::Call => ("call", 0),
                 Op::Index(_) | Op::Control(_) | Op::Closed(_) => {

@@ -72,7 +72,8 @@ fn refusal(
     primitive: &Declaration,
     engine: EngineId,
 ) -> Option<&'static str> {
-    let library = node.op == Op::MatMul && graph.ops.engines()[engine].uses_matrix_library;
+    let library = matches!(node.op, Op::MatMul | Op::Convolution)
+        && graph.ops.engines()[engine].uses_matrix_library;
     let takes = |op: &Declaration, inputs: &[DType]| match node.outputs.first() {
         Some(output) => op.kernels(inputs, output.dtype).contains(engine),
         None => op.engines.contains(engine),
@@ -99,9 +100,23 @@ fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
             && !view.is_empty()
             && view.strides().iter().all(|stride| stride % view.dtype.size() == 0)
     });
+    if let (Op::Convolution, Some(weights)) = (&node.op, node.inputs[1].view()) {
+        return operands_suit
+            && even_stride(weights, 2).is_some()
+            && even_stride(result, 0) == Some(result.dtype.size());
+    }
     let mut matrix = result.clone();
     matrix.axes = result.axes[result.axes.len() - 2..].iter().cloned().collect();
     operands_suit && matrix.dense_bytes().is_some()
+}
+
+/// The one stride with which the axes from `first` on can be walked in row-major order.
+fn even_stride(view: &View, first: usize) -> Option<i64> {
+    let axes = view.shape().into_iter().zip(view.strides()).skip(first).rev();
+    let mut axes = axes.filter(|&(extent, _)| extent > 1);
+    let (extent, stride) = axes.next().unwrap_or((1, view.dtype.size()));
+    axes.try_fold(extent * stride, |run, (extent, next)| (next == run).then_some(run * extent))?;
+    Some(stride)
 }
 
 #[cfg(test)]

@@ -180,6 +180,9 @@ fn verify_operands(graph: &Graph, node: &Node) -> Verdict {
             values.dtype() == target.dtype && indices(rest) && rest.len() <= target.axes.len()
         }
         (Op::MatMul, [Operand::View(a), Operand::View(b)], [c]) => is_product(a, b, c),
+        (Op::Convolution, [Operand::View(windows), Operand::View(weights)], [result]) => {
+            is_convolution([windows, weights, result])
+        }
         (Op::Check, [Operand::View(condition)], []) => condition.dtype == DType::Bool,
         (Op::Index(symbol), [Operand::View(index)], []) => {
             let from_zero = graph.symbols.get(*symbol).is_some_and(|range| range.low == 0);
@@ -221,6 +224,19 @@ fn is_product(a: &View, b: &View, c: &View) -> bool {
                 && batch_a == batch
                 && batch_b == batch
                 && (m, k, n) == (rows, inner, columns)
+        }
+        _ => false,
+    }
+}
+
+fn is_convolution(views: [&View; 3]) -> bool {
+    if !views.iter().all(|view| view.has_fixed_layout() && view.dtype == views[0].dtype) {
+        return false;
+    }
+    match views.map(View::shape).each_ref().map(|shape| shape.as_slice()) {
+        [windows, [group, filter, taps @ ..], [batch, groups, filters, positions @ ..]] => {
+            (group, filter) == (groups, filters)
+                && windows == [&[*batch, *group], taps, positions].concat()
         }
         _ => false,
     }

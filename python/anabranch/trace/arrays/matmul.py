@@ -29,11 +29,11 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
     working = nodes.accumulator(dtype)
     a, b = (nodes.cast_view(view, working).broadcast(batch + view.shape[-2:]) for view in (a, b))
-    result = nodes.cast_view(_product(a, b), dtype)
+    result = nodes.cast_view(product(a, b), dtype)
     return deliver(result.without_axes([axis % result.ndim for axis in vectors]), out, "same_kind")
 
 
-def _product(a: View, b: View) -> View:
+def product(a: View, b: View) -> View:
     (*batch, m, k), n, rank = a.shape, b.shape[-1], a.ndim
     batches = [view.without_axes([rank - 2, rank - 1]) for view in (a, b)]
     order = [*iteration_order(batches, rank - 2), rank - 2, rank - 1]

@@ -65,6 +65,7 @@ fn shape_rule(name: &str) -> PyResult<ShapeRule> {
         "broadcast_to" => ShapeRule::BroadcastTo,
         "size" => ShapeRule::Size,
         "matmul" => ShapeRule::MatMul,
+        "convolution" => ShapeRule::Convolution,
         "reduce" => ShapeRule::Reduce,
         "extremum" => ShapeRule::Extremum,
         "position" => ShapeRule::Position,

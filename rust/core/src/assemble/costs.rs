@@ -54,6 +54,11 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
             let cost = DISPATCH + (bytes(c) * depth * PRODUCT_TERM).max(traffic);
             (cost, if cost > WIDE_PRODUCT { all_threads } else { 1 })
         }
+        Instruction::Convolution(views) => {
+            let depth: i64 = views[1].shape()[2..].iter().product();
+            let cost = DISPATCH + bytes(&views[2]) * depth as f64 * PRODUCT_TERM;
+            (cost, if cost > WIDE_PRODUCT { all_threads } else { 1 })
+        }
         // The library behind a call may have threads of its own.
         Instruction::Host { node, .. } => {
             (HOST_CALL + arithmetic() + node.views().map(bytes).sum::<f64>() * BYTE, all_threads)

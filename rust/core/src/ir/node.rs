@@ -56,6 +56,10 @@ pub enum Op {
     },
     /// `[(batch..., m, k), (batch..., k, n)] -> [(batch..., m, n)]`.
     MatMul,
+    /// `[(batch, group, channel, taps..., positions...), (group, filter, channel, taps...)] ->
+    /// [(batch, group, filter, positions...)]`, summed over channels and taps. The first operand is
+    /// a view of sliding windows, so strides and dilations are only its layout.
+    Convolution,
     /// `[condition] -> []`. Fails unless every element is true.
     Check,
     /// `[int64 scalar] -> []`. Wraps and checks an index against the symbol's range, and gives
@@ -106,7 +110,12 @@ impl Node {
                 axes.get(..(axes.len() + 1).checked_sub(self.inputs.len())?)
             }
             Op::Check => Some(&self.inputs.first()?.view()?.axes),
-            Op::MatMul | Op::Index(_) | Op::Call | Op::Control(_) | Op::Closed(_) => None,
+            Op::MatMul
+            | Op::Convolution
+            | Op::Index(_)
+            | Op::Call
+            | Op::Control(_)
+            | Op::Closed(_) => None,
         }
     }
 
@@ -121,9 +130,12 @@ impl Node {
 
     pub fn effects(&self) -> Effects {
         match &self.op {
-            Op::Copy | Op::Elementwise(_) | Op::Reduce { .. } | Op::Scan { .. } | Op::MatMul => {
-                Effects::default()
-            }
+            Op::Copy
+            | Op::Elementwise(_)
+            | Op::Reduce { .. }
+            | Op::Scan { .. }
+            | Op::MatMul
+            | Op::Convolution => Effects::default(),
             Op::Gather | Op::Scatter { .. } | Op::Check | Op::Index(_) => {
                 Effects { fails: true, calls: false }
             }
@@ -177,7 +189,10 @@ impl Node {
     /// Whether it has one output, every element of which it replaces without looking at it.
     pub fn overwrites(&self) -> bool {
         self.is_map()
-            || matches!(self.op, Op::Scan { .. } | Op::Gather | Op::Reduce { .. } | Op::MatMul)
+            || matches!(
+                self.op,
+                Op::Scan { .. } | Op::Gather | Op::Reduce { .. } | Op::MatMul | Op::Convolution
+            )
     }
 
     /// Reads first, then writes. It does not enter open regions.

@@ -119,7 +119,12 @@ impl<'a> Builder<'a> {
                 },
                 false,
             ),
-            Op::MatMul | Op::Index(_) | Op::Call | Op::Control(_) | Op::Closed(_) => {
+            Op::MatMul
+            | Op::Convolution
+            | Op::Index(_)
+            | Op::Call
+            | Op::Control(_)
+            | Op::Closed(_) => {
                 unreachable!("not a looping node")
             }
         };

@@ -78,6 +78,7 @@ pub fn lower(
             (_, Op::Closed(closed)) => control_instruction(closed, || (&view()).into()),
             (Some(reason), _) => Instruction::Host { number: 0, node: first.clone(), reason },
             (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
+            (None, Op::Convolution) => Instruction::Convolution(Box::new([view(), view(), view()])),
             (None, &Op::Index(symbol)) => {
                 let bound = Some((0, lowering.graph.symbols[symbol].high + 1));
                 Instruction::Index {

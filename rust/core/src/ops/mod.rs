@@ -8,6 +8,7 @@ mod options;
 mod promotion;
 mod shape;
 mod table;
+mod window;
 
 pub use declaration::{Class, Declaration, Effects, Signature};
 pub use dimension::Arithmetic;

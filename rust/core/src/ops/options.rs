@@ -78,6 +78,22 @@ impl<'a> Options<'a> {
         .ok_or_else(|| format!("'{name}' must be a list of integers"))
     }
 
+    pub fn pairs(&self, name: &str) -> Result<Option<Vec<[i64; 2]>>, String> {
+        let pair = |item: &Attribute| match item {
+            Attribute::List(ends) if ends.len() == 2 => {
+                Some([integer(&ends[0])??, integer(&ends[1])??])
+            }
+            _ => None,
+        };
+        match self.get(name) {
+            Attribute::None => return Ok(None),
+            Attribute::List(items) => items.iter().map(pair).collect(),
+            _ => None,
+        }
+        .map(Some)
+        .ok_or_else(|| format!("'{name}' must be a list of pairs of integers"))
+    }
+
     pub fn integers(&self, name: &str) -> Result<Option<Vec<i64>>, String> {
         let Some(entries) = self.entries(name)? else { return Ok(None) };
         let integers: Option<_> = entries.into_iter().collect();

@@ -3,6 +3,7 @@
 use super::dimension::{Arithmetic, Shape, broadcast, constant, fits, fixed, show, size};
 use super::dimension::{sliced, unify};
 use super::options::Options;
+use super::window::convolution;
 use crate::model::Dimension;
 
 /// NumPy's limit.
@@ -22,6 +23,8 @@ pub enum ShapeRule {
     /// No axes. The attribute `axis` must be one of the input's.
     Size,
     MatMul,
+    /// `strides`, `dilations`, `pads` and `groups`.
+    Convolution,
     /// `axis` and `keepdims`.
     Reduce,
     /// The same, for an op that needs at least one element.
@@ -92,6 +95,7 @@ impl ShapeRule {
                 Ok(Vec::new())
             }
             (Self::MatMul, [a, b]) => product(a, b),
+            (Self::Convolution, [image, weights]) => convolution(image, weights, options),
             (Self::Reduce | Self::Extremum, [shape]) => reduce(shape, self, options),
             (Self::Position, [shape]) => {
                 options.integer("axis").and_then(|_| reduce(shape, self, options))

@@ -17,7 +17,7 @@ pub struct Callee {
 }
 
 /// The names under which the primitives of the IR are declared, in the order of [`primitive`].
-const PRIMITIVES: [&str; 9] = [
+const PRIMITIVES: [&str; 10] = [
     "ir.copy",
     "ir.elementwise",
     "ir.reduce",
@@ -27,6 +27,7 @@ const PRIMITIVES: [&str; 9] = [
     "ir.matmul",
     "ir.check",
     "ir.call",
+    "ir.convolution",
 ];
 
 fn primitive(op: &Op) -> Option<usize> {
@@ -40,6 +41,7 @@ fn primitive(op: &Op) -> Option<usize> {
         Op::MatMul => 6,
         Op::Check => 7,
         Op::Call => 8,
+        Op::Convolution => 9,
         _ => return None,
     })
 }

@@ -35,6 +35,9 @@ impl fmt::Display for Instruction {
             Self::MatMul(views) => {
                 write!(f, "matmul {:?} {:?}", views[0].shape(), views[1].shape())
             }
+            Self::Convolution(views) => {
+                write!(f, "convolution {:?} {:?}", views[0].shape(), views[1].shape())
+            }
             Self::Index { .. } => write!(f, "index"),
             Self::Host { number, .. } => write!(f, "fallback {number}"),
             Self::Record(event) => write!(f, "record e{}", event.0),

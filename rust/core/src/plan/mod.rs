@@ -74,6 +74,8 @@ pub enum Instruction {
     Launch(Launch),
     /// `[a, b, c]` as in `Op::MatMul`.
     MatMul(Box<[View; 3]>),
+    /// The windows, the weights and the result, as in `Op::Convolution`.
+    Convolution(Box<[View; 3]>),
     Index {
         source: Address,
         symbol: SymbolId,
@@ -161,7 +163,9 @@ impl Instruction {
                     .flat_map(|launch| &launch.pointers)
                     .for_each(|at| visit(at.buffer));
             }
-            Self::MatMul(views) => views.iter().for_each(|view| visit(view.buffer)),
+            Self::MatMul(views) | Self::Convolution(views) => {
+                views.iter().for_each(|view| visit(view.buffer))
+            }
             Self::Index { source: at, .. }
             | Self::Switch { predicate: at, .. }
             | Self::While { predicate: at, .. } => visit(at.buffer),
@@ -220,7 +224,12 @@ impl Plan {
 
     /// Generated kernels and library calls.
     pub fn launches(&self) -> usize {
-        self.count(|it| matches!(it, Instruction::Launch(_) | Instruction::MatMul(_)))
+        self.count(|it| {
+            matches!(
+                it,
+                Instruction::Launch(_) | Instruction::MatMul(_) | Instruction::Convolution(_)
+            )
+        })
     }
 
     /// Runs of work on one engine, within each stream.

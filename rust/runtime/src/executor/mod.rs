@@ -1,5 +1,6 @@
 //! Runs a Plan on the CPU. Nothing here knows of Python, and a repeated run allocates nothing.
 
+mod convolution;
 mod launch;
 mod product;
 mod runner;

@@ -36,15 +36,18 @@ impl MatMul {
     }
 }
 
-fn product_shape(views: &[View; 3]) -> Shape {
-    let dtype = views[2].dtype;
-    let element = match dtype {
+pub fn element(dtype: DType) -> Element {
+    match dtype {
         DType::Float32 => Element::F32,
         DType::Float64 => Element::F64,
         DType::Complex64 => Element::C64,
         DType::Complex128 => Element::C128,
         _ => unreachable!("placement leaves other dtypes to the reference engine"),
-    };
+    }
+}
+
+fn product_shape(views: &[View; 3]) -> Shape {
+    let dtype = views[2].dtype;
     let stride =
         |operand: usize, axis: usize| (views[operand].strides()[axis] / dtype.size()) as isize;
     let extent = |operand: usize, axis: usize| views[operand].shape()[axis] as usize;
@@ -57,7 +60,7 @@ fn product_shape(views: &[View; 3]) -> Shape {
         .collect();
     let [a, b, c] = [0, 1, 2].map(|operand| [stride(operand, rows), stride(operand, rows + 1)]);
     Shape {
-        element,
+        element: element(dtype),
         batch,
         m: extent(2, rows),
         n: extent(2, rows + 1),

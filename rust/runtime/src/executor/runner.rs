@@ -79,6 +79,8 @@ impl<'a> Runner<'a> {
                 Action::Launch(launch) => unsafe { launch.run(tables, self.seat)? },
                 // SAFETY: as above.
                 Action::MatMul(product) => unsafe { product.run(tables, self.seat)? },
+                // SAFETY: as above.
+                Action::Convolution(convolution) => unsafe { convolution.run(tables, self.seat)? },
                 Action::Index { source, symbol, check } => {
                     // SAFETY: as above; the source is one int64.
                     let index = unsafe { (tables.resolve(source) as *const i64).read_unaligned() };

@@ -10,6 +10,7 @@ use std::ops::Range;
 use anabranch_core::ir::{Expr, Id, SymbolId};
 use anabranch_core::plan::{Body, Check, Instruction, Stream};
 
+use super::convolution::Convolution;
 use super::launch::{KernelCode, Launch};
 use super::product::MatMul;
 use super::tables::Pointer;
@@ -27,6 +28,7 @@ pub struct Step {
 pub enum Action {
     Launch(Launch),
     MatMul(Box<MatMul>),
+    Convolution(Box<Convolution>),
     Index {
         source: Pointer,
         symbol: SymbolId,
@@ -109,6 +111,7 @@ impl Steps {
         let weight = match &action {
             Action::Launch(launch) => launch.points().saturating_add(LIGHT),
             Action::MatMul(product) => product.points.saturating_add(LIGHT),
+            Action::Convolution(convolution) => convolution.points.saturating_add(LIGHT),
             Action::Host(_) => i64::MAX,
             _ => LIGHT,
         };
@@ -194,6 +197,9 @@ impl Steps {
             let action = match instruction {
                 Instruction::Launch(launch) => Action::Launch(Launch::new(body, launch, code)),
                 Instruction::MatMul(views) => Action::MatMul(Box::new(MatMul::new(body, views))),
+                Instruction::Convolution(views) => {
+                    Action::Convolution(Box::new(Convolution::new(body, views)))
+                }
                 &Instruction::Index { ref source, symbol, check } => {
                     Action::Index { source: Pointer::new(body, source), symbol, check }
                 }

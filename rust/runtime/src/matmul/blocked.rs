@@ -39,6 +39,24 @@ pub fn tile_size<T: Scalar>(arch: Arch) -> [usize; 2] {
 /// `operands` are valid, and the rows of `c` are contiguous.
 pub unsafe fn multiply<T: Scalar>(arch: Arch, operands: &Operands<T>, diagonal: Option<usize>) {
     let kernels = T::Real::microkernels(arch);
+    // SAFETY: by the caller's promise; a block is part of valid operands.
+    unsafe { multiply_by(arch, operands, diagonal, |block, _| Panels::of_b(arch, &kernels, block)) }
+}
+
+/// Like [`multiply`], with each block of `b` supplied by `panels`, which is also told the block's
+/// first row and column.
+///
+/// # Safety
+///
+/// As for [`multiply`], but `b` is read only through `panels`.
+#[inline(always)]
+pub unsafe fn multiply_by<T: Scalar>(
+    arch: Arch,
+    operands: &Operands<T>,
+    diagonal: Option<usize>,
+    panels: impl Fn(&Operands<T>, [usize; 2]) -> Panels<T::Real>,
+) {
+    let kernels = T::Real::microkernels(arch);
     let &Operands { m, n, k, .. } = operands;
     let width = kernels.columns / T::PARTS;
     let block_depth = even_block(k, BLOCK_DEPTH_BYTES / size_of::<T>(), 1);
@@ -55,9 +73,9 @@ pub unsafe fn multiply<T: Scalar>(arch: Arch, operands: &Operands<T>, diagonal: 
                 let block = slab.block(0..slab.m.min(needed_rows), columns.clone(), 0..slab.k);
                 if block.m > 0 {
                     let diagonal = (columns.start + diagonal) as isize - rows.start as isize;
+                    let b = panels(&block, [depth.start, columns.start]);
                     // SAFETY: so is the block, whose rows are the first rows of `a`.
                     unsafe {
-                        let b = Panels::of_b(arch, &kernels, &block);
                         multiply_panels(&kernels, &block, &a, &b, diagonal, depth.start > 0);
                     }
                 }
@@ -77,7 +95,7 @@ fn even_block(extent: usize, limit: usize, unit: usize) -> usize {
 }
 
 /// A block of `a` or `b` as real panels, packed or in place.
-struct Panels<R> {
+pub struct Panels<R> {
     first: Matrix<R>,
     /// Reals from the panel that starts at one line to the panel that would start at the next.
     line_stride: isize,
@@ -85,6 +103,12 @@ struct Panels<R> {
 }
 
 impl<R: Real> Panels<R> {
+    /// Panels of `b` that have been written to `storage`, one after another.
+    pub fn of_columns(mut storage: Scratch, width: usize, depth: usize) -> Self {
+        let first = Matrix::new(storage.start(), [width as isize, 1]);
+        Panels { first, line_stride: depth as isize, _storage: Some(storage) }
+    }
+
     /// # Safety
     ///
     /// `block` is valid.

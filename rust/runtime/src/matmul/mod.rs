@@ -6,6 +6,7 @@
 //! threads have their scratch memory, and its result does not depend on how many there are.
 
 mod blocked;
+mod convolution;
 mod microkernel;
 mod operands;
 mod pack;
@@ -26,6 +27,7 @@ mod whole_tile;
 use pulp::{Arch, c32, c64};
 
 use crate::pool::{Seat, Stopped};
+pub use convolution::Convolution;
 use scalar::Scalar;
 pub use shape::{BatchAxis, Element, Shape};
 use strategy::Strategy;

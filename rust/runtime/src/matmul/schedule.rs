@@ -164,12 +164,12 @@ impl Product {
 }
 
 /// The fewest tiles that give every thread the same number: each cut repeats some packing.
-fn tiles_per_item(items: usize, threads: usize) -> usize {
+pub fn tiles_per_item(items: usize, threads: usize) -> usize {
     (1..threads).find(|tiles| (items * tiles).is_multiple_of(threads)).unwrap_or(threads)
 }
 
 /// The tiles down and across for which the largest tile is quickest.
-fn grid<T: Scalar>(
+pub fn grid<T: Scalar>(
     operands: &Operands<T>,
     [row_unit, column_unit]: [usize; 2],
     tiles: usize,

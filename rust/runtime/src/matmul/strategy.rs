@@ -40,7 +40,10 @@ pub struct Strategy {
 impl Strategy {
     /// `shape` is normalised.
     pub fn choose<T: Scalar>(shape: &Shape) -> Strategy {
-        let kernel = choose_kernel(shape);
+        Self::with::<T>(shape, choose_kernel(shape))
+    }
+
+    pub fn with<T: Scalar>(shape: &Shape, kernel: Kernel) -> Strategy {
         let item = nanoseconds::<T>(shape, kernel);
         let batch = item * shape.batch_size() as f64;
         let threads_per_item = item / NANOSECONDS_PER_THREAD;
