@@ -91,7 +91,7 @@ class BoundPlan:
         plan: Plan,
         code: Sequence[int],
         threads: int | None,
-        externals: Sequence[tuple[str, int, int]],
+        externals: Sequence[tuple[tuple[str, int, int], object]],
         hosts: Sequence[tuple[Sequence[int], int, int, Sequence[int]]],
         fail: int,
     ) -> Self: ...

@@ -13,7 +13,7 @@ from anabranch.errors import Error, located
 from anabranch.report import Fallback
 from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.record import Array, Record
-from anabranch.trace.script import Script, Slot
+from anabranch.trace.script import Frame, Script, Slot
 
 
 def bind(
@@ -38,10 +38,18 @@ def bind(
         ([frame.constant(call.function), *call.objects], call.target, call.results, releases)
         for call, releases in zip(calls, _releases(last_uses, calls, call_ends, kept), strict=True)
     ]
-    externals = [external for external, _ in last_uses]
+    externals = [(external, _frozen(frame, external)) for external, _ in last_uses]
     fail = frame.constant(partial(_failure, record.origins))
     code = load_kernels(plan.kernels(), render)
     return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
+
+
+def _frozen(frame: Frame, external: External) -> Array | None:
+    """The array, if it is a constant of the record that nothing can write."""
+    if external.kind != "input" or external.slot >= 0:
+        return None
+    array = frame.constants[~external.slot]
+    return array if isinstance(array, np.ndarray) and not array.flags.writeable else None
 
 
 def _releases(

@@ -61,6 +61,9 @@ struct HostCall {
     releases: Vec<Slot>,
 }
 
+/// `(kind, slot, offset)`, and the array if it never changes.
+type ExternalFields = ((String, Slot, isize), Option<Py<PyAny>>);
+
 /// `(function and objects, target, number of results, releases)`.
 type HostFields = (Vec<Slot>, Slot, usize, Vec<Slot>);
 
@@ -77,6 +80,8 @@ enum Source {
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct BoundPlan {
     executable: Executable,
+    /// They outlive the executable, which knows their addresses.
+    _constants: Vec<Option<Py<PyAny>>>,
     threads: ThreadLimit,
     externals: Vec<(Slot, Source)>,
     hosts: Vec<HostCall>,
@@ -96,7 +101,7 @@ impl BoundPlan {
         plan: &Plan,
         code: Vec<usize>,
         threads: Option<usize>,
-        externals: Vec<(String, Slot, isize)>,
+        externals: Vec<ExternalFields>,
         hosts: Vec<HostFields>,
         fail: Slot,
     ) -> PyResult<Self> {
@@ -133,6 +138,14 @@ impl BoundPlan {
                 })
             },
         );
+        let (externals, constants): (Vec<_>, Vec<_>) = externals.into_iter().unzip();
+        let addresses = constants.iter().zip(&externals).map(|(array, &(_, _, offset))| {
+            let address = |array: &Py<PyAny>| {
+                Ok(arrays::address(array.bind(py))?.wrapping_add_signed(offset))
+            };
+            array.as_ref().map(address).transpose()
+        });
+        let addresses = addresses.collect::<PyResult<Vec<_>>>()?;
         let externals = externals.into_iter().map(|(kind, slot, offset)| match kind.as_str() {
             "scalar" => (slot, Source::Scalar),
             "result" => (slot, Source::Result),
@@ -144,8 +157,12 @@ impl BoundPlan {
             .iter()
             .map(|&at| unsafe { std::mem::transmute::<usize, KernelCode>(at) })
             .collect();
+        let mut executable = Executable::new(&plan.plan, &code, shuffle_seed()?);
+        // SAFETY: the door vouches that these arrays never change, and they are kept here.
+        unsafe { executable.pack_weights(&addresses) };
         Ok(Self {
-            executable: Executable::new(&plan.plan, &code, shuffle_seed()?),
+            executable,
+            _constants: constants,
             threads: ThreadLimit::new(threads),
             externals: externals.collect(),
             hosts: hosts.collect::<PyResult<_>>()?,

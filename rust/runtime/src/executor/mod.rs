@@ -20,7 +20,7 @@ use crate::pool::sync::atomic::AtomicUsize;
 use crate::pool::{self, Seat, Stopped};
 use runner::{Run, Runner};
 use shuffle::Shuffle;
-use steps::Steps;
+use steps::{Action, Steps};
 
 pub use launch::KernelCode;
 pub use tables::{ARENA_BASE, FIRST_EXTERNAL_BASE, Pointer, Tables};
@@ -64,6 +64,22 @@ impl Executable {
         let steps = Steps::new(&plan.body, code);
         let shuffle = shuffle.map(|seed| Shuffle::new(seed, &steps, plan.arena_bytes as usize));
         Self { steps, shuffle }
+    }
+
+    /// Lets matrix products keep packed copies of constants, which they share with other plans.
+    /// `constants` has an entry for each external: its address, if it is a constant.
+    ///
+    /// # Safety
+    ///
+    /// Every run has those externals at those addresses, and their memory stays valid and
+    /// unchanged for as long as `self` lives.
+    pub unsafe fn pack_weights(&mut self, constants: &[Option<usize>]) {
+        for step in &mut self.steps.steps {
+            if let Action::MatMul(product) = &mut step.action {
+                // SAFETY: by the caller's promise.
+                unsafe { product.pack_weights(constants) };
+            }
+        }
     }
 
     /// Runs the plan on at most `threads` threads, and returns when none of them works on it.

@@ -4,11 +4,12 @@ use anabranch_core::ir::{DType, View};
 use anabranch_core::plan::Body;
 
 use super::tables::{Pointer, Tables};
-use crate::matmul::{BatchAxis, Element, Product, Shape};
+use crate::matmul::{BatchAxis, Element, Product, Shape, Weights};
 use crate::pool::{Seat, Stopped};
 
 pub struct MatMul {
     product: Product,
+    weights: Option<Weights>,
     operands: [Pointer; 3],
     /// Multiply-adds.
     pub points: i64,
@@ -21,6 +22,17 @@ impl MatMul {
             operands: views.each_ref().map(|view| Pointer::new(body, &view.into())),
             points: views[2].shape().iter().fold(shape.k as i64, |a, &b| a.saturating_mul(b)),
             product: Product::new(shape),
+            weights: None,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for `Executable::pack_weights`.
+    pub unsafe fn pack_weights(&mut self, constants: &[Option<usize>]) {
+        if let Some(b) = self.operands[1].within(constants) {
+            // SAFETY: by the caller's promise.
+            self.weights = unsafe { Weights::new(&self.product, b as *const u8) };
         }
     }
 
@@ -30,9 +42,11 @@ impl MatMul {
     #[inline]
     pub unsafe fn run(&self, tables: &Tables, seat: &Seat) -> Result<(), Stopped> {
         let [a, b, c] = self.operands.each_ref().map(|pointer| tables.resolve(pointer));
+        let packed = self.weights.as_ref().and_then(|it| Some((&it.product, it.packed()?)));
+        let (product, b) = packed.unwrap_or((&self.product, b as *const u8));
         // SAFETY: the caller vouches for the memory. Placement checked the layouts, and `c` was
         // isolated from both inputs.
-        unsafe { self.product.run(a as *const u8, b as *const u8, c as *mut u8, seat) }
+        unsafe { product.run(a as *const u8, b, c as *mut u8, seat) }
     }
 }
 

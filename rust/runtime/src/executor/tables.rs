@@ -32,6 +32,12 @@ impl Pointer {
         };
         Self { base, offset: &address.offset + &home.offset }
     }
+
+    /// The address, if it is at a fixed place in an external whose own address is given.
+    pub(super) fn within(&self, externals: &[Option<usize>]) -> Option<usize> {
+        let base = externals[self.base.checked_sub(FIRST_EXTERNAL_BASE)?]?;
+        Some(base.wrapping_add_signed(self.offset.as_constant()? as isize))
+    }
 }
 
 #[derive(Default)]

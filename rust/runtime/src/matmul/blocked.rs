@@ -43,6 +43,20 @@ pub unsafe fn multiply<T: Scalar>(arch: Arch, operands: &Operands<T>, diagonal: 
     unsafe { multiply_by(arch, operands, diagonal, |block, _| Panels::of_b(arch, &kernels, block)) }
 }
 
+/// # Safety
+///
+/// As for [`multiply`], but `b` is real, and starts at a step of one of the panels of a packed
+/// matrix. Its strides are the width and the depth of a panel.
+pub unsafe fn multiply_packed<T: Scalar>(arch: Arch, operands: &Operands<T>) {
+    let panels = |block: &Operands<T>, _| Panels {
+        first: Matrix::new(block.b.origin.cast(), [block.b.row_stride, 1]),
+        line_stride: block.b.column_stride,
+        _storage: None,
+    };
+    // SAFETY: by the caller's promise; blocks start at whole panels.
+    unsafe { multiply_by(arch, operands, None, panels) }
+}
+
 /// Like [`multiply`], with each block of `b` supplied by `panels`, which is also told the block's
 /// first row and column.
 ///

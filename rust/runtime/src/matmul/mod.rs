@@ -21,6 +21,7 @@ mod symmetric;
 mod tests;
 mod transpose;
 mod vector;
+mod weights;
 #[cfg(target_arch = "x86_64")]
 mod whole_tile;
 
@@ -31,6 +32,7 @@ pub use convolution::Convolution;
 use scalar::Scalar;
 pub use shape::{BatchAxis, Element, Shape};
 use strategy::Strategy;
+pub use weights::Weights;
 
 /// A product whose strategy is decided, ready to run on any operands of its shape.
 #[derive(Clone, Debug)]

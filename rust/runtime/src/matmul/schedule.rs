@@ -106,7 +106,7 @@ impl Product {
     unsafe fn run_tile<T: Scalar>(&self, operands: &Operands<T>, tiles: usize, tile: usize) {
         let &Operands { m, n, k, .. } = operands;
         let [row_unit, column_unit] = match self.strategy.kernel {
-            Kernel::Blocked => blocked::tile_size::<T>(self.arch),
+            Kernel::Blocked | Kernel::Packed => blocked::tile_size::<T>(self.arch),
             _ => [1, vector::COLUMN_UNIT],
         };
         if self.takes_one_triangle(operands) {
@@ -158,6 +158,7 @@ impl Product {
                 Kernel::DotColumns => vector::dot_columns(self.arch, operands),
                 Kernel::SumRows => vector::sum_rows(self.arch, operands),
                 Kernel::Blocked => blocked::multiply(self.arch, operands, None),
+                Kernel::Packed => blocked::multiply_packed(self.arch, operands),
             }
         }
     }

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::mem::MaybeUninit;
 use std::thread::LocalKey;
 
+#[derive(Debug)]
 #[repr(align(64))]
 pub struct CacheLine(#[expect(dead_code, reason = "reached by pointer")] MaybeUninit<[u8; 64]>);
 

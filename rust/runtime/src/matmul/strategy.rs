@@ -24,6 +24,8 @@ pub enum Kernel {
     DotColumns,
     SumRows,
     Blocked,
+    /// Blocked, and `b` is panels already.
+    Packed,
 }
 
 #[derive(Clone, Copy, Debug)]
