@@ -138,11 +138,17 @@ class Record:
         regions = (view.storage.region, *(self.symbol_regions[it] for it, _ in view.terms))
         return all(region.is_open for region in regions)
 
-    def add_symbol(self, extent: int, region: Region) -> int:
-        """A number below `extent`, which is bound in the region."""
+    def add_symbol(self, extent: int, region: Region, below: Offset | None = None) -> int:
+        """A number that is bound in the region. It is less than `extent`, and than `below`."""
         symbol = self.graph.add_symbol(0, extent - 1)
         self.symbol_regions[symbol] = region
+        if below is not None and below[1]:
+            self.graph.add_fact(below[0] - 1, (*below[1], (symbol, -1)))
         return symbol
+
+    def bounds(self, form: Offset) -> tuple[int, int]:
+        """The least and the most that it can be, given how its symbols bound each other."""
+        return self.graph.bounds(*form) if form[1] else (form[0], form[0])
 
     def _limit(self, count: int) -> None:
         if count > self.most_nodes:

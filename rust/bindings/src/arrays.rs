@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ptr;
 
-use anabranch_core::ir::DType;
+use anabranch_core::ir::{Expr, View};
 use numpy::npyffi::flags::{NPY_ARRAY_ALIGNED, NPY_ARRAY_WRITEABLE};
 use numpy::npyffi::{self, NpyTypes, PY_ARRAY_API};
 use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -16,6 +16,8 @@ use crate::convert;
 pub struct Layout {
     dtype: Py<PyArrayDescr>,
     shape: Vec<isize>,
+    /// Instead of `shape`, for a view whose extents vary.
+    varying: Option<Vec<Expr>>,
     strides: Vec<isize>,
     flags: c_int,
 }
@@ -25,24 +27,36 @@ const COMPARED_FLAGS: c_int = NPY_ARRAY_WRITEABLE | NPY_ARRAY_ALIGNED;
 impl Layout {
     /// From `(dtype, shape, strides, writeable, aligned)`.
     pub fn extract(fields: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let (dtype, shape, strides, writeable, aligned): (Bound<PyAny>, _, _, bool, bool) =
-            fields.extract()?;
+        let (dtype, shape, strides, writeable, aligned): (
+            Bound<PyAny>,
+            Vec<Bound<PyAny>>,
+            _,
+            bool,
+            bool,
+        ) = fields.extract()?;
         let flags = if writeable { NPY_ARRAY_WRITEABLE } else { 0 }
             | if aligned { NPY_ARRAY_ALIGNED } else { 0 };
-        Ok(Self { dtype: dtype.cast_into::<PyArrayDescr>()?.unbind(), shape, strides, flags })
+        let extents = shape.iter().map(convert::extent).collect::<PyResult<_>>()?;
+        Ok(Self::with_extents(dtype.cast_into()?, extents, strides, flags))
     }
 
-    pub fn new(
-        py: Python<'_>,
-        dtype: DType,
-        shape: &[i64],
-        strides: &[i64],
-        writeable: bool,
-    ) -> PyResult<Self> {
-        let [shape, strides] =
-            [shape, strides].map(|dims| dims.iter().map(|&dim| dim as isize).collect());
+    pub fn new(py: Python<'_>, view: &View, writeable: bool) -> PyResult<Self> {
+        let strides = view.strides().iter().map(|&stride| stride as isize).collect();
         let flags = if writeable { NPY_ARRAY_WRITEABLE } else { 0 };
-        Ok(Self { dtype: PyArrayDescr::new(py, dtype.name())?.unbind(), shape, strides, flags })
+        let dtype = PyArrayDescr::new(py, view.dtype.name())?;
+        Ok(Self::with_extents(dtype, view.extents().to_vec(), strides, flags))
+    }
+
+    fn with_extents(
+        dtype: Bound<'_, PyArrayDescr>,
+        extents: Vec<Expr>,
+        strides: Vec<isize>,
+        flags: c_int,
+    ) -> Self {
+        let fixed: Option<Vec<_>> =
+            extents.iter().map(|it| Some(it.as_constant()? as isize)).collect();
+        let varying = fixed.is_none().then_some(extents);
+        Self { dtype: dtype.unbind(), shape: fixed.unwrap_or_default(), varying, strides, flags }
     }
 
     /// Whether the value is a plain `ndarray` with this layout.
@@ -60,10 +74,11 @@ impl Layout {
     /// A new array that owns its memory. The strides must be dense.
     pub fn allocate<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         // SAFETY: without a data pointer NumPy allocates what the shape needs.
-        unsafe { self.array(py, 0, 0) }.map_err(|cause| explain_shortage(py, cause, "a result"))
+        unsafe { self.array(py, &self.shape, 0, 0) }
+            .map_err(|cause| explain_shortage(py, cause, "a result"))
     }
 
-    /// A view that keeps `owner` alive.
+    /// A view that keeps `owner` alive. `evaluate` gives the extents that vary.
     ///
     /// # Safety
     ///
@@ -72,11 +87,17 @@ impl Layout {
         &self,
         owner: &Bound<'py, PyAny>,
         address: usize,
+        evaluate: impl Fn(&Expr) -> i64,
     ) -> PyResult<Bound<'py, PyAny>> {
         let py = owner.py();
+        let varying: Option<Vec<_>> = self
+            .varying
+            .as_ref()
+            .map(|extents| extents.iter().map(|it| evaluate(it) as isize).collect());
+        let shape = varying.as_ref().unwrap_or(&self.shape);
         // SAFETY: the caller vouches for the memory. NumPy takes over the reference to the base.
         unsafe {
-            let array = self.array(py, address, self.flags & NPY_ARRAY_WRITEABLE)?;
+            let array = self.array(py, shape, address, self.flags & NPY_ARRAY_WRITEABLE)?;
             match PY_ARRAY_API.PyArray_SetBaseObject(
                 py,
                 array.as_ptr().cast(),
@@ -91,6 +112,7 @@ impl Layout {
     unsafe fn array<'py>(
         &self,
         py: Python<'py>,
+        shape: &[isize],
         address: usize,
         flags: c_int,
     ) -> PyResult<Bound<'py, PyAny>> {
@@ -100,8 +122,8 @@ impl Layout {
                 py,
                 npyffi::get_type_object(py, NpyTypes::PyArray_Type),
                 self.dtype.bind(py).clone().into_dtype_ptr(),
-                self.shape.len() as c_int,
-                self.shape.as_ptr().cast_mut(),
+                shape.len() as c_int,
+                shape.as_ptr().cast_mut(),
                 self.strides.as_ptr().cast_mut(),
                 address as *mut _,
                 flags,

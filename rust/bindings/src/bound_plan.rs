@@ -124,10 +124,7 @@ impl BoundPlan {
                     .map(|(view, writeable)| (Pointer::new(body, &view.into()), view, writeable))
                     .filter(|(pointer, ..)| pointer.base >= ARENA_BASE)
                     .map(|(pointer, view, writeable)| {
-                        Ok((
-                            pointer,
-                            Layout::new(py, view.dtype, &view.shape(), &view.strides(), writeable)?,
-                        ))
+                        Ok((pointer, Layout::new(py, view, writeable)?))
                     });
                 Ok(HostCall {
                     function_and_objects,
@@ -258,7 +255,9 @@ impl BoundPlan {
                 .filter(|(_, source)| !matches!(source, Source::Scalar))
                 .map_or(arena, |(slot, _)| frame.get(slot));
             // SAFETY: the view was verified to lie in the buffer that this owner holds.
-            arguments.push(unsafe { layout.view(owner, tables.resolve(pointer))? });
+            arguments.push(unsafe {
+                layout.view(owner, tables.resolve(pointer), |it| tables.evaluate(it))?
+            });
         }
         let result =
             frame.get(call.function_and_objects[0]).call1(PyTuple::new(frame.py, arguments)?)?;

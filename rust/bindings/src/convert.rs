@@ -1,6 +1,6 @@
 //! The tuples in which Python describes IR values.
 
-use anabranch_core::ir::{Atom, BufferId, DType, Expr, Literal, Operand, SymbolId, View};
+use anabranch_core::ir::{Atom, Axis, BufferId, DType, Expr, Literal, Operand, SymbolId, View};
 use pyo3::PyTypeInfo;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -31,11 +31,29 @@ pub fn offset(constant: i64, terms: &[(u32, i64)]) -> Expr {
     })
 }
 
+/// An int, or an object whose `form` is a constant and terms.
+pub fn extent(value: &Bound<'_, PyAny>) -> PyResult<Expr> {
+    value.extract::<i64>().map(Expr::from).or_else(|cause| {
+        let (constant, terms): (i64, Vec<_>) =
+            value.getattr("form").map_err(|_| cause)?.extract()?;
+        Ok(offset(constant, &terms))
+    })
+}
+
 /// `(buffer, dtype, offset, terms, shape, strides)`.
 pub fn view(value: &Bound<'_, PyAny>) -> PyResult<View> {
-    type Fields<'py> = (u32, Bound<'py, PyAny>, i64, Vec<(u32, i64)>, Vec<i64>, Vec<i64>);
+    type Fields<'py> =
+        (u32, Bound<'py, PyAny>, i64, Vec<(u32, i64)>, Vec<Bound<'py, PyAny>>, Vec<i64>);
     let (buffer, name, constant, terms, shape, strides): Fields = value.extract()?;
-    Ok(View::new(BufferId(buffer), dtype_of(&name)?, offset(constant, &terms), &shape, &strides))
+    let axis =
+        |(length, stride): (_, i64)| Ok(Axis { extent: extent(length)?, stride: stride.into() });
+    let axes = shape.iter().zip(strides).map(axis).collect::<PyResult<_>>()?;
+    Ok(View {
+        buffer: BufferId(buffer),
+        dtype: dtype_of(&name)?,
+        offset: offset(constant, &terms),
+        axes,
+    })
 }
 
 /// A view, or `(dtype, bytes)` for a literal.

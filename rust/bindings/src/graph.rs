@@ -9,7 +9,7 @@ use anabranch_core::ir::{
     Region, Storage, SymbolId,
 };
 use anabranch_core::ops::Callee;
-use anabranch_core::pipeline;
+use anabranch_core::{pipeline, verify};
 
 use anabranch_core::schedule::Streams;
 use anabranch_runtime::pool;
@@ -112,6 +112,23 @@ impl Graph {
 
     fn add_symbol(&mut self, low: i64, high: i64) -> u32 {
         self.graph.symbols.push(Interval { low, high }).0
+    }
+
+    /// States that a constant plus terms is not negative wherever its latest symbol is bound.
+    fn add_fact(&mut self, constant: i64, terms: Vec<(u32, i64)>) {
+        Arc::make_mut(&mut self.graph.facts).add(convert::offset(constant, &terms));
+    }
+
+    /// The least and the most that a constant plus terms can be.
+    fn bounds(&self, constant: i64, terms: Vec<(u32, i64)>) -> (i64, i64) {
+        let expr = convert::offset(constant, &terms);
+        let bounds = self.graph.bounds(&expr).unwrap_or_else(|| expr.bounds(&self.graph.symbols));
+        (bounds.low, bounds.high)
+    }
+
+    /// Whether the view can be shown to stay in its buffer.
+    fn fits(&self, view: &Bound<'_, PyAny>) -> PyResult<bool> {
+        Ok(verify::verify_view(&self.graph, &convert::view(view)?).is_ok())
     }
 
     /// `attribute` is the mask of a reduction, the axis of a scan or the symbol of an index.

@@ -125,7 +125,7 @@ impl Step {
                 let address = arrays::address(operand(0))?
                     .wrapping_add_signed(offset.evaluate(symbols) as isize);
                 // SAFETY: the tracer derived this view from the owner's layout, which is tested.
-                unsafe { layout.view(operand(0), address)? }
+                unsafe { layout.view(operand(0), address, |extent| extent.evaluate(symbols))? }
             }
             Action::Is => return Ok(operand(0).is(operand(1))),
             Action::IsNot => return Ok(!operand(0).is(operand(1))),

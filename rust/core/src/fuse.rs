@@ -129,8 +129,9 @@ fn buffer_gains(
 fn summarise(graph: &Graph, node: &Node, gains: &IdVec<BufferId, Option<Gain>>) -> Option<Summary> {
     // A scatter runs in order on one thread, which would hold back whatever joined it.
     node.domain().filter(|_| !matches!(node.op, Op::Scatter { .. }))?;
-    let in_memory =
-        node.views().filter(|view| gains[view.buffer].is_none() && view.footprint() > 1);
+    let in_memory = node
+        .views()
+        .filter(|view| gains[view.buffer].is_none() && graph.widest(view).footprint() > 1);
     Some(Summary {
         carry: Carry::of(node),
         label: graph.labels.of(node.origin),
@@ -158,7 +159,10 @@ fn scalars(graph: &Graph) -> impl Iterator<Item = (usize, usize)> {
 fn siblings(graph: &Graph) -> impl Iterator<Item = (usize, usize)> {
     let mut last_reader = FxHashMap::default();
     let reads = graph.nodes.iter().enumerate().flat_map(|(position, node)| {
-        let streams = |view: &View| view.footprint() == view.size();
+        let streams = |view: &View| {
+            let widest = graph.widest(view);
+            widest.footprint() == widest.size()
+        };
         let accesses = node
             .accesses()
             .into_iter()
@@ -166,6 +170,6 @@ fn siblings(graph: &Graph) -> impl Iterator<Item = (usize, usize)> {
         accesses.map(move |access| (position, access.view))
     });
     reads.filter_map(move |(position, view)| {
-        Some((last_reader.insert((view.buffer, view.shape()), position)?, position))
+        Some((last_reader.insert((view.buffer, view.extents()), position)?, position))
     })
 }

@@ -29,7 +29,7 @@ pub fn isolate_overlaps(graph: &mut Graph) {
                     .filter(|axis| is_broadcast(axis))
                     .for_each(|axis| axis.extent = Expr::from(1));
             });
-            let copy = graph.add_array(source.dtype, &source.shape());
+            let copy = graph.add_bounded_array(source.dtype, &source.extents());
             let mut replacement = copy.clone();
             let pairs = view.axes.iter().zip(copy.axes.iter());
             replacement.axes = pairs

@@ -31,4 +31,4 @@ pub mod schedule;
 mod simplify;
 #[cfg(test)]
 mod testing;
-mod verify;
+pub mod verify;

@@ -6,7 +6,7 @@
 
 use smallvec::SmallVec;
 
-use crate::ir::{SymbolRanges, View};
+use crate::ir::{SymbolRanges, View, gcd};
 
 /// Search steps before overlap is assumed.
 const BUDGET: u32 = 256;
@@ -80,10 +80,6 @@ fn may_sum_to(terms: &[Term], target: i128, budget: &mut u32) -> bool {
         *budget = budget.saturating_sub(1);
         *budget == 0 || may_sum_to(rest, target - count * coefficient, budget)
     })
-}
-
-fn gcd(a: i128, b: i128) -> i128 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 #[cfg(test)]

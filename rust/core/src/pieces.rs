@@ -125,6 +125,7 @@ fn pieces(graph: &Graph, whole: &View, readers: &[usize], writers: &Writers) -> 
     let mut pieces: Vec<Piece> = Vec::new();
     for &position in writes {
         let node = Some(&graph.nodes[position]).filter(|node| node.op == Op::Copy)?;
+        node.views().all(View::has_fixed_layout).then_some(())?;
         let (target, mut source) = (&node.outputs[0], node.inputs[0].clone());
         let offset =
             target.offset.as_constant().filter(|offset| offset % whole.dtype.size() == 0)?;

@@ -41,7 +41,6 @@ impl Options<'_> {
 pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Result<Plan, Error> {
     verify(&graph)?;
     verify_sizes(&graph)?;
-    require_fixed_layouts(&graph)?;
     if graph.engine != REFERENCE {
         remove_unread(&mut graph);
     }
@@ -142,18 +141,6 @@ impl Pipeline<'_, '_> {
         outer.symbols = graph.symbols;
         part
     }
-}
-
-/// The IR and its analyses take symbolic extents and strides; the passes after them do not.
-fn require_fixed_layouts(graph: &Graph) -> Result<(), Error> {
-    let mut refused = None;
-    Node::walk(&graph.nodes, &mut |node| {
-        if !node.views().all(View::has_fixed_layout) {
-            refused.get_or_insert(node);
-        }
-    });
-    let cause = "no engine runs symbolic extents or strides";
-    refused.map_or(Ok(()), |node| Err(Error::new(Problem::Unsupported, node, cause)))
 }
 
 #[cfg(test)]

@@ -107,7 +107,7 @@ fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
     }
     let mut matrix = result.clone();
     matrix.axes = result.axes[result.axes.len() - 2..].iter().cloned().collect();
-    operands_suit && matrix.dense_bytes().is_some()
+    operands_suit && graph.widest(&matrix).dense_bytes().is_some()
 }
 
 /// The one stride with which the axes from `first` on can be walked in row-major order.

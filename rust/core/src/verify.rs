@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Problem};
 use crate::ir::{
-    BufferId, Control, DType, Graph, IdVec, Node, Op, Operand, Storage, SymbolId, View,
+    BufferId, Control, DType, Expr, Graph, IdVec, Interval, Node, Op, Operand, Storage, SymbolId,
+    View,
 };
 
 type Verdict = Result<(), &'static str>;
@@ -51,8 +52,7 @@ pub fn verify_sizes(graph: &Graph) -> Result<(), Error> {
         let mut points = 1;
         Node::walk(std::slice::from_ref(node), &mut |inner| {
             for view in inner.views() {
-                let extents =
-                    view.axes.iter().map(|axis| axis.extent.bounds(&graph.symbols).high.max(1));
+                let extents = view.axes.iter().map(|axis| graph.most(&axis.extent).max(1));
                 points = extents.fold(1, i64::saturating_mul).max(points);
                 if let Some(buffer) = graph.buffers.get(view.buffer)
                     && buffer.storage != Storage::Counter
@@ -142,18 +142,25 @@ fn verify_node(graph: &Graph, node: &Node) -> Verdict {
     require(domain.len() <= 64, "the domain has more than 64 axes")
 }
 
-fn verify_view(graph: &Graph, view: &View) -> Verdict {
+/// Whether the view stays in its buffer for all values of its symbols.
+pub fn verify_view(graph: &Graph, view: &View) -> Verdict {
     let buffer = graph.buffers.get(view.buffer).ok_or("a view of an unknown buffer")?;
-    require(
-        view.axes.iter().all(|axis| axis.extent.bounds(&graph.symbols).low >= 0),
-        "a negative extent",
-    )?;
-    if view.is_empty() {
-        return Ok(());
-    }
-    let [first, last] = view.ends(&graph.symbols).ok_or("a stride has no known sign")?;
-    let (first, last) = (first.bounds(&graph.symbols).low, last.bounds(&graph.symbols).high);
-    require(first >= 0 && last <= buffer.bytes - view.dtype.size(), "a view leaves its buffer")
+    require(view.axes.iter().all(|axis| axis.stride.as_constant().is_some()), "a stride varies")?;
+    // Only its own symbols count, so the view is safe wherever a pass may move it.
+    let mut context = Vec::new();
+    view.for_each_symbol(&mut |symbol| context.push(symbol));
+    let within = |expr: &Expr, low: i64, high: i64| {
+        let holds = |bounds: Interval| low <= bounds.low && bounds.high <= high;
+        holds(expr.bounds(&graph.symbols))
+            || graph.facts.bounds(expr, &context, &graph.symbols).is_none_or(holds)
+    };
+    require(view.axes.iter().all(|axis| within(&axis.extent, 0, i64::MAX)), "a negative extent")?;
+    let fits = |view: &View| {
+        view.ends(&graph.symbols).is_some_and(|[first, last]| {
+            within(&first, 0, i64::MAX) && within(&last, i64::MIN, buffer.bytes - view.dtype.size())
+        })
+    };
+    require(view.is_empty() || fits(view) || fits(&graph.widest(view)), "a view leaves its buffer")
 }
 
 fn verify_operands(graph: &Graph, node: &Node) -> Verdict {
@@ -196,7 +203,9 @@ fn verify_operands(graph: &Graph, node: &Node) -> Verdict {
 fn is_control(graph: &Graph, control: &Control, inputs: &[Operand]) -> bool {
     match (control, inputs) {
         (Control::For { index, start, stop, step, .. }, []) => {
-            let (start, stop) = (start.bounds(&graph.symbols), stop.bounds(&graph.symbols));
+            let (Some(start), Some(stop)) = (graph.bounds(start), graph.bounds(stop)) else {
+                return *step != 0 && graph.symbols.get(*index).is_some();
+            };
             let (low, high) = match step.signum() {
                 1 => (start.low, stop.high.saturating_sub(1)),
                 _ => (stop.low.saturating_add(1), start.high),
@@ -215,10 +224,8 @@ fn is_control(graph: &Graph, control: &Control, inputs: &[Operand]) -> bool {
 }
 
 fn is_product(a: &View, b: &View, c: &View) -> bool {
-    let extents =
-        |view: &View| view.axes.iter().map(|axis| axis.extent.clone()).collect::<Vec<_>>();
     let same_dtype = a.dtype == c.dtype && b.dtype == c.dtype;
-    match (extents(a).as_slice(), extents(b).as_slice(), extents(c).as_slice()) {
+    match (a.extents().as_slice(), b.extents().as_slice(), c.extents().as_slice()) {
         ([batch_a @ .., m, k], [batch_b @ .., inner, n], [batch @ .., rows, columns]) => {
             same_dtype
                 && batch_a == batch

@@ -26,14 +26,17 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
     let arithmetic = || -> f64 {
         let points = |node: &Node| -> f64 {
             if node.op == Op::Call {
-                return node.views().map(|view| view.size() as f64).fold(0.0, f64::max);
+                return node
+                    .views()
+                    .map(|view| graph.widest(view).size() as f64)
+                    .fold(0.0, f64::max);
             }
             let extents = node.domain().unwrap_or_default().iter();
-            extents.filter_map(|axis| axis.extent.as_constant()).map(|it| it as f64).product()
+            extents.map(|axis| graph.most(&axis.extent) as f64).product()
         };
         members().map(|node| points(node) * f64::from(1 + graph.cost(node)) * ADDITION).sum()
     };
-    let bytes = |view: &View| view.footprint() as f64 * view.dtype.size() as f64;
+    let bytes = |view: &View| graph.widest(view).footprint() as f64 * view.dtype.size() as f64;
     let all_threads = u32::try_from(threads).unwrap_or(u32::MAX);
     let regions = || unit.regions.iter().map(|region| &region.part);
     let repeated = |times: f64| {
@@ -49,7 +52,7 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
         }
         Instruction::MatMul(views) => {
             let [a, _, c] = &**views;
-            let depth = a.shape().last().map_or(0.0, |&depth| depth as f64);
+            let depth = a.axes.last().map_or(0.0, |depth| graph.most(&depth.extent) as f64);
             let traffic = views.iter().map(bytes).sum::<f64>() * BYTE;
             let cost = DISPATCH + (bytes(c) * depth * PRODUCT_TERM).max(traffic);
             (cost, if cost > WIDE_PRODUCT { all_threads } else { 1 })

@@ -8,7 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::Unit;
-use crate::checker::{self, Access, Failure, Footprint, Guard, Place, Schedule, Step, Term};
+use crate::checker::{
+    self, Access, Extent, Failure, Footprint, Guard, Place, Schedule, Step, Term,
+};
 use crate::error::{Error, Problem};
 use crate::ir::{Atom, BufferId, Closed, DType, Expr, Graph, Node, Op, Storage, View};
 use crate::plan::{Base, Body, Home, Instruction};
@@ -139,21 +141,32 @@ fn describe_unit(
 }
 
 fn footprint(graph: &Graph, view: &View, atoms: &mut BTreeMap<Atom, u32>) -> Footprint {
-    let terms = view.offset.terms().iter().map(|(atom, coefficient)| {
-        let (next, bounds) = (atoms.len() as u32, atom.bounds(&graph.symbols));
-        let symbol = *atoms.entry(atom.clone()).or_insert(next);
-        Term {
-            symbol,
-            coefficient: *coefficient,
-            low: bounds.low,
-            high: bounds.high.max(bounds.low),
-        }
-    });
+    let mut terms = |expr: &Expr| -> Vec<Term> {
+        let terms = expr.terms().iter().map(|(atom, coefficient)| {
+            let (next, bounds) = (atoms.len() as u32, atom.bounds(&graph.symbols));
+            let symbol = *atoms.entry(atom.clone()).or_insert(next);
+            Term {
+                symbol,
+                coefficient: *coefficient,
+                low: bounds.low,
+                high: bounds.high.max(bounds.low),
+            }
+        });
+        terms.collect()
+    };
+    let extents = view.axes.iter().map(|axis| &axis.extent).enumerate();
+    let varying =
+        extents.filter(|(_, extent)| extent.as_constant().is_none()).map(|(axis, extent)| Extent {
+            axis,
+            constant: extent.constant_term(),
+            terms: terms(extent),
+        });
     Footprint {
         offset: view.offset.constant_term(),
         element: view.dtype.size(),
-        axes: view.shape().into_iter().zip(view.strides()).collect(),
-        terms: terms.collect(),
+        axes: graph.widest(view).shape().into_iter().zip(view.strides()).collect(),
+        varying: varying.collect(),
+        terms: terms(&view.offset),
     }
 }
 

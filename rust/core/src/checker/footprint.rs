@@ -1,5 +1,6 @@
 //! The bytes that an access touches, and whether two accesses share one.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 /// The elements at `offset + sum(term) + sum(index * stride)`, in bytes from the buffer's start.
@@ -12,6 +13,17 @@ pub struct Footprint {
     pub axes: Vec<(i64, i64)>,
     /// The ranges may be loose, so a footprint with terms is trusted to stay in its buffer: the
     /// program checks that when it binds the symbols.
+    pub terms: Vec<Term>,
+    /// The extents that depend on symbols, for which `axes` has upper bounds. These are trusted
+    /// to stay in the buffer too.
+    pub varying: Vec<Extent>,
+}
+
+/// `constant + sum(term)` positions along an axis.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extent {
+    pub axis: usize,
+    pub constant: i64,
     pub terms: Vec<Term>,
 }
 
@@ -90,6 +102,7 @@ impl Footprint {
         let mut axes = loops(self);
         let same = other.offset.checked_add(shift) == Some(self.offset)
             && (self.element, &self.terms, &axes) == (other.element, &other.terms, &loops(other));
+        let same = same && self.varying == other.varying;
         axes.sort_unstable_by_key(|&(_, stride)| stride.unsigned_abs());
         let nested = axes.iter().try_fold(i128::from(self.element), |inner, &(extent, stride)| {
             let stride = i128::from(stride).abs();
@@ -98,8 +111,39 @@ impl Footprint {
         same && nested.is_some()
     }
 
+    /// Whether this ends before `other`, moved up by `shift`, starts, whatever the symbols are.
+    /// The bounds in `axes` cannot show that of `x[:i]` and `x[i]`.
+    fn ends_before(&self, other: &Self, shift: i128) -> bool {
+        let mut gap = shift + i128::from(other.offset) - i128::from(self.offset);
+        let mut weights: BTreeMap<u32, (i128, [i64; 2])> = BTreeMap::new();
+        let mut add = |terms: &[Term], factor: i128| {
+            for term in terms {
+                let entry = weights.entry(term.symbol).or_insert((0, [term.low, term.high]));
+                entry.0 += factor * i128::from(term.coefficient);
+            }
+        };
+        for (side, sign) in [(self, -1), (other, 1)] {
+            add(&side.terms, sign);
+            for (axis, &(most, stride)) in side.axes.iter().enumerate() {
+                let narrowing = (sign * i128::from(stride)).min(0);
+                let varying = side.varying.iter().find(|it| it.axis == axis);
+                gap += narrowing * (i128::from(varying.map_or(most, |it| it.constant)) - 1);
+                add(varying.map_or(&[], |it| &it.terms), narrowing);
+            }
+        }
+        let least = weights.values().map(|&(weight, [low, high])| {
+            weight.saturating_mul(if weight > 0 { low } else { high }.into())
+        });
+        least.fold(gap, i128::saturating_add) >= self.element.into()
+    }
+
     /// With `other` moved up by `shift`, some bytes that the two share. Neither may be empty.
     pub(super) fn shared(&self, other: &Self, shift: i64) -> Result<Option<Range<i64>>, Undecided> {
+        let varies = !self.varying.is_empty() || !other.varying.is_empty();
+        let moved = i128::from(shift);
+        if varies && (self.ends_before(other, moved) || other.ends_before(self, -moved)) {
+            return Ok(None);
+        }
         // A shared byte is a solution of `address in self - address in other = 0`.
         let mut equation = Equation::default();
         equation.add([1, 0], 0, self.element - 1, false);

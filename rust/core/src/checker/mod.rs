@@ -28,7 +28,7 @@ use std::cell::Cell;
 use std::collections::BTreeSet;
 
 pub use failure::Failure;
-pub use footprint::{Footprint, Term};
+pub use footprint::{Extent, Footprint, Term};
 use precedence::Precedence;
 
 /// One body. Ops, buffers and arenas are numbered by their places in these lists.

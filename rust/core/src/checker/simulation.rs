@@ -35,6 +35,7 @@ fn footprint(random: &mut Random, size: i64, reach: i64) -> Footprint {
             axes: (0..random.below(4))
                 .map(|_| (between(random, 1, 4), between(random, -reach, reach)))
                 .collect(),
+            varying: Vec::new(),
             terms: vec![term; usize::from(random.below(4) == 0)],
         };
         if footprint.hull().start >= 0 && footprint.hull().end <= size.into() {

@@ -2,7 +2,7 @@ use super::Step::{Record, Wait};
 use super::*;
 
 fn view(offset: i64, axes: &[(i64, i64)]) -> Footprint {
-    Footprint { offset, element: 8, axes: axes.to_vec(), terms: vec![] }
+    Footprint { offset, element: 8, axes: axes.to_vec(), ..Footprint::default() }
 }
 
 fn whole() -> Footprint {

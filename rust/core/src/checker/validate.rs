@@ -45,7 +45,7 @@ fn validate_access(schedule: &Schedule, op: u32, access: &Access) -> Result<(), 
         let cause = format!("op {op} has a negative or overflowing extent in buffer {buffer}");
         return Err(Failure::Malformed(cause));
     }
-    if footprint.is_empty() || !footprint.terms.is_empty() {
+    if footprint.is_empty() || !footprint.terms.is_empty() || !footprint.varying.is_empty() {
         return Ok(());
     }
     let hull = footprint.hull();

@@ -1,5 +1,6 @@
 //! The graph: buffers, symbols, and nodes in the order that defines the program's meaning.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -7,7 +8,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{
-    BufferId, DType, EngineId, Expr, IdVec, Labels, Node, Op, OpTable, Origin, SymbolRanges, View,
+    Axis, BufferId, DType, Dims, EngineId, Expr, Facts, IdVec, Interval, Labels, Node, Op, OpTable,
+    Origin, SymbolRanges, View,
 };
 use crate::ops::Callee;
 
@@ -44,6 +46,7 @@ pub struct Graph {
     pub engine: EngineId,
     pub buffers: IdVec<BufferId, Buffer>,
     pub symbols: SymbolRanges,
+    pub facts: Arc<Facts>,
     pub labels: Arc<Labels>,
     pub nodes: Vec<Node>,
     /// The calls of declared ops, by their origins.
@@ -57,6 +60,7 @@ impl Graph {
             engine: EngineId(0),
             buffers: IdVec::default(),
             symbols: IdVec::default(),
+            facts: Arc::default(),
             labels: Arc::default(),
             nodes: Vec::new(),
             callees: Arc::default(),
@@ -71,6 +75,35 @@ impl Graph {
     pub fn add_array(&mut self, dtype: DType, shape: &[i64]) -> View {
         let buffer = self.add_temporary(shape.iter().product::<i64>() * dtype.size());
         View::row_major(buffer, dtype, shape)
+    }
+
+    /// Like `add_array`, for extents that may vary. The strides leave room for their bounds.
+    pub fn add_bounded_array(&mut self, dtype: DType, extents: &[Expr]) -> View {
+        let shape: Dims = extents.iter().map(|extent| self.most(extent)).collect();
+        let mut view = self.add_array(dtype, &shape);
+        let axes = view.axes.iter().zip(extents);
+        view.axes =
+            axes.map(|(axis, extent)| Axis { extent: extent.clone(), ..axis.clone() }).collect();
+        view
+    }
+
+    /// Bounds under all that is known of the symbols. `None` in code that never runs.
+    pub fn bounds(&self, expr: &Expr) -> Option<Interval> {
+        self.facts.bounds(expr, &[], &self.symbols)
+    }
+
+    /// An upper bound on an extent. It is positive if the extent varies.
+    pub fn most(&self, extent: &Expr) -> i64 {
+        extent.as_constant().unwrap_or_else(|| self.bounds(extent).map_or(1, |it| it.high.max(1)))
+    }
+
+    /// The view with each extent at its bound, for estimates. It may reach outside the buffer.
+    pub fn widest<'a>(&self, view: &'a View) -> Cow<'a, View> {
+        if view.has_fixed_layout() {
+            return Cow::Borrowed(view);
+        }
+        let widen = |axis: &Axis| Axis { extent: self.most(&axis.extent).into(), ..axis.clone() };
+        Cow::Owned(View { axes: view.axes.iter().map(widen).collect(), ..view.clone() })
     }
 
     pub fn is_temporary(&self, buffer: BufferId) -> bool {

@@ -3,6 +3,9 @@
 //! A node behaves as if it read all its inputs before it wrote any output. The operands of a
 //! *looping* node (see [`Node::domain`]) all have the node's domain as their leading axes, with
 //! stride 0 where they are broadcast or reduced.
+//!
+//! An extent may vary at run time, and may then be 0. A node with an empty domain touches nothing,
+//! except that a reduction stores its identity, and a product without terms its zeros.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -47,7 +50,8 @@ pub enum Op {
         axis: usize,
     },
     /// `[source, indices...] -> [result]`. The source has one trailing axis per index. Negative
-    /// indices wrap once; the node fails on any that is then out of range.
+    /// indices wrap once; the node fails on any that is then out of range. Along an axis whose
+    /// extent varies, earlier nodes have done both.
     Gather,
     /// `[values, indices...] -> [target]`, indexed like a gather, in row-major order. With `op`
     /// each value is combined into the target; without, the last duplicate wins.
@@ -117,6 +121,18 @@ impl Node {
             | Op::Control(_)
             | Op::Closed(_) => None,
         }
+    }
+
+    /// The output, with one position along each reduced axis.
+    pub fn result(&self) -> View {
+        let mut result = self.outputs[0].clone();
+        if let Op::Reduce { axes: reduced, .. } = self.op {
+            result.axes.edit(|axes| {
+                let axes = axes.iter_mut().enumerate().filter(|(axis, _)| reduced >> axis & 1 == 1);
+                axes.for_each(|(_, axis)| axis.extent = 1.into());
+            });
+        }
+        result
     }
 
     /// Whether each output element is a function of the inputs at the same point, and no more.

@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use super::axes::{Fixed, Spacing};
 use super::{Axes, Axis, BufferId, DType, Expr, SymbolId, SymbolRanges};
 
-const ONLY_FIXED: &str = "the pipeline admits only fixed layouts";
+const ONLY_FIXED: &str = "a view whose extents vary has to be widened first";
 
 pub type Dims = SmallVec<[i64; 4]>;
 
@@ -53,7 +53,11 @@ impl View {
         self.axes.iter().map(|axis| fixed(&axis.extent)).collect()
     }
 
-    /// The strides of a view with a fixed layout.
+    pub fn extents(&self) -> SmallVec<[Expr; 4]> {
+        self.axes.iter().map(|axis| axis.extent.clone()).collect()
+    }
+
+    /// Strides are constants in every verified graph.
     pub fn strides(&self) -> Dims {
         self.axes.iter().map(|axis| fixed(&axis.stride)).collect()
     }
@@ -93,8 +97,7 @@ impl View {
         Some(ends)
     }
 
-    /// Whether every element of a view with a fixed layout starts a multiple of `unit` bytes
-    /// into the buffer.
+    /// Whether every element starts a multiple of `unit` bytes into the buffer.
     pub fn is_aligned_to(&self, unit: i64) -> bool {
         let mut steps = self.offset.terms().iter().map(|term| term.1).chain(self.strides());
         self.offset.constant_term() % unit == 0 && steps.all(|step| step % unit == 0)

@@ -165,7 +165,7 @@ impl<'a> Builder<'a> {
 
     /// Checks the node's indices against the trailing axes of `indexed`.
     fn subscripts(&mut self, node: &'a Node, indexed: &View) -> Vec<Subscript> {
-        let (shape, strides) = (indexed.shape(), indexed.strides());
+        let (shape, strides) = (self.graph.widest(indexed).shape(), indexed.strides());
         let first = shape.len() + 1 - node.inputs.len();
         let subscripts = node.inputs[1..].iter().enumerate().map(|(which, index)| {
             let (extent, stride) = (shape[first + which], strides[first + which]);

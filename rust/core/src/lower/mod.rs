@@ -11,14 +11,14 @@ use smallvec::smallvec;
 
 use crate::assemble::Unit;
 use crate::ir::{
-    Axis, BufferId, Closed, Control, Dims, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View,
+    Atom, Axis, BufferId, Closed, Control, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View,
 };
 use crate::kernel::{Carry, Kernel, Place, Step};
 use crate::order::Group;
 use crate::place::Placement;
 use crate::plan::{Address, Check, Instruction, Launch, Split};
 use body::Body;
-use nest::Nest;
+use nest::{Loop, Nest};
 use split::Cut;
 
 /// Views of one buffer this close together, like the neighbours in a stencil, share a pointer.
@@ -76,6 +76,10 @@ pub fn lower(
         let mut view = || views.next().expect("the node is verified");
         let instruction = match (placement.reason, &first.op) {
             (_, Op::Closed(closed)) => control_instruction(closed, || (&view()).into()),
+            (Some(reason), Op::Reduce { .. }) => {
+                let node = Node { outputs: smallvec![first.result()], ..first.clone() };
+                Instruction::Host { number: 0, node, reason }
+            }
             (Some(reason), _) => Instruction::Host { number: 0, node: first.clone(), reason },
             (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
             (None, Op::Convolution) => Instruction::Convolution(Box::new([view(), view(), view()])),
@@ -128,15 +132,14 @@ impl Lowering<'_> {
         threaded: bool,
     ) -> Launch {
         let domain = nodes[0].domain().expect("only looping nodes are launched");
-        let shape: Dims = domain.iter().filter_map(|axis| axis.extent.as_constant()).collect();
         let carry = nodes
             .iter()
             .map(|node| Carry::of(node))
             .find(|&it| it != Carry::Nothing)
             .unwrap_or(Carry::Nothing);
         let mut body = Body::new(self.graph, nodes, is_private);
-        let mut nest = Nest::new(&shape, carry, &body.places);
-        let cut = split::choose(&nest, carry, &body).filter(|_| threaded);
+        let mut nest = Nest::new(self.graph, domain, carry, &body.places);
+        let cut = split::choose(self.graph, &nest, carry, &body).filter(|_| threaded);
 
         // Bytes that each place moves from one task to the next.
         let mut steps: Vec<i64> = match cut {
@@ -149,6 +152,7 @@ impl Lowering<'_> {
             Box::new(self.reduce_in_parts(nodes, cut, &mut body, &mut nest, &mut steps))
         });
 
+        let may_be_empty = |level: &Loop| level.carried && level.trips.as_constant().is_none();
         let (places, leaders) = share_pointers(&body.places, &nest);
         let mut words: Vec<i64> = leaders
             .iter()
@@ -170,17 +174,32 @@ impl Lowering<'_> {
         Launch {
             kernel: self.kernels.add(kernel),
             pointers: leaders.iter().map(|&place| Address::from(&body.places[place])).collect(),
-            extents: nest.loops.iter().map(|level| level.extent).collect(),
+            extents: nest.loops.iter().map(|level| level.trips.clone()).collect(),
+            most: nest.loops.iter().map(|level| level.extent).collect(),
             words,
             checks: body.checks,
             split: cut.map(|Cut { level, chunk, tasks }| Split {
                 level,
                 chunk,
                 tasks,
+                worthwhile: split::worthwhile(body.cost),
                 steps: leaders.iter().map(|&place| steps[place]).collect(),
                 combine,
             }),
+            if_empty: (threaded && nest.loops.iter().any(may_be_empty))
+                .then(|| self.identities(nodes))
+                .flatten(),
         }
+    }
+
+    /// The launch that gives the reductions among the nodes their identities, if there are any.
+    fn identities(&mut self, nodes: &[&Node]) -> Option<Box<Launch>> {
+        let reductions = nodes.iter().filter(|node| matches!(node.op, Op::Reduce { .. }));
+        let fills: Vec<Node> = reductions
+            .map(|node| Node::copy(node.inputs[1].clone(), node.result(), node.origin))
+            .collect();
+        let fills: Vec<&Node> = fills.iter().collect();
+        (!fills.is_empty()).then(|| Box::new(self.launch(&fills, &|_| false, false)))
     }
 
     /// Points each reduction at a row of partial results per task, and returns the launch that
@@ -195,10 +214,13 @@ impl Lowering<'_> {
     ) -> Launch {
         let kept: Vec<usize> =
             (0..nest.loops.len()).filter(|&level| !nest.loops[level].carried).collect();
-        let shape: Dims = [cut.tasks as i64]
-            .into_iter()
-            .chain(kept.iter().map(|&level| nest.loops[level].extent))
-            .collect();
+        let trips = &nest.loops[cut.level].trips;
+        let tasks = match trips.as_constant() {
+            Some(_) => Expr::from(cut.tasks as i64),
+            None => Atom::Quotient(trips + &(cut.chunk - 1).into(), cut.chunk).into(),
+        };
+        let kept_trips = kept.iter().map(|&level| nest.loops[level].trips.clone());
+        let shape: Vec<Expr> = [tasks].into_iter().chain(kept_trips).collect();
         let reductions = nodes.iter().filter_map(|node| match node.op {
             Op::Reduce { op, .. } => Some((op, node)),
             _ => None,
@@ -209,7 +231,7 @@ impl Lowering<'_> {
         });
         let mut totals = Vec::new();
         for ((op, node), place) in reductions.zip(places) {
-            let parts = self.graph.add_array(node.outputs[0].dtype, &shape);
+            let parts = self.graph.add_bounded_array(node.outputs[0].dtype, &shape);
             let part_strides = parts.strides();
             let mut result = std::mem::replace(&mut body.places[place], parts.clone());
             let mut axes: Vec<Axis> = parts

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use crate::ir::{DType, Dims, View};
+use crate::ir::{Axis, DType, Dims, Expr, Graph, View};
 use crate::kernel::Carry;
 
 /// A loop shorter than this, such as one over x, y and z, cannot fill vectors.
@@ -14,7 +14,10 @@ const BAKED_ELEMENTS: i64 = 4;
 
 #[derive(Clone, Debug)]
 pub struct Loop {
+    /// The most iterations, which all choices go by.
     pub extent: i64,
+    /// The iterations at run time.
+    pub trips: Expr,
     pub carried: bool,
     /// The stride of each place.
     pub strides: Vec<i64>,
@@ -27,11 +30,12 @@ pub struct Nest {
 }
 
 impl Nest {
-    pub fn new(shape: &[i64], carry: Carry, places: &[View]) -> Self {
+    pub fn new(graph: &Graph, domain: &[Axis], carry: Carry, places: &[View]) -> Self {
         let strides: Vec<Dims> = places.iter().map(View::strides).collect();
-        let mut loops: Vec<Loop> = (0..shape.len())
+        let mut loops: Vec<Loop> = (0..domain.len())
             .map(|axis| Loop {
-                extent: shape[axis],
+                extent: graph.most(&domain[axis].extent),
+                trips: domain[axis].extent.clone(),
                 carried: carry.along(axis),
                 strides: strides.iter().map(|strides| strides[axis]).collect(),
             })
@@ -88,13 +92,15 @@ fn coalesce(loops: Vec<Loop>) -> Vec<Loop> {
         match joined.last_mut() {
             Some(outer)
                 if outer.carried == inner.carried
+                    && inner.trips.as_constant().is_some()
                     && outer
                         .strides
                         .iter()
                         .zip(&inner.strides)
                         .all(|(a, b)| *a == b * inner.extent) =>
             {
-                *outer = Loop { extent: outer.extent * inner.extent, ..inner };
+                let trips = &outer.trips * &inner.trips;
+                *outer = Loop { extent: outer.extent * inner.extent, trips, ..inner };
             }
             _ => joined.push(inner),
         }

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::body::Body;
 use super::nest::Nest;
+use crate::ir::Graph;
 use crate::kernel::Carry;
 
 /// Work, in additions, below which a task does not repay being handed to another thread.
@@ -29,15 +30,17 @@ pub struct Cut {
     pub tasks: usize,
 }
 
-pub fn choose(nest: &Nest, carry: Carry, body: &Body) -> Option<Cut> {
+pub fn choose(graph: &Graph, nest: &Nest, carry: Carry, body: &Body) -> Option<Cut> {
     let points = |all: bool| {
         nest.loops.iter().filter(|it| all || it.carried).map(|it| it.extent).product::<i64>()
     };
-    let wanted = wanted_tasks(points(true), body);
+    let wanted = wanted_tasks(graph, points(true), body);
     if wanted < 2 {
         return None;
     }
     let cuts = nest.loops.iter().enumerate().filter_map(|(level, it)| {
+        // Chunks have to stay balanced as a loop that varies gets shorter.
+        let wanted = if it.trips.as_constant().is_some() { wanted } else { wanted.max(BALANCED) };
         let most = match carry {
             _ if !it.carried => wanted,
             Carry::Reduce(_) => wanted.min(points(false) / PER_PARTIAL),
@@ -55,13 +58,18 @@ pub fn choose(nest: &Nest, carry: Carry, body: &Body) -> Option<Cut> {
     cuts.rev().max_by_key(|cut| cut.tasks.min(enough)).filter(|cut| cut.tasks > 1)
 }
 
-fn wanted_tasks(points: i64, body: &Body) -> i64 {
+/// The fewest points that make two tasks.
+pub fn worthwhile(cost: u32) -> i64 {
+    2 * TASK_WORK / i64::from(cost.max(1))
+}
+
+fn wanted_tasks(graph: &Graph, points: i64, body: &Body) -> i64 {
     let work = points.saturating_mul(body.cost.into());
     let by_work = (work / TASK_WORK).min(MOST_TASKS);
     let mut arrays = FxHashMap::default();
     for view in &body.places {
         let bytes: &mut i64 = arrays.entry(view.buffer).or_default();
-        *bytes = (*bytes).max(view.footprint().min(points) * view.dtype.size());
+        *bytes = (*bytes).max(graph.widest(view).footprint().min(points) * view.dtype.size());
     }
     if arrays.values().any(|&bytes| bytes >= CACHED_BYTES) {
         by_work.max(2)

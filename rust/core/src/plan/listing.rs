@@ -3,6 +3,7 @@
 use std::fmt::{self, Formatter};
 
 use super::{Body, Instruction, Plan};
+use crate::ir::Expr;
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -28,12 +29,20 @@ fn list(body: &Body, indent: usize, f: &mut Formatter<'_>) -> fmt::Result {
     Ok(())
 }
 
+/// An extent that varies is shown as `?`.
+fn shape(extents: &[Expr]) -> String {
+    let show = |extent: &Expr| extent.as_constant().map_or("?".into(), |it| it.to_string());
+    format!("[{}]", extents.iter().map(show).collect::<Vec<_>>().join(", "))
+}
+
 impl fmt::Display for Instruction {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Launch(launch) => write!(f, "launch k{} {:?}", launch.kernel.0, launch.extents),
+            Self::Launch(launch) => {
+                write!(f, "launch k{} {}", launch.kernel.0, shape(&launch.extents))
+            }
             Self::MatMul(views) => {
-                write!(f, "matmul {:?} {:?}", views[0].shape(), views[1].shape())
+                write!(f, "matmul {} {}", shape(&views[0].extents()), shape(&views[1].extents()))
             }
             Self::Convolution(views) => {
                 write!(f, "convolution {:?} {:?}", views[0].shape(), views[1].shape())

@@ -72,7 +72,7 @@ impl From<&View> for Address {
 #[derive(Clone, Debug)]
 pub enum Instruction {
     Launch(Launch),
-    /// `[a, b, c]` as in `Op::MatMul`.
+    /// `[a, b, c]` as in `Op::MatMul`. Extents may vary, down to 0.
     MatMul(Box<[View; 3]>),
     /// The windows, the weights and the result, as in `Op::Convolution`.
     Convolution(Box<[View; 3]>),
@@ -132,10 +132,15 @@ pub struct Check {
 pub struct Launch {
     pub kernel: KernelId,
     pub pointers: Vec<Address>,
-    pub extents: Vec<i64>,
+    pub extents: Vec<Expr>,
+    /// An upper bound on each extent.
+    pub most: Vec<i64>,
     pub words: Vec<i64>,
     pub checks: Vec<Check>,
     pub split: Option<Split>,
+    /// When an extent turns out to be 0 the kernel is not called. This runs instead, and gives
+    /// its reductions their identities.
+    pub if_empty: Option<Box<Launch>>,
 }
 
 /// Cuts one loop into tasks. A task is the same kernel with moved pointers and a shorter loop.
@@ -145,7 +150,10 @@ pub struct Split {
     pub level: usize,
     /// Iterations per task; the last may have fewer.
     pub chunk: i64,
+    /// When the loop has its largest extent. A shorter one leaves the last tasks out.
     pub tasks: usize,
+    /// The fewest points that repay threads. With fewer, the tasks run one after another.
+    pub worthwhile: i64,
     /// Bytes that each pointer moves from one task to the next.
     pub steps: Vec<i64>,
     /// When the loop is a reduced one: adds up the tasks' partial results afterwards.

@@ -102,6 +102,7 @@ pub fn open(outer: &mut Graph, operands: &[View], closure: Closure) -> Graph {
     Graph {
         ops: outer.ops.clone(),
         engine: outer.engine,
+        facts: outer.facts.clone(),
         labels: outer.labels.clone(),
         callees: outer.callees.clone(),
         symbols: std::mem::take(&mut outer.symbols),

@@ -4,7 +4,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::ir::{BufferId, Control, Graph, Node, Op, Region, SymbolId, View};
+use crate::ir::{BufferId, Control, Graph, Node, Op, Region, SymbolId};
 
 /// A map that costs no more than this is repeated rather than stored larger than its inputs.
 const CHEAP: u32 = 3;
@@ -86,10 +86,12 @@ fn hoist(graph: &Graph, changes: &Changes, region: &mut Region, outer: &mut Regi
 
 /// Fills, plain copies and cheap broadcasts are left to vanish into the kernels that read them.
 fn pays(graph: &Graph, node: &Node) -> bool {
-    let largest = node.input_views().map(View::footprint).max().unwrap_or(0);
+    let largest = node.input_views().map(|view| graph.widest(view).footprint()).max().unwrap_or(0);
     match node.op {
         Op::Copy => false,
-        Op::Elementwise(_) => graph.cost(node) > CHEAP || node.outputs[0].size() <= largest,
+        Op::Elementwise(_) => {
+            graph.cost(node) > CHEAP || graph.widest(&node.outputs[0]).size() <= largest
+        }
         _ => true,
     }
 }

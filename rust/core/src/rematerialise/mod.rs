@@ -87,7 +87,7 @@ impl Pass<'_> {
                 valid_until: usize::MAX,
             };
             for view in node.input_views() {
-                let writes = &writers[view.buffer];
+                let (writes, view) = (&writers[view.buffer], self.graph.widest(view));
                 let private = read_count[view.buffer] == 1 && view.footprint() == view.size();
                 let producer = writes.first().and_then(|&at| *trees.get(at)?).filter(|_| private);
                 let input = producer.unwrap_or(Tree {
@@ -133,6 +133,7 @@ impl Pass<'_> {
             let (at, reader) = &self.nodes[read.node];
             let scatters = matches!(reader.op, Op::Scatter { .. });
             reader.reads_pointwise(read.input)
+                && self.view(*read).has_fixed_layout()
                 && !scatters
                 && has_kernel(self.graph, reader)
                 && *at < tree.valid_until

@@ -3,8 +3,9 @@
 use std::mem::MaybeUninit;
 use std::sync::{Mutex, PoisonError};
 
-use anabranch_core::ir::Id;
+use anabranch_core::ir::{Expr, Id};
 use anabranch_core::plan::{self, Body, Check};
+use smallvec::SmallVec;
 
 use super::tables::{Pointer, Tables};
 use crate::pool::{Seat, Stopped};
@@ -35,86 +36,133 @@ impl From<Stopped> for Halt {
 
 type Outcome = Result<(), Halt>;
 
+type Extents = SmallVec<[i64; 8]>;
+
 pub struct Launch {
     code: KernelCode,
     pointers: Vec<Pointer>,
+    /// Each extent, or its bound if it varies.
     extents: Vec<i64>,
+    varying: Option<Box<Varying>>,
     words: Vec<i64>,
     checks: Vec<Check>,
     split: Option<Box<Split>>,
 }
 
+struct Varying {
+    extents: Vec<Expr>,
+    if_empty: Option<Launch>,
+}
+
 struct Split {
-    /// The extents of every task but the last, then those of the last.
-    extents: [Vec<i64>; 2],
-    tasks: usize,
+    level: usize,
+    chunk: i64,
+    worthwhile: i64,
     steps: Vec<i64>,
     combine: Option<Launch>,
 }
 
 impl Launch {
     pub fn new(body: &Body, launch: &plan::Launch, code: &[KernelCode]) -> Self {
-        let split = launch.split.as_ref().map(|split| {
-            let remainder = launch.extents[split.level] - split.chunk * (split.tasks as i64 - 1);
-            let extents = [split.chunk, remainder].map(|extent| {
-                let mut extents = launch.extents.clone();
-                extents[split.level] = extent;
-                extents
-            });
-            let combine = split.combine.as_ref().map(|combine| Self::new(body, combine, code));
-            Box::new(Split { extents, tasks: split.tasks, steps: split.steps.clone(), combine })
+        let part = |launch: &Option<Box<_>>| launch.as_deref().map(|it| Self::new(body, it, code));
+        let varies = launch.extents.iter().any(|extent| extent.as_constant().is_none());
+        let split = launch.split.as_ref().map(|split| Split {
+            level: split.level,
+            chunk: split.chunk,
+            worthwhile: if varies { split.worthwhile } else { 0 },
+            steps: split.steps.clone(),
+            combine: part(&split.combine),
         });
+        let varying =
+            || Varying { extents: launch.extents.clone(), if_empty: part(&launch.if_empty) };
         Self {
             code: code[launch.kernel.index()],
             pointers: launch.pointers.iter().map(|address| Pointer::new(body, address)).collect(),
-            extents: launch.extents.clone(),
+            extents: launch.most.clone(),
+            varying: varies.then(varying).map(Box::new),
             words: launch.words.clone(),
             checks: launch.checks.clone(),
-            split,
+            split: split.map(Box::new),
         }
     }
 
+    /// The points of its loops, if they are known before the run.
     pub fn points(&self) -> i64 {
-        self.extents.iter().fold(1, |points, &extent| points.saturating_mul(extent))
+        if self.varying.is_some() { 0 } else { points(&self.extents) }
     }
 
+    /// Returns the points that `points` does not count.
+    ///
     /// # Safety
     ///
     /// As for `Executable::run`.
     #[inline]
-    pub unsafe fn run(&self, tables: &Tables, seat: &Seat) -> Outcome {
-        let addresses = self.pointers.iter().map(|pointer| tables.resolve(pointer));
+    pub unsafe fn run(&self, tables: &Tables, seat: &Seat) -> Result<i64, Halt> {
         // SAFETY: the caller vouches for the memory.
         unsafe {
-            match &self.split {
-                None => self.call(addresses, &self.extents),
-                Some(split) => self.run_tasks(split, tables, seat),
+            match &self.varying {
+                None => self.run_over(&self.extents, tables, seat).map(|()| 0),
+                Some(varying) => self.run_varying(varying, tables, seat),
             }
         }
     }
 
     #[inline(never)]
-    unsafe fn run_tasks(&self, split: &Split, tables: &Tables, seat: &Seat) -> Outcome {
-        // The earliest task's failure is the one reported, whichever thread meets one first.
-        let failure = Mutex::new((usize::MAX, Ok(())));
-        seat.run(seat.threads(), split.tasks, &|task| {
-            let addresses = self.pointers.iter().zip(&split.steps).map(|(pointer, &step)| {
-                tables.resolve(pointer).wrapping_add_signed(step as isize * task as isize)
-            });
-            // SAFETY: as for `run`; the planner cuts only loops whose iterations write apart.
-            let outcome = unsafe {
-                self.call(addresses, &split.extents[usize::from(task + 1 == split.tasks)])
-            };
-            if outcome.is_err() {
-                let mut earliest = failure.lock().unwrap_or_else(PoisonError::into_inner);
-                if task < earliest.0 {
-                    *earliest = (task, outcome);
-                }
-            }
-        })?;
-        failure.into_inner().unwrap_or_else(PoisonError::into_inner).1?;
+    unsafe fn run_varying(
+        &self,
+        varying: &Varying,
+        tables: &Tables,
+        seat: &Seat,
+    ) -> Result<i64, Halt> {
+        let extents: Extents = varying.extents.iter().map(|it| tables.evaluate(it)).collect();
         // SAFETY: as for `run`.
-        split.combine.as_ref().map_or(Ok(()), |combine| unsafe { combine.run(tables, seat) })
+        unsafe {
+            match (points(&extents), &varying.if_empty) {
+                (0, None) => Ok(0),
+                (0, Some(fill)) => Ok(fill.run(tables, seat)? + fill.points()),
+                (points, _) => self.run_over(&extents, tables, seat).map(|()| points),
+            }
+        }
+    }
+
+    #[inline]
+    unsafe fn run_over(&self, extents: &[i64], tables: &Tables, seat: &Seat) -> Outcome {
+        let addresses = self.pointers.iter().map(|pointer| tables.resolve(pointer));
+        // SAFETY: as for `run`.
+        unsafe {
+            match &self.split {
+                None => self.call(addresses, extents),
+                Some(split) => self.run_tasks(split, extents, tables, seat),
+            }
+        }
+    }
+
+    #[inline(never)]
+    unsafe fn run_tasks(
+        &self,
+        split: &Split,
+        whole: &[i64],
+        tables: &Tables,
+        seat: &Seat,
+    ) -> Outcome {
+        let Split { level, chunk, .. } = *split;
+        let tasks = (whole[level] + chunk - 1) / chunk;
+        let run_task = |task: i64| {
+            let addresses = self.pointers.iter().zip(&split.steps).map(|(pointer, &step)| {
+                tables.resolve(pointer).wrapping_add_signed((step * task) as isize)
+            });
+            let mut extents = Extents::from_slice(whole);
+            extents[level] = chunk.min(whole[level] - chunk * task);
+            // SAFETY: as for `run`; the planner cuts only loops whose iterations write apart.
+            unsafe { self.call(addresses, &extents) }
+        };
+        if tasks == 1 || points(whole) < split.worthwhile {
+            (0..tasks).try_for_each(run_task)?;
+        } else {
+            share(seat, tasks as usize, |task| run_task(task as i64))?;
+        }
+        // SAFETY: as for `run`.
+        split.combine.as_ref().map_or(Ok(()), |it| unsafe { it.run(tables, seat) }.map(drop))
     }
 
     #[inline]
@@ -145,4 +193,23 @@ impl Launch {
             status => Err(Halt::Failed(self.checks[status as usize - 1], culprit)),
         }
     }
+}
+
+fn points(extents: &[i64]) -> i64 {
+    extents.iter().fold(1, |points, &extent| points.saturating_mul(extent))
+}
+
+/// The earliest task's failure is the one reported, whichever thread meets one first.
+fn share(seat: &Seat, tasks: usize, run: impl Fn(usize) -> Outcome + Sync) -> Outcome {
+    let failure = Mutex::new((usize::MAX, Ok(())));
+    seat.run(seat.threads(), tasks, &|task| {
+        let outcome = run(task);
+        if outcome.is_err() {
+            let mut earliest = failure.lock().unwrap_or_else(PoisonError::into_inner);
+            if task < earliest.0 {
+                *earliest = (task, outcome);
+            }
+        }
+    })?;
+    failure.into_inner().unwrap_or_else(PoisonError::into_inner).1
 }

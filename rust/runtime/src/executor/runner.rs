@@ -76,9 +76,9 @@ impl<'a> Runner<'a> {
             match &step.action {
                 // SAFETY: the graph was verified to stay within its buffers, and the events keep
                 // conflicting accesses apart.
-                Action::Launch(launch) => unsafe { launch.run(tables, self.seat)? },
+                Action::Launch(launch) => self.spend(unsafe { launch.run(tables, self.seat)? }),
                 // SAFETY: as above.
-                Action::MatMul(product) => unsafe { product.run(tables, self.seat)? },
+                Action::MatMul(product) => self.spend(unsafe { product.run(tables, self.seat)? }),
                 // SAFETY: as above.
                 Action::Convolution(convolution) => unsafe { convolution.run(tables, self.seat)? },
                 Action::Index { source, symbol, check } => {
@@ -138,7 +138,7 @@ impl<'a> Runner<'a> {
                 },
                 Action::End => return Ok(()),
             }
-            self.weight_left.set(self.weight_left.get() - step.weight);
+            self.spend(step.weight);
             if self.weight_left.get() < 0 {
                 self.weight_left.set(allowance(self.order));
                 self.seat.carry_on()?;
@@ -148,6 +148,11 @@ impl<'a> Runner<'a> {
                 }
             }
         }
+    }
+
+    #[inline]
+    fn spend(&self, weight: i64) {
+        self.weight_left.set(self.weight_left.get().saturating_sub(weight));
     }
 
     fn holds(&self, predicate: &Pointer) -> bool {

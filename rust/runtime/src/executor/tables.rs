@@ -86,7 +86,7 @@ impl Tables {
     }
 
     #[inline]
-    pub(super) fn evaluate(&self, expr: &Expr) -> i64 {
+    pub fn evaluate(&self, expr: &Expr) -> i64 {
         expr.as_constant().unwrap_or_else(|| self.evaluate_terms(expr))
     }
 

@@ -58,11 +58,13 @@ pub fn launch(
     tasks: usize,
     work: impl Fn(usize) -> Option<i64> + Sync + 'static,
 ) -> Instruction {
-    let split = Split { level: 0, chunk: 1, tasks, steps: vec![1], combine: None };
+    let split = Split { level: 0, chunk: 1, tasks, worthwhile: 0, steps: vec![1], combine: None };
     Instruction::Launch(Launch {
         kernel: KernelId(0),
         pointers: vec![pointer],
-        extents: vec![tasks as i64],
+        extents: vec![(tasks as i64).into()],
+        most: vec![tasks as i64],
+        if_empty: None,
         words: vec![leak::<Work>(Box::new(work)) as *const Work as i64],
         checks: vec![CHECK],
         split: (tasks > 1).then_some(split),
