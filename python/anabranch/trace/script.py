@@ -11,6 +11,7 @@ the later ones; negative slots are constants.
 | tuple | `(*all,)` | has_length | `len(a) == detail` |
 | allocate | an array with a layout | lacks | `b not in a` |
 | view | a view of array `a` | has_layout | `a` is an ndarray with that layout |
+| evaluate | an offset as an int | has_device_layout | the same, of an aligned CuPy array |
 """
 
 from collections.abc import Callable

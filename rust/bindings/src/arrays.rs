@@ -10,7 +10,7 @@ use numpy::{PyArrayDescr, PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMet
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
-use crate::convert;
+use crate::{convert, device_arrays};
 
 /// Everything about an array but its address.
 pub struct Layout {
@@ -148,6 +148,15 @@ pub fn address(value: &Bound<'_, PyAny>) -> PyResult<usize> {
     let array = value.cast_exact::<PyUntypedArray>()?;
     // SAFETY: it is a live array.
     Ok(unsafe { (*npyffi::_PyArray_GET_ITEM_DATA(array.as_array_ptr())).data } as usize)
+}
+
+/// Like `address`, of a NumPy or a CuPy array. CUDA gives the host and devices one address space.
+pub fn address_anywhere(value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    if value.is_exact_instance_of::<PyUntypedArray>() {
+        address(value)
+    } else {
+        device_arrays::address(value)
+    }
 }
 
 /// The bytes of a Python float or of a NumPy scalar.

@@ -10,6 +10,7 @@ mod bound_plan;
 mod checker;
 mod contraction;
 mod convert;
+mod device_arrays;
 mod dispatch;
 mod graph;
 mod model;

@@ -118,7 +118,7 @@ impl Program {
         let mut extents: SmallVec<[(usize, usize, bool); 64]> = SmallVec::new();
         for span in &self.spans {
             let start = |&(slot, offset): &(Slot, usize)| {
-                arrays::address(frame.get(slot)).map(|at| at.wrapping_sub(offset))
+                arrays::address_anywhere(frame.get(slot)).map(|at| at.wrapping_sub(offset))
             };
             let first = start(&span.members[0])?;
             for member in &span.members[1..] {

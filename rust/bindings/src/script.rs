@@ -10,6 +10,7 @@ use pyo3::types::{PyDict, PyTuple};
 
 use crate::arrays::{self, Layout};
 use crate::convert;
+use crate::device_arrays::DeviceLayout;
 
 /// A slot of the frame if not negative, otherwise the constant at the complement.
 pub type Slot = isize;
@@ -44,6 +45,7 @@ enum Action {
     Tuple,
     Allocate(Layout),
     View(Layout, Expr),
+    Evaluate(Expr),
     Is,
     IsNot,
     HasType,
@@ -51,6 +53,7 @@ enum Action {
     HasLength(usize),
     Lacks,
     HasLayout(Layout),
+    HasDeviceLayout(DeviceLayout),
 }
 
 pub struct Step {
@@ -78,6 +81,10 @@ impl Script {
                         detail.extract()?;
                     Action::View(Layout::extract(&layout)?, convert::offset(constant, &terms))
                 }
+                "evaluate" => {
+                    let (constant, terms): (i64, Vec<(u32, i64)>) = detail.extract()?;
+                    Action::Evaluate(convert::offset(constant, &terms))
+                }
                 "is" => Action::Is,
                 "is_not" => Action::IsNot,
                 "has_type" => Action::HasType,
@@ -85,6 +92,7 @@ impl Script {
                 "has_length" => Action::HasLength(detail.extract()?),
                 "lacks" => Action::Lacks,
                 "has_layout" => Action::HasLayout(Layout::extract(&detail)?),
+                "has_device_layout" => Action::HasDeviceLayout(DeviceLayout::extract(&detail)?),
                 _ => return Err(PyValueError::new_err(format!("unknown step {action}"))),
             };
             Ok(Step { action, target, operands })
@@ -127,6 +135,7 @@ impl Step {
                 // SAFETY: the tracer derived this view from the owner's layout, which is tested.
                 unsafe { layout.view(operand(0), address, |extent| extent.evaluate(symbols))? }
             }
+            Action::Evaluate(number) => number.evaluate(symbols).into_pyobject(py)?.into_any(),
             Action::Is => return Ok(operand(0).is(operand(1))),
             Action::IsNot => return Ok(!operand(0).is(operand(1))),
             Action::HasType => return Ok(operand(0).get_type_ptr().cast() == operand(1).as_ptr()),
@@ -137,6 +146,7 @@ impl Step {
             Action::HasLength(length) => return Ok(operand(0).len()? == *length),
             Action::Lacks => return Ok(!operand(0).cast::<PyDict>()?.contains(operand(1))?),
             Action::HasLayout(layout) => return Ok(layout.describes(operand(0))),
+            Action::HasDeviceLayout(layout) => return layout.describes(operand(0)),
         };
         frame.set(self.target, value);
         Ok(true)
