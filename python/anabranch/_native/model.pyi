@@ -68,6 +68,7 @@ __all__ = [
     "swap_subgraphs",
     "to_text",
     "type_of",
+    "unchanging",
     "variable",
     "verify_edges",
 ]
@@ -160,3 +161,4 @@ def type_of(
 def infer_layouts(
     model: Model, table: OpTable, default: str | None
 ) -> tuple[list[tuple[int, _Layouts, _Layouts]], list[tuple[int, bool, int, str, str]]]: ...
+def unchanging(bytes: NDArray[np.uint8]) -> NDArray[np.uint8]: ...

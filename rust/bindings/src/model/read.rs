@@ -1,7 +1,7 @@
 //! Reading graphs and nodes.
 
 use anabranch_core::model::{Attributes, NodeId};
-use numpy::PyUntypedArray;
+use numpy::{PyArray1, PyUntypedArray};
 use pyo3::prelude::*;
 
 use super::values::{self, Text};
@@ -11,7 +11,7 @@ use crate::ops::OpTable;
 functions! {
     graph_name, owner, node_count, nodes, find, resolve, graph_inputs, sink, captures, holds,
     graph_of, name, op, inputs, after, consumers, neighbours, output_count, check_output, subgraphs,
-    variable, attribute_names, attribute,
+    variable, attribute_names, attribute, unchanging,
 }
 
 #[pyfunction]
@@ -167,4 +167,9 @@ fn attribute<'py>(
         .get(&key.0)
         .map(|it| Ok((values::attribute_to_python(py, it)?,)))
         .transpose()
+}
+
+#[pyfunction]
+fn unchanging<'py>(bytes: &Bound<'py, PyArray1<u8>>) -> PyResult<Bound<'py, PyAny>> {
+    values::unchanging(bytes)
 }

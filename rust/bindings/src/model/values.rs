@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anabranch_core::ir::DType;
 use anabranch_core::model::{
-    Attribute, Attributes, Dimension, MAX_LIST_DEPTH, State, Symbols, Tensor, TensorType, Variable,
+    Attribute, Attributes, Dimension, MAX_LIST_DEPTH, SharedBytes, State, Symbols, Tensor,
+    TensorType, Variable,
 };
 use numpy::ndarray::ArrayView1;
 use numpy::{PyArray1, PyArrayDescr, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -120,7 +121,7 @@ pub fn dtype(value: &Any) -> PyResult<DType> {
 
 /// Keeps a tensor's bytes alive under the arrays that show them.
 #[pyclass(frozen, module = "anabranch._native.model")]
-struct TensorData(Arc<[u8]>);
+struct TensorData(SharedBytes);
 
 /// The bytes of an array from [`tensor_to_python`] are shared, and any others copied.
 fn tensor(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
@@ -135,8 +136,34 @@ fn tensor(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
         owner = owner.getattr("base")?;
     }
     let shared = owner.cast::<TensorData>().ok().map(|it| it.get().0.clone());
-    let data = shared.filter(|it| std::ptr::eq(&**it, bytes)).unwrap_or_else(|| bytes.into());
+    let data = shared
+        .filter(|it| std::ptr::eq(&**it, bytes))
+        .unwrap_or_else(|| SharedBytes::new(bytes.to_vec()));
     Ok(Tensor { dtype, shape: array.shape().iter().map(|&it| it as i64).collect(), data })
+}
+
+/// The bytes of a read-only array, which lives as long as this does.
+struct Adopted {
+    _owner: Py<PyArray1<u8>>,
+    address: usize,
+    length: usize,
+}
+
+impl AsRef<[u8]> for Adopted {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: these are the bounds of a slice of the owner, which keeps its bytes in place.
+        // The caller of `unchanging` promises that nothing writes them.
+        unsafe { std::slice::from_raw_parts(self.address as *const u8, self.length) }
+    }
+}
+
+/// The same bytes, which must never change, as an array that graphs share instead of copying.
+pub fn unchanging<'py>(array: &Bound<'py, PyArray1<u8>>) -> PyResult<Any<'py>> {
+    let borrowed = array.try_readonly()?;
+    let bytes = borrowed.as_slice()?;
+    let (address, length) = (bytes.as_ptr() as usize, bytes.len());
+    let data = SharedBytes::new(Adopted { _owner: array.clone().unbind(), address, length });
+    tensor_to_python(array.py(), &Tensor { dtype: DType::UInt8, shape: vec![length as i64], data })
 }
 
 /// A read-only array on the tensor's own bytes.

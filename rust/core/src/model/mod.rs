@@ -22,7 +22,7 @@ mod text;
 mod variable;
 mod verify;
 
-pub use attribute::{Attribute, Attributes, MAX_LIST_DEPTH, Tensor};
+pub use attribute::{Attribute, Attributes, MAX_LIST_DEPTH, SharedBytes, Tensor};
 pub use build::{NewNode, Position};
 pub use error::{Error, Kind, Result};
 pub use infer::Inference;

@@ -7,7 +7,7 @@ use super::number::{NUMERAL, read_element, read_float};
 use crate::ir::DType;
 use crate::model::{
     Attribute, Attributes, GraphId, Layouts, MAX_LIST_DEPTH, MAX_PORTS, Model, NewNode, NodeId,
-    Port, Result, Tensor, Variable,
+    Port, Result, SharedBytes, Tensor, Variable,
 };
 
 /// NumPy's limit.
@@ -257,7 +257,7 @@ fn tensor(cursor: &mut Cursor, dtype: DType) -> Result<Tensor> {
         return cursor
             .fail(start, &format!("this shape has {size} elements, but {count} are given"));
     }
-    Ok(Tensor { dtype, shape, data: data.into() })
+    Ok(Tensor { dtype, shape, data: SharedBytes::new(data) })
 }
 
 fn bytes(digits: &str) -> Option<Vec<u8>> {
