@@ -42,6 +42,7 @@ else:
         "Partitioning": "partition",
         "Recorder": "recorder",
         "compile": "program",
+        "onnx": "onnx",
         "plan": "plan",
         "register_engine": "partition",
     }
@@ -50,7 +51,7 @@ else:
         if name not in _HOMES:
             raise AttributeError(f"module 'anabranch' has no attribute {name!r}")
         home = importlib.import_module(f"anabranch.{_HOMES[name]}")
-        globals()[name] = home if name == "plan" else getattr(home, name)
+        globals()[name] = home if name == _HOMES[name] else getattr(home, name)
         return globals()[name]
 
     def __dir__() -> list[str]:

@@ -29,6 +29,11 @@ def find(name: str) -> Declaration | None:
     return _declared.get(name)
 
 
+def is_standard(name: str) -> bool:
+    """Whether ONNX defines the ops of its domain. A declaration of the name comes first."""
+    return name.startswith(("onnx::", "ai.onnx.")) and "::" in name
+
+
 def names() -> list[str]:
     """Those that a graph can use."""
     return [name for name, op in list(_declared.items()) if op.rule is not None]

@@ -15,7 +15,7 @@ from anabranch.errors import Error, error, located
 from anabranch.graph import Graph, Node
 from anabranch.ops.declaration import Array, KernelEngine
 from anabranch.ops.engines import ENGINES, REGISTERED
-from anabranch.ops.registry import STRUCTURAL
+from anabranch.ops.registry import STRUCTURAL, is_standard
 
 HOST = "cpu"
 """The device whose memory NumPy's arrays are in."""
@@ -82,7 +82,8 @@ class BuiltIn(Engine):
     def supports(self, node: Node) -> bool:
         op = ops.find(name := node.op)
         if op is None:
-            return name in (("If", "While", "NoOp") if self._declared.hosted else STRUCTURAL)
+            structural = ("If", "While", "NoOp") if self._declared.hosted else STRUCTURAL
+            return name in structural or is_standard(name)
         return self._declared.hosted or self.name in op.kernels
 
     def cost(self, node: Node) -> float:

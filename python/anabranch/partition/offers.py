@@ -9,7 +9,7 @@ from anabranch._native import model as native
 from anabranch.errors import error
 from anabranch.graph import Graph, Node
 from anabranch.ops.engines import REGISTERED
-from anabranch.ops.registry import STRUCTURAL
+from anabranch.ops.registry import STRUCTURAL, is_standard
 from anabranch.partition.engine import BUILT_IN, CPU, Engine, blame, is_cost, resolve
 
 SOURCES = ("Data", "Const", "Variable")
@@ -46,7 +46,7 @@ def label(node: Node, key: str) -> str | None:
 
 
 def is_undeclared(op: str) -> bool:
-    return ops.find(op) is None and op not in STRUCTURAL
+    return ops.find(op) is None and op not in STRUCTURAL and not is_standard(op)
 
 
 class Market:

@@ -6,8 +6,12 @@
 | `foreign` | Runs a partition that such an engine has compiled |
 | `steps` | Takes from a graph the nodes that have to run, in order |
 | `feeds` | Checks a run's feeds against the graph's inputs |
+| `operators` | Says what a program needs of ONNX's operators |
+| `constants` | Folds those on constants |
 | `evaluation` | Says what the steps mean, on real arrays or on the tracer's stand-ins |
 | `recording` | Evaluates them on stand-ins, which gives the same record as `jit` makes |
+| `tracing` | Fixes feeds that decide shapes, and hands constants to a plan |
+| `stages` | Runs a graph as several plans, where one cannot hold it |
 | `program` | `compile`, and the program that it returns |
 """
 

@@ -34,7 +34,7 @@ class Summary:
             report,
             partitions=self.partitions or report.partitions,
             fallbacks=[*(it for it in report.fallbacks if it.op != OP), *self.pinned],
-            boundaries=list(self.boundaries),
+            boundaries=[*self.boundaries, *report.boundaries],
             broken_groups=dict(self.broken_groups),
         )
 

@@ -14,6 +14,7 @@ from anabranch import control
 from anabranch.ops import Declaration
 from anabranch.ops.user import RegisteredOp, overlaps
 from anabranch.program.foreign import Foreign
+from anabranch.program.operators import Operator
 from anabranch.program.steps import Block, Slot, Snapshot, Step
 
 Arm = Callable[[], list[Any]]
@@ -25,19 +26,21 @@ class Evaluation:
     def __init__(self, graph: Snapshot, feeds: Sequence[Any], variables: Sequence[Any]) -> None:
         self.graph, self.feeds = graph, feeds
         self.mutable = [*feeds, *variables]
-        self._values: dict[Slot, Any] = dict(zip(graph.variables, variables, strict=True))
+        self._values: dict[Slot, Any] = dict(graph.constants)
+        self._values.update(zip(graph.variables, variables, strict=True))
 
     def run(self, repeats: Any) -> list[Any]:
         """The outputs of one step, after so many others if `repeats` is not None."""
 
         def repeat(index: Any, state: None) -> None:
-            self._block(self.graph.block, self.feeds)
+            self.block(self.graph.block, self.feeds)
 
         if repeats is not None:
             control.fori_loop(0, repeats, repeat, None)
-        return [self.output(it) for it in self._block(self.graph.block, self.feeds)]
+        results = self.block(self.graph.block, self.feeds)
+        return [*map(self.output, self.graph.block.outputs, results)]
 
-    def _block(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
+    def block(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
         values = self._values
         values.update(zip(block.inputs, arguments, strict=True))
         views: list[Slot] = []
@@ -53,6 +56,8 @@ class Evaluation:
 
     def step(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         meaning = step.meaning
+        if isinstance(meaning, Operator):
+            return meaning.check(self.block, inputs)
         if step.op == "Dead":
             return [None]
         if isinstance(meaning, Declaration):
@@ -62,23 +67,21 @@ class Evaluation:
             return result if len(step.outputs) > 1 else [result][: len(step.outputs)]
         if isinstance(meaning, Foreign):
             return meaning(*inputs)
-        if isinstance(meaning, np.ndarray):
-            return [self.constant(meaning)]
         assert isinstance(meaning, Mapping)
         return self._branch(meaning, inputs[0]) if step.op == "If" else self._loop(meaning, inputs)
 
     def _branch(self, blocks: Mapping[str, Block], predicate: Any) -> Sequence[Any]:
         def arm(role: str) -> list[Any]:
-            return [self._carried(it) for it in self._block(blocks[role], ())]
+            return [self._carried(it) for it in self.block(blocks[role], ())]
 
         return self.choose(predicate, partial(arm, "if_true"), partial(arm, "if_false"))
 
     def _loop(self, blocks: Mapping[str, Block], initial: list[Any]) -> Sequence[Any]:
         def keep_going(state: tuple[Any, ...]) -> Any:
-            return self._block(blocks["condition"], state)[0]
+            return self.block(blocks["condition"], state)[0]
 
         def body(state: tuple[Any, ...]) -> tuple[Any, ...]:
-            pairs = zip(state, self._block(blocks["body"], state), strict=True)
+            pairs = zip(state, self.block(blocks["body"], state), strict=True)
             return tuple([old if new is old else self._carried(new) for old, new in pairs])
 
         return control.while_loop(keep_going, body, tuple([self._carried(it) for it in initial]))
@@ -89,9 +92,6 @@ class Evaluation:
 
     def choose(self, predicate: Any, if_true: Arm, if_false: Arm) -> list[Any]:
         return control.cond(predicate, if_true, if_false)
-
-    def constant(self, array: Any) -> Any:
-        return array
 
     def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         with np.errstate(all="ignore"):
@@ -104,7 +104,7 @@ class Evaluation:
         """A new array in C order and native byte order, even if it has no axes."""
         return np.array(value, value.dtype.newbyteorder("="), order="C")
 
-    def output(self, value: Any) -> Any:
+    def output(self, slot: Slot, value: Any) -> Any:
         """The value as an array that nothing else holds."""
         return self.copy(value)
 

@@ -12,7 +12,7 @@ from anabranch.graph import Graph
 from anabranch.graph.node import Dimension
 from anabranch.ops import DTYPE_NAMES
 from anabranch.ops.declaration import Array, is_masked
-from anabranch.program.steps import Input
+from anabranch.program.steps import Input, Type
 from anabranch.trace.arrays import nodes
 
 _NAME = re.compile(r'"(?:[^"\\]|\\.)*"|(?<!\w)[^\W\d]\w*(?![\w(])')
@@ -38,6 +38,8 @@ def gather(inputs: Sequence[Input], feeds: Mapping[str, Any]) -> list[Array]:
 def _array(declared: Input, value: Any) -> Array:
     """Python's numbers have no dtype, so they take the input's if it is of their kind or wider."""
     name, dtype = declared.name, declared.type.dtype
+    if declared.convert is not None:
+        return declared.convert(value)  # type: ignore[no-any-return]
     if is_masked(value):
         raise error(TypeError, f"the feed '{name}' is a masked array, whose mask would be lost")
     try:
@@ -64,7 +66,8 @@ def _rank(dtype: np.dtype[Any]) -> int:
 
 def verify(inputs: Sequence[Input], arrays: Sequence[Array]) -> dict[str, int]:
     """Fails unless the arrays have the needed inputs' types. Returns the value of each symbol."""
-    pairs = list(zip((it for it in inputs if it.is_needed), arrays, strict=True))
+    needed = zip((it for it in inputs if it.is_needed), arrays, strict=True)
+    pairs = [(declared, array) for declared, array in needed if declared.convert is None]
     symbols: dict[str, int] = {}
     sources: dict[str, str] = {}
     for declared, array in pairs:
@@ -131,6 +134,10 @@ def _mismatch(kind: type, declared: Input, found: str) -> Exception:
 
 
 def _describe(declared: Input) -> str:
-    shape, dtype = declared.type
+    return f"'{declared.name}' ({describe_type(declared.type)})"
+
+
+def describe_type(declared: Type) -> str:
+    shape, dtype = declared
     axes = "" if shape is None else f"[{', '.join('?' if it is None else str(it) for it in shape)}]"
-    return f"'{declared.name}' ({'numeric' if dtype is None else dtype}{axes})"
+    return f"{'numeric' if dtype is None else dtype}{axes}"

@@ -1,7 +1,10 @@
 """`compile`, and the program that it returns."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,10 +18,19 @@ from anabranch.partition import Engine
 from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
 from anabranch.program.delegation import Delegation, delegate
+from anabranch.program.operators import Cut
 from anabranch.program.recording import GraphFunction
-from anabranch.program.steps import snapshot, target_effects, unknown_ops
+from anabranch.program.stages import Stages
+from anabranch.program.steps import DEFAULT, Snapshot, snapshot, target_effects, unknown_ops
 from anabranch.report import Report
 from anabranch.trace.compiler import Options
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+T = TypeVar("T")
+_READING = threading.Lock()
+"""A graph may be used by one thread at a time."""
 
 
 class _Plans(JittedFunction[..., list[Array]]):
@@ -30,22 +42,64 @@ class _Plans(JittedFunction[..., list[Array]]):
         return super()._miss(args, kwargs)
 
 
+class _Runner:
+    """Runs a snapshot: as one plan until a run shows that it needs stages."""
+
+    def __init__(
+        self, graph: Snapshot, definition: Snapshot, options: Options, cache_size: int
+    ) -> None:
+        self.graph, self.names = graph, [it.name for it in graph.needed_inputs]
+        self.plans = _Plans(GraphFunction(graph, definition), options, cache_size)
+        self.stages = Stages(graph, partial(JittedFunction, options=options, cache_size=cache_size))
+        self.is_staged = any(it.convert for it in graph.needed_inputs)
+
+    def call(self, whole: Callable[..., T], staged: Callable[..., T], arguments: list[Any]) -> T:
+        if not self.is_staged:
+            try:
+                return whole(*arguments)
+            except Cut:
+                self.is_staged = True
+                self.plans.cache_clear()
+        checks.verify(self.graph.inputs, arguments[1:])
+        return staged(*arguments)
+
+    def arguments(self, feeds: Mapping[str, Any] | None, steps: int) -> list[Any]:
+        # A NumPy integer is a run-time value, so all counts share one plan.
+        is_single = type(steps) is int and steps == 1
+        repeats = None if is_single else np.int64(integer("steps", steps, 1, 2**53 - 1) - 1)
+        if type(feeds) is dict and len(feeds) == len(self.names) and not self.is_staged:
+            arguments: list[Any] = [repeats]
+            for name in self.names:
+                if type(array := feeds.get(name)) is not np.ndarray:
+                    break
+                arguments.append(array)
+            else:
+                return arguments
+        return [repeats, *checks.gather(self.graph.inputs, {} if feeds is None else feeds)]
+
+
 class Program:
     """A graph as it was when it was compiled, with a plan for each set of shapes that it meets."""
 
     def __init__(
         self, whole: Graph, delegation: Delegation, options: Options, cache_size: int
     ) -> None:
-        self._graph = definition = graph = snapshot(delegation.graph, delegation.foreign)
+        def runner(fed: frozenset[str]) -> _Runner:
+            definition = graph = snapshot(delegation.graph, delegation.foreign, fed)
+            if options.check and delegation.foreign and _is_defined(whole):
+                # So the engines are checked too.
+                definition = snapshot(whole, fed=fed)
+            return _Runner(graph, definition, options, cache_size)
+
         self._summary = delegation.summary
-        if options.check and delegation.foreign and _is_defined(whole):
-            # So the engines are checked too.
-            definition = snapshot(whole)
-        self._names = [it.name for it in graph.inputs if it.is_needed]
-        self._plans = _Plans(GraphFunction(graph, definition), options, cache_size)
+        self._usual = runner(frozenset())
+        self._defaults = frozenset(it.name for it in whole.inputs if DEFAULT in it.attributes)
+        self._runners = {frozenset[str](): self._usual}
+        """By the inputs with a default that are fed. The others are constants."""
+        self._new_runner = runner if self._defaults else None
 
     def __repr__(self) -> str:
-        return f"<program of the graph {self._graph.name!r}>"
+        return f"<program of the graph {self._usual.graph.name!r}>"
 
     def run(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> list[Array]:
         """Run the graph, and return its outputs in order, as new arrays.
@@ -55,30 +109,38 @@ class Program:
             steps: How many times to run it within this call, on the same feeds. The variables
                 carry over, and the outputs are those of the last time.
         """
-        if self._graph.undeclared:
-            raise unknown_ops(self._graph.undeclared)
-        return self._plans(*self._arguments(feeds, steps))
+        runner = self._runner(feeds)
+        if runner.graph.undeclared:
+            raise unknown_ops(runner.graph.undeclared)
+        return runner.call(runner.plans, runner.stages.run, runner.arguments(feeds, steps))
 
     def explain(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> Report:
-        """The report on the plan for these feeds. Nothing is run."""
-        return self._summary.amend(self._plans.explain(*self._arguments(feeds, steps)))
+        """The report on the plan for these feeds. Nothing is run, unless it has several stages."""
+        runner = self._runner(feeds)
+        arguments = runner.arguments(feeds, steps)
+        report = runner.call(runner.plans.explain, runner.stages.explain, arguments)
+        return self._summary.amend(report)
 
     def cache_info(self) -> CacheInfo:
-        return self._plans.cache_info()
+        """Each stage has a cache of its own, and their figures are added up."""
+        runners = list(self._runners.values())
+        caches = [it for runner in runners for it in (runner.plans, *runner.stages.caches())]
+        each = [it.cache_info() for it in caches]
+        return CacheInfo(
+            hits=sum(it.hits for it in each),
+            misses=sum(it.misses for it in each),
+            size=sum(it.size for it in each),
+            max_size=each[0].max_size * max(len(each) - sum(it.is_staged for it in runners), 1),
+            retraces=tuple(reason for it in each for reason in it.retraces),
+        )
 
-    def _arguments(self, feeds: Mapping[str, Any] | None, steps: int) -> list[Any]:
-        # A NumPy integer is a run-time value, so all counts share one plan.
-        is_single = type(steps) is int and steps == 1
-        repeats = None if is_single else np.int64(integer("steps", steps, 1, 2**53 - 1) - 1)
-        if type(feeds) is dict and len(feeds) == len(self._names):
-            arguments: list[Any] = [repeats]
-            for name in self._names:
-                if type(array := feeds.get(name)) is not np.ndarray:
-                    break
-                arguments.append(array)
-            else:
-                return arguments
-        return [repeats, *checks.gather(self._graph.inputs, {} if feeds is None else feeds)]
+    def _runner(self, feeds: Mapping[str, Any] | None) -> _Runner:
+        if self._new_runner is None or not isinstance(feeds, Mapping):
+            return self._usual
+        if (fed := self._defaults.intersection(feeds)) not in self._runners:
+            with _READING:
+                self._runners[fed] = self._new_runner(fed)
+        return self._runners[fed]
 
 
 def _is_defined(graph: Graph) -> bool:
@@ -86,7 +148,7 @@ def _is_defined(graph: Graph) -> bool:
 
 
 def compile(
-    model: Graph,
+    model: "Graph | str | os.PathLike[str] | ModelProto",
     *,
     device: str = "cpu",
     threads: int | None = None,
@@ -102,7 +164,7 @@ def compile(
     Later edits to the graph do not reach the program, but its variables stay the same arrays.
 
     Args:
-        model: The graph.
+        model: The graph, or an ONNX model or the path of one.
         device: Where to run it. There is only "cpu".
         check: Also run the nodes one by one in NumPy on every run, and raise at a difference.
         engines: Engines, or their registered names, to share the graph with. Without it, the
@@ -110,12 +172,18 @@ def compile(
 
     The other options are those of `jit`.
     """
-    if not isinstance(model, Graph):
-        raise error(TypeError, f"compile needs a Graph, not {type(model).__name__}")
+    is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
+    if not is_onnx and not isinstance(model, Graph):
+        kind = type(model).__name__
+        raise error(TypeError, f"compile needs a Graph, an ONNX path or a ModelProto, not {kind}")
     if not isinstance(device, str) or device != "cpu":
         raise error(ValueError, f"device must be 'cpu', not {device!r}")
     options = checked_options(True, threads, check, engine, streams, memory_limit)
     cache_size = integer("cache_size", cache_size, 1)
+    if not isinstance(model, Graph):
+        from anabranch.onnx import load
+
+        model = load(model)
     graph = model.raised()
     graph.verify()
     target_effects(graph)

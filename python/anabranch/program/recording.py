@@ -13,7 +13,9 @@ from anabranch.ops.user import RegisteredOp
 from anabranch.program import feeds
 from anabranch.program.evaluation import Arm, Evaluation
 from anabranch.program.foreign import Expected, Foreign, Results
-from anabranch.program.steps import Snapshot, Step, Type, is_complete, unknown_ops
+from anabranch.program.operators import Cut, Operator, Padded
+from anabranch.program.steps import OMITTED, Snapshot, Step, Type, is_complete, unknown_ops
+from anabranch.program.tracing import Tracing
 from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.control import branches, paths
@@ -22,10 +24,12 @@ from anabranch.trace.control.joins import Join
 from anabranch.trace.entries import Origin
 from anabranch.trace.refusals import Unrecordable
 from anabranch.trace.registry import records_calls_of
+from anabranch.trace.results import Afterwards
 from anabranch.trace.sandbox import Sandbox
 from anabranch.trace.values import Opaque, TracedArray, apply, map_leaves
 
 _MOST_NODES_PER_STEP = 32
+_MOST_SHAPE_ELEMENTS = 64
 
 
 class GraphFunction:
@@ -61,13 +65,18 @@ def _record(sandbox: Sandbox, function: GraphFunction, repeats: Any, *arrays: An
 
 
 class _Recording(Evaluation):
-    """Its values are traced arrays, NumPy scalars for what is known, and `Opaque`s."""
+    """Its values are traced arrays, real ones for what is known, `Opaque`s and `Padded`s."""
 
     def __init__(
         self, sandbox: Sandbox, graph: Snapshot, arrays: Sequence[Any], variables: Sequence[Any]
     ) -> None:
         super().__init__(graph, arrays, variables)
         self._sandbox, self._record = sandbox, sandbox.record
+        self._tracing = tracing = Tracing(sandbox, graph, arrays, self.block)
+        self.feeds = [
+            tracing.known(it, "") if slot in graph.shape_like and not graph.block.writes else it
+            for slot, it in zip(graph.block.inputs, arrays, strict=True)
+        ]
         self._borrowed = {it.window.storage for it in self.mutable}
         self._symbols = feeds.verify(graph.inputs, arrays)
         self._unclaimed: dict[int, TracedArray] = {}
@@ -79,8 +88,16 @@ class _Recording(Evaluation):
         record.origin, record.stream = Origin(location, step.op), step.stream or record.stream
         record.group = step.attributes.get("group", 0) if step.op == "If" else 0
         try:
-            if step.op != "While" and any(it is None for it in inputs):
-                paths.give_up()  # The branch that was to make the value always fails.
+            for slot, value in zip(step.inputs, inputs, strict=True):
+                if value is None and slot != OMITTED and step.op != "While":
+                    paths.give_up()  # The branch that was to make the value always fails.
+                if type(value) in (Padded, Opaque) and (
+                    type(value) is Padded or isinstance(step.meaning, Operator)
+                ):
+                    raise Cut(f"the shape of '{self.graph.names[slot]}' depends on data")
+            if isinstance(step.meaning, Operator):
+                return step.meaning.record(self._tracing, inputs)
+            inputs = [*map(self._tracing.stand_in, inputs)]
             if isinstance(step.meaning, list):
                 return self._placeholder(step, step.meaning, inputs)
             if isinstance(step.meaning, Foreign):
@@ -93,6 +110,9 @@ class _Recording(Evaluation):
             raise
         except Exception as cause:
             raise located(cause, location, f"{step.op}: ") from cause
+        except Cut as cut:
+            cut.step, cut.location = step, cut.location or location
+            raise
         except Unrecordable as refusal:
             if refusal.location == self.graph.name:
                 refusal.location = location
@@ -126,9 +146,6 @@ class _Recording(Evaluation):
         holds = truth(_traced(predicate))
         results = branches.branch(holds, partial(leaves, if_true), partial(leaves, if_false), join)
         return [None if it is branches.ABSENT else it for it in results]
-
-    def constant(self, array: Any) -> Any:
-        return self._sandbox.lift_constant(array, "a constant") if array.ndim else array[()]
 
     def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         if any(isinstance(it, Opaque) for it in inputs):
@@ -206,10 +223,15 @@ class _Recording(Evaluation):
     def copy(self, value: Any) -> Any:
         if isinstance(value, Opaque):
             return apply(np.array, value, order="C")
-        source = value.window if isinstance(value, TracedArray) else value
-        return TracedArray(nodes.copy(source, nodes.native(source.dtype)))
+        return self._tracing.copy(value)
 
-    def output(self, value: Any) -> Any:
+    def output(self, slot: int, value: Any) -> Any:
+        if type(value) is _Kept:
+            return value.results
+        if type(value) is Padded:
+            return Afterwards(_cut, (self.copy(value.array), self.copy(value.length), value.axis))
+        if isinstance(value, np.ndarray) and value.size <= _MOST_SHAPE_ELEMENTS:
+            self.graph.shape_like.add(slot)
         return self.copy(value) if self._unclaimed.pop(id(value), None) is None else value
 
     def is_borrowed(self, value: Any) -> bool:
@@ -232,6 +254,10 @@ def _run_partition(
     for index, target in zip(planned, out, strict=True):
         target[...] = arrays.pop(index)
     return Results(results.on_device, {index: np.array(it) for index, it in arrays.items()})
+
+
+def _cut(array: Any, length: Any, axis: int) -> Any:
+    return Padded(array, length, axis).cut().copy()
 
 
 def _unshaped(results: Results, index: int) -> Any:

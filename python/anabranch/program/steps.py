@@ -1,7 +1,7 @@
 """The nodes of a graph that have to run, as plain data that no later edit can reach."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,13 +13,19 @@ from anabranch.errors import error
 from anabranch.graph import Graph, Node, Port
 from anabranch.graph.node import Dimension
 from anabranch.ops.declaration import Array
-from anabranch.ops.registry import STRUCTURAL
+from anabranch.ops.registry import STRUCTURAL, is_standard
 from anabranch.ops.user import RegisteredOp, registered
 from anabranch.partition.offers import unplaceable
+from anabranch.program.constants import densely, folded
 from anabranch.program.foreign import OP, Foreign, Write
+from anabranch.program.operators import Operator
 
 Slot = int
 """Numbers a value. Subgraphs share the numbering, so a capture needs nothing more."""
+OMITTED: Slot = -1
+"""Holds None, for an optional input."""
+DEFAULT = "default"
+"""The attribute of an input that has the value for runs that do not feed it."""
 
 
 class Type(NamedTuple):
@@ -35,8 +41,10 @@ class Step:
     outputs: tuple[Slot, ...]
     types: tuple[Type, ...]
     """Those that the graph gives its outputs."""
-    meaning: "ops.Declaration | RegisteredOp | Foreign | Array | Mapping[str, Block] | list[Type]"
-    """An op, a partition, a constant, the subgraphs by role, or an undeclared op's results."""
+    meaning: (
+        "ops.Declaration | RegisteredOp | Foreign | Operator | Mapping[str, Block] | list[Type]"
+    )
+    """An op, a partition, the subgraphs by role, or an undeclared op's results."""
     attributes: Mapping[str, Any]
     writes: bool
     """Whether it, or a step inside it, changes a variable or a feed."""
@@ -59,6 +67,8 @@ class Input(NamedTuple):
     name: str
     type: Type
     is_needed: bool
+    convert: Callable[[Any], Any] | None = None
+    """Checks the feed of an input that is not a numeric array, and returns its value."""
 
 
 @dataclass
@@ -67,26 +77,65 @@ class Snapshot:
     table: OpTable
     """The declarations as they were, for the rules of the built-in ops."""
     inputs: list[Input]
-    block: Block = field(init=False)
+    block: Block
     """Its inputs are those that are needed."""
     variables: dict[Slot, Array] = field(default_factory=dict)
+    constants: dict[Slot, Any] = field(default_factory=lambda: {OMITTED: None})
+    dense: dict[int, Array] = field(default_factory=dict)
+    """By the id of a constant that is not in C order, the array that all plans hold for it."""
+    names: list[str] = field(default_factory=list)
+    """By slot."""
+    shape_like: set[Slot] = field(default_factory=set)
+    """Values that pass between stages, and were found to depend on shapes alone."""
     undeclared: list[Step] = field(default_factory=list)
     size: int = 0
 
+    @property
+    def needed_inputs(self) -> list[Input]:
+        return [it for it in self.inputs if it.is_needed]
 
-def snapshot(graph: Graph, foreign: Sequence[Foreign] = ()) -> Snapshot:
-    """The graph must be verified. `foreign` has the partitions that its nodes call."""
+
+def snapshot(graph: Graph, foreign: Sequence[Foreign] = (), fed: Collection[str] = ()) -> Snapshot:
+    """The graph must be verified. `foreign` has the partitions that its nodes call.
+
+    An input that has a default is a constant, unless `fed` names it.
+    """
     needed = needed_nodes(graph)
-    inputs = [Input(it.name, Type(it.shape, it.dtype), it in needed) for it in graph.inputs]
-    result = Snapshot(graph.name, ops.table(), inputs, size=len(needed))
-    reader = _Reader(result, needed, foreign)
-    feeds = [node for node in graph.inputs if node in needed]
-    slots = reader.number(feeds)
+    result = Snapshot(graph.name, ops.table(), [], Block((), (), (), False), size=len(needed))
+    reader, slots = _Reader(result, needed, foreign), list[Slot]()
+    for node in graph.inputs:
+        is_needed, attributes = node in needed, node.attributes
+        if is_needed and DEFAULT in attributes and node.name not in fed:
+            is_needed, result.constants[reader.number([node])[0]] = False, attributes[DEFAULT]
+        slots += reader.number([node] * is_needed)
+        convert = _onnx().feed_converter(node) if "onnx_type" in attributes else None
+        result.inputs.append(Input(node.name, Type(node.shape, node.dtype), is_needed, convert))
     reader.mutable.update(slots)
-    result.block = reader.block(graph, slots)
+    result.block = reader.block(graph, tuple(slots))
     if not reader.can_be_planned:
         raise unknown_ops(result.undeclared)
+    result.constants = {slot: it for slot, it in result.constants.items() if slot in reader.used}
+    arrays = (it for it in result.constants.values() if it is not None)
+    result.dense = {id(it): densely(it) for it in arrays if not it.flags.c_contiguous}
     return result
+
+
+def reads(step: Step) -> Iterator[Slot]:
+    """Its inputs, and what its subgraphs capture."""
+    yield from step.inputs
+    meaning = step.meaning
+    blocks = meaning.values() if isinstance(meaning, Mapping) else getattr(meaning, "blocks", ())
+    for block in blocks:
+        own = {*block.inputs, *(slot for inner in block.steps for slot in inner.outputs)}
+        yield from (slot for inner in block.steps for slot in reads(inner) if slot not in own)
+        yield from (slot for slot in block.outputs if slot not in own)
+
+
+def _onnx() -> Any:
+    """Only graphs that use ONNX need its package."""
+    from anabranch.onnx import _operators
+
+    return _operators
 
 
 def target_effects(graph: Graph) -> bool:
@@ -119,14 +168,20 @@ class _Reader:
     def __init__(self, result: Snapshot, needed: set[Node], foreign: Sequence[Foreign]) -> None:
         self._result, self._needed, self._foreign = result, needed, foreign
         self.can_be_planned = True
-        self._slots: dict[Port | None, Slot] = {}
+        self._slots: dict[Port | None, Slot] = {None: OMITTED}
+        self.used: set[Slot] = set()
         self.mutable: set[Slot] = set()
 
     def number(self, ports: Iterable[Port]) -> tuple[Slot, ...]:
-        return tuple([self._slots.setdefault(port, len(self._slots)) for port in ports])
+        names = self._result.names
+        first = len(names)
+        for port in ports:
+            self._slots[port] = len(names)
+            names.append(port.name if port.index else port.node.name)
+        return tuple(range(first, len(names)))
 
     def _read(self, ports: Iterable[Port | None]) -> tuple[Slot, ...]:
-        return tuple([self._slots[port] for port in ports if port is not None])
+        return tuple([self._slots[port] for port in ports])
 
     def block(self, graph: Graph, inputs: tuple[Slot, ...]) -> Block:
         steps = []
@@ -137,10 +192,21 @@ class _Reader:
                 (slot,) = self.number([node])
                 self._result.variables[slot] = np.asarray(node.value)
                 self.mutable.add(slot)
-            else:
-                steps.append(self._step(node, op))
-        writes = any(step.writes for step in steps)
-        return Block(inputs, tuple(steps), self._read(graph.outputs), writes)
+            elif op == "Const":
+                self._result.constants[self.number([node])[0]] = node.value
+            elif not self._folds(step := self._step(node, op)):
+                steps.append(step)
+                self.used.update(step.inputs)
+        self.used.update(outputs := self._read(graph.outputs))
+        return Block(inputs, tuple(steps), outputs, any(step.writes for step in steps))
+
+    def _folds(self, step: Step) -> bool:
+        constants = self._result.constants
+        if not isinstance(step.meaning, Operator):
+            return False
+        if (results := folded(step.meaning, step.inputs, constants)) is not None:
+            constants.update(zip(step.outputs, results, strict=True))
+        return results is not None
 
     def _step(self, node: Node, op: str) -> Step:
         inputs, given = self._read(node.inputs), dict(node.attributes)
@@ -148,8 +214,8 @@ class _Reader:
         types = tuple([Type(port.shape, port.dtype) for port in ports])
         meaning: Any
         attributes, writes = {}, False
-        if op in ("Const", "Dead"):
-            meaning = given["value"] if op == "Const" else {}
+        if op == "Dead":
+            meaning = {}
         elif op in ("If", "While"):
             meaning = {role: self._subgraph(it, op, inputs) for role, it in node.subgraphs.items()}
             attributes, writes = given, any(block.writes for block in meaning.values())
@@ -158,6 +224,8 @@ class _Reader:
         elif op == OP and self._foreign:
             meaning = self._foreign[given["number"]]
             writes = self._check_writes(inputs, meaning.writes)
+        elif is_standard(op) and not ops.find(op) and (meaning := self._operator(node, given)):
+            writes = any(block.writes for block in meaning.blocks)
         elif (declaration := ops.find(op)) is None:
             meaning = list(types)
             self.can_be_planned &= op not in STRUCTURAL and all(map(is_complete, meaning))
@@ -174,6 +242,11 @@ class _Reader:
         if isinstance(meaning, list):
             self._result.undeclared.append(step)
         return step
+
+    def _operator(self, node: Node, attributes: Mapping[str, Any]) -> Operator | None:
+        graphs = node.subgraphs.items()
+        blocks = {role: self.block(it, self.number(it.inputs)) for role, it in graphs}
+        return _onnx().operator(node, attributes, blocks)  # type: ignore[no-any-return]
 
     def _check_writes(self, inputs: tuple[Slot, ...], writes: Mapping[int, Write]) -> bool:
         """Returns whether there are any."""
@@ -203,6 +276,8 @@ def unknown_ops(steps: Sequence[Step]) -> Exception:
 def _why_unknown(op: str) -> str:
     if op in STRUCTURAL:
         return f"no engine runs {op} nodes"
+    if is_standard(op):
+        return f"the op '{op}' is unknown: ONNX has none of that name in this opset"
     close = difflib.get_close_matches(op.lower(), ops.names(), 1)
     advice = f"did you mean '{close[0]}'?" if close else "declare it with register_op"
     return f"the op '{op}' is unknown: {advice}"

@@ -1,5 +1,7 @@
 """Writes the scripts that allocate a call's results and put them together."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,14 @@ from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
 from anabranch.trace.values import Kind, Mixed, Traced, TracedArray
 from anabranch.trace.views import View
+
+
+@dataclass(frozen=True)
+class Afterwards:
+    """A result that a function makes of others, once the Plan has run."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
 
 
 class Results:
@@ -38,6 +48,8 @@ class Results:
             return after.call(_instance, record.frame.constant(outside.kind), state)
         if kind is TracedArray:
             return self._array(value)
+        if kind is Afterwards:
+            return after.call(value.function, *map(self.export, value.arguments))
         if kind is Mixed:
             return self._mixed(value)
         if isinstance(value, Traced):
