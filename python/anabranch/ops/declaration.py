@@ -64,6 +64,7 @@ class KernelEngine(NamedTuple):
     takes: Callable[[str, Signature | None], bool]
     """Whether it has a kernel for an op with these dtypes, or, given None, with any."""
     uses_matrix_library: bool = False
+    is_gpu: bool = False
 
 
 def is_masked(value: object) -> bool:

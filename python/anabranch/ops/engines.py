@@ -22,9 +22,16 @@ def _cpu_takes(name: str, signature: Signature | None) -> bool:
     return supports(name, *signature)
 
 
+def _cuda_takes(name: str, signature: Signature | None) -> bool:
+    if name in ("ir.matmul", "ir.convolution"):
+        return True
+    return name in _GENERATED if signature is None else supports(name, *signature)
+
+
 ENGINES = (
     KernelEngine("cpu", cost=1, hosted=False, takes=_cpu_takes, uses_matrix_library=True),
     KernelEngine("reference", cost=100, hosted=True, takes=lambda name, signature: True),
+    KernelEngine("cuda", cost=1, hosted=False, takes=_cuda_takes, is_gpu=True),
 )
 
 REGISTERED: dict[str, Any] = {}

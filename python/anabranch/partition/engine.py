@@ -90,7 +90,7 @@ class BuiltIn(Engine):
         return self._declared.cost * super().cost(node)
 
 
-BUILT_IN = {declared.name: BuiltIn(declared) for declared in ENGINES}
+BUILT_IN = {declared.name: BuiltIn(declared) for declared in ENGINES if not declared.is_gpu}
 CPU, REFERENCE = BUILT_IN["cpu"], BUILT_IN["reference"]
 
 Registered = TypeVar("Registered", bound=Engine | type[Engine])
@@ -160,7 +160,7 @@ def _checked(engine: object) -> Engine:
     name = getattr(engine, "name", None)
     if not isinstance(name, str) or not name:
         raise error(TypeError, f"{type(engine).__name__} needs a name, which is a string")
-    if name in BUILT_IN:
+    if any(name == declared.name for declared in ENGINES):
         raise error(ValueError, f"{name!r} is a built-in engine, which cannot be replaced")
     most = math.inf if engine.max_size is None else engine.max_size
     for option, holds, expected in (

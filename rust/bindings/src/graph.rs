@@ -104,6 +104,7 @@ impl Graph {
             "input" => Storage::Input,
             "output" => Storage::Output,
             "counter" => Storage::Counter,
+            "temporary" => Storage::Temporary,
             _ => return Err(PyValueError::new_err(format!("unknown storage {storage}"))),
         };
         self.graph.buffers[BufferId(buffer)] = Buffer { storage, bytes, alignment };

@@ -17,6 +17,7 @@ mod model;
 mod ops;
 mod packing;
 mod plan;
+mod plan_data;
 mod program;
 mod recorder;
 mod script;

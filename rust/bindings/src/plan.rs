@@ -8,6 +8,7 @@ use anabranch_core::plan::{self, Base, Body, Home, LastUses};
 use pyo3::prelude::*;
 
 use crate::convert::{LiteralFields, literal_fields};
+use crate::plan_data::{self, Streams};
 
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Plan {
@@ -60,6 +61,11 @@ impl Plan {
     fn last_uses(&self) -> (Vec<(u32, usize)>, Vec<usize>) {
         let LastUses { externals, hosts } = self.plan.last_uses();
         (self.plan.externals.iter().map(|buffer| buffer.0).zip(externals).collect(), hosts)
+    }
+
+    /// The number of symbols, and the instructions of each outermost stream.
+    fn instructions(&self, py: Python<'_>) -> PyResult<(usize, Streams)> {
+        Ok((self.plan.symbols, plan_data::describe(py, &self.plan, &self.plan.body)?))
     }
 
     fn kernels(&self) -> Vec<String> {

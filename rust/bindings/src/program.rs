@@ -18,6 +18,14 @@ struct Span {
     written: bool,
 }
 
+/// What happens between the scripts.
+#[derive(FromPyObject)]
+enum Work {
+    Plan(Py<BoundPlan>),
+    /// The first script has run a plan on a GPU, and left the values of its symbols in this slot.
+    Symbols(Slot),
+}
+
 #[pyclass(frozen, module = "anabranch._native")]
 pub struct Program {
     constants: Vec<Py<PyAny>>,
@@ -25,7 +33,7 @@ pub struct Program {
     tests: Script,
     spans: Vec<Span>,
     before: Script,
-    plan: Option<Py<BoundPlan>>,
+    plan: Option<Work>,
     after: Script,
     result: Slot,
     /// Whatever the Python side keeps with the program.
@@ -41,7 +49,7 @@ impl Program {
         slots: usize,
         scripts: [Vec<StepFields<'_>>; 3],
         spans: Vec<Span>,
-        plan: Option<Py<BoundPlan>>,
+        plan: Option<Work>,
         result: Slot,
         notes: Py<PyAny>,
     ) -> PyResult<Self> {
@@ -105,8 +113,13 @@ impl Program {
     ) -> PyResult<Bound<'py, PyAny>> {
         let constants = &self.constants;
         self.before.run(&mut Frame { slots: &mut workspace.slots, constants, py }, &[])?;
-        if let Some(plan) = &self.plan {
-            plan.get().run(py, constants, workspace)?;
+        match &self.plan {
+            Some(Work::Plan(plan)) => plan.get().run(py, constants, workspace)?,
+            Some(Work::Symbols(slot)) => {
+                let frame = Frame { slots: &mut workspace.slots, constants, py };
+                workspace.symbols = frame.get(*slot).extract()?;
+            }
+            None => {}
         }
         let mut frame = Frame { slots: &mut workspace.slots, constants, py };
         self.after.run(&mut frame, &workspace.symbols)?;

@@ -37,8 +37,9 @@ pub fn has_kernel(graph: &Graph, node: &Node) -> bool {
 }
 
 fn choose(graph: &Graph, node: &Node) -> Option<Placement> {
+    let native = if graph.is_for_gpu() { graph.engine } else { CPU };
     let Some(primitive) = graph.ops.primitive(&node.op) else {
-        return Some(Placement { engine: CPU, reason: None });
+        return Some(Placement { engine: native, reason: None });
     };
     // A host cannot be handed a view of a counter, so it would not see where the view starts.
     let reads_symbol = |view: &View| {
@@ -58,7 +59,10 @@ fn choose(graph: &Graph, node: &Node) -> Option<Placement> {
         };
         return Some(Placement { engine: graph.engine, reason });
     };
-    let willing = engines.iter().filter(|&(id, _)| refusal(graph, node, primitive, id).is_none());
+    let willing = engines.iter().filter(|&(id, engine)| {
+        (engine.hosted || engine.is_gpu == graph.is_for_gpu())
+            && refusal(graph, node, primitive, id).is_none()
+    });
     let (engine, _) = willing.min_by_key(|(_, engine)| engine.cost)?;
     Some(Placement { engine, reason: Some(reason) })
 }
@@ -135,7 +139,7 @@ mod tests {
         let ops = Arc::make_mut(&mut graph.ops);
         for cost in [7, 3] {
             let name = format!("device {cost}");
-            ops.add_engine(Engine { name, cost, hosted: false, uses_matrix_library: false });
+            ops.add_engine(Engine { name, cost, ..Engine::default() });
         }
         for (name, engines) in [("ir.elementwise", &[0, 1, 2, 3][..]), ("exp", with_exp)] {
             let mut op = ops[ops.find(name).unwrap()].clone();

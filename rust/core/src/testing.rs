@@ -31,7 +31,8 @@ impl Random {
 pub fn graph() -> Graph {
     let mut ops = OpTable::default();
     for (name, cost, hosted) in [("cpu", 1, false), ("reference", 100, true)] {
-        ops.add_engine(Engine { name: name.into(), cost, hosted, uses_matrix_library: !hosted });
+        let (name, uses_matrix_library) = (name.into(), !hosted);
+        ops.add_engine(Engine { name, cost, hosted, uses_matrix_library, is_gpu: false });
     }
     let both: EngineSet = [CPU, REFERENCE].into_iter().collect();
     for (name, class, cost, engines) in [

@@ -21,6 +21,7 @@ struct EngineFields {
     cost: u32,
     hosted: bool,
     uses_matrix_library: bool,
+    is_gpu: bool,
 }
 
 /// Read from an `anabranch.ops.Declaration`.
@@ -55,9 +56,9 @@ impl OpTable {
     #[new]
     fn new(engines: Vec<EngineFields>) -> PyResult<Self> {
         let mut table = ops::OpTable::default();
-        for EngineFields { name, cost, hosted, uses_matrix_library } in engines {
+        for EngineFields { name, cost, hosted, uses_matrix_library, is_gpu } in engines {
             table
-                .add_engine(Engine { name, cost, hosted, uses_matrix_library })
+                .add_engine(Engine { name, cost, hosted, uses_matrix_library, is_gpu })
                 .ok_or_else(|| convert::error::<PyValueError>("there are too many engines"))?;
         }
         Ok(Self(Arc::new(table)))

@@ -1,6 +1,7 @@
 //! Hands a graph's instructions to the scheduler, and makes a Body of its answer.
 
 mod costs;
+mod gpu_costs;
 mod proof;
 mod unit;
 mod workload;
@@ -12,7 +13,9 @@ use crate::hazards::Hazard;
 use crate::ir::{BufferId, EventId, Expr, Graph, Id, IdVec, KernelId, Node, Storage};
 use crate::kernel::Kernel;
 use crate::pipeline::Options;
-use crate::plan::{ARENA_ALIGNMENT, Base, Body, Home, Instruction, Plan, Stream};
+use crate::plan::{
+    ARENA_ALIGNMENT, Base, Body, GPU_ARENA_ALIGNMENT, Home, Instruction, Plan, Stream,
+};
 use crate::schedule::{Arena, Failure, Limits, OverLimit, Schedule, schedule};
 pub use unit::Unit;
 use workload::Work;
@@ -41,7 +44,12 @@ pub fn assemble(
     options: &Options,
 ) -> Result<Part, Error> {
     unit::add_scratch(graph, &mut units);
-    let work = Work::new(graph, &nodes, hazards, &units, options.threads);
+    let (threads, event_cost) = if graph.is_for_gpu() {
+        (gpu_costs::SHARES, gpu_costs::EVENT)
+    } else {
+        (options.threads, costs::EVENT)
+    };
+    let work = Work::new(graph, &nodes, hazards, &units, threads);
     // Only an error looks at the nodes again, and the scheduler can use their memory.
     if !options.check && options.memory_limit.is_none() {
         nodes = Vec::new();
@@ -49,10 +57,10 @@ pub fn assemble(
     let nodes = nodes.as_slice();
     let limits = Limits {
         streams: options.streams,
-        threads: options.threads,
-        event_cost: costs::EVENT,
+        threads,
+        event_cost,
         memory: options.memory_limit,
-        alignment: ARENA_ALIGNMENT,
+        alignment: if graph.is_for_gpu() { GPU_ARENA_ALIGNMENT } else { ARENA_ALIGNMENT },
     };
     let schedule =
         schedule(&work.workload, &limits, options.stop).map_err(|failure| match failure {
@@ -88,7 +96,7 @@ pub fn assemble(
         stream.label = label.map(|label| graph.labels.name(label).to_owned());
     }
     body.homes = homes;
-    let (cost, width) = costs::total(&work.workload.tasks, body.streams.len(), options.threads);
+    let (cost, width) = costs::total(&work.workload.tasks, body.streams.len(), threads);
     let arena = schedule.arenas.first().copied().unwrap_or_default();
     if let Some(meaning) = meaning {
         proof::prove(meaning, graph, &body, &schedule.streams, arena.bytes)
@@ -105,6 +113,7 @@ pub fn finish(graph: &Graph, mut root: Part, kernels: IdVec<KernelId, Kernel>) -
         kernels,
         externals: root.externals,
         symbols: graph.symbols.as_slice().len(),
+        knowledge: (graph.symbols.clone(), graph.facts.clone()),
         arena_bytes: root.arena.bytes,
         lower_bound_bytes: root.arena.lower_bound,
     }

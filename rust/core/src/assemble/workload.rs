@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Unit, costs};
+use super::{Unit, costs, gpu_costs};
 use crate::hazards::Hazard;
 use crate::ir::{Access, BufferId, Graph, IdVec, Node, View};
 use crate::plan::Instruction;
@@ -28,7 +28,9 @@ impl Work {
         let mut task_of = vec![0; nodes.len()];
         for (task, unit) in (0..).zip(units) {
             unit.nodes.iter().for_each(|&node| task_of[node] = task);
-            let (cost, width) = costs::estimate(graph, nodes, unit, threads);
+            let on_cpu = costs::estimate(graph, nodes, unit, threads);
+            let (cost, width) =
+                if graph.is_for_gpu() { gpu_costs::convert(unit, on_cpu) } else { on_cpu };
             let label = graph.labels.of(nodes[unit.nodes[0]].origin);
             workload.tasks.push(Task { cost, width, engine: unit.engine.0, label });
             unit.for_each_buffer(&mut |buffer| {

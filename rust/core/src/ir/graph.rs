@@ -106,6 +106,10 @@ impl Graph {
         Cow::Owned(View { axes: view.axes.iter().map(widen).collect(), ..view.clone() })
     }
 
+    pub fn is_for_gpu(&self) -> bool {
+        self.ops.engines()[self.engine].is_gpu
+    }
+
     pub fn is_temporary(&self, buffer: BufferId) -> bool {
         self.buffers[buffer].storage == Storage::Temporary
     }

@@ -69,6 +69,8 @@ pub fn lower(
         }
     }
 
+    // A GPU divides a launch among its threads by itself.
+    let threaded = !graph.is_for_gpu();
     let mut lowering = Lowering { graph, kernels };
     let units = groups.into_iter().enumerate().map(|(index, group)| {
         let (first, placement) = (&nodes[group[0]], placements[group[0]]);
@@ -96,7 +98,7 @@ pub fn lower(
                 Instruction::Launch(lowering.launch(
                     &members,
                     &|buffer| owners[buffer] == Some(Some(index)),
-                    true,
+                    threaded,
                 ))
             }
         };

@@ -4,7 +4,7 @@ use std::ops::BitOr;
 
 use crate::ir::EngineId;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Engine {
     pub name: String,
     /// A node that the requested engine declines goes to the cheapest one that takes it.
@@ -13,6 +13,8 @@ pub struct Engine {
     pub hosted: bool,
     /// Whether its matrix products need aligned operands and a dense result.
     pub uses_matrix_library: bool,
+    /// Whether it works in a GPU's memory, which the kernels of other engines cannot reach.
+    pub is_gpu: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -9,11 +9,17 @@ mod listing;
 
 pub use last_uses::LastUses;
 
-use crate::ir::{BufferId, EventId, Expr, IdVec, KernelId, Node, Origin, SymbolId, View};
+use std::sync::Arc;
+
+use crate::ir::{
+    BufferId, EventId, Expr, Facts, IdVec, KernelId, Node, Origin, SymbolId, SymbolRanges, View,
+};
 use crate::kernel::Kernel;
 
 /// A cache line, so that no vector straddles two and no two arrays share one.
 pub const ARENA_ALIGNMENT: i64 = 64;
+/// What the fastest kernels of cuBLAS ask of their operands.
+pub const GPU_ARENA_ALIGNMENT: i64 = 256;
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -22,6 +28,8 @@ pub struct Plan {
     /// The inputs and outputs that the caller supplies, in the order of `Home::External`.
     pub externals: Vec<BufferId>,
     pub symbols: usize,
+    /// What is known of their values.
+    pub knowledge: (SymbolRanges, Arc<Facts>),
     pub arena_bytes: i64,
     /// The most temporary bytes live at once in the chosen order.
     pub lower_bound_bytes: i64,

@@ -154,6 +154,7 @@ impl Bound {
             symbols: SYMBOLS,
             arena_bytes: ARENA_BYTES as i64,
             lower_bound_bytes: 0,
+            knowledge: Default::default(),
         };
         let executable = Executable::new(&plan, &[call_closure], seed);
         Self { executable, state: State::default(), arena: vec![0; ARENA_BYTES] }
