@@ -72,6 +72,7 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
             return name
         # Only public names go into the pickle, so that later releases can open it.
         options = asdict(self._options) | {"cache_size": self._cache_size}
+        del options["device"]
         return functools.partial(jit, **options), (self.__wrapped__,)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
@@ -197,6 +198,7 @@ def jit(
     check: bool = ...,
     engine: str | None = ...,
     cache_size: int = ...,
+    tf32: bool = ...,
 ) -> JittedFunction[P, R]: ...
 @overload
 def jit(
@@ -209,6 +211,7 @@ def jit(
     check: bool = ...,
     engine: str | None = ...,
     cache_size: int = ...,
+    tf32: bool = ...,
 ) -> Callable[[Callable[P, R]], JittedFunction[P, R]]: ...
 def jit(
     fn: Callable[P, R] | None = None,
@@ -220,8 +223,9 @@ def jit(
     check: bool = False,
     engine: str | None = None,
     cache_size: int = 64,
+    tf32: bool = False,
 ) -> Any:
-    """Run a NumPy function as a fused, planned graph, with the same results and effects.
+    """Run a NumPy or CuPy function as a fused, planned graph, with the same results and effects.
 
     Args:
         fn: The function. Without it, `jit` returns a decorator.
@@ -235,8 +239,9 @@ def jit(
         engine: "cpu", or "reference" to run the recorded ops one by one in NumPy. By default,
             the engine for the arguments' device.
         cache_size: The most plans to keep.
+        tf32: On a GPU, let products of float32 matrices round their operands to 10 bits.
     """
-    options = checked_options(strict, threads, check, engine, streams, memory_limit)
+    options = checked_options(strict, threads, check, engine, streams, memory_limit, tf32)
     cache_size = integer("cache_size", cache_size, 1)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -253,7 +258,13 @@ jit.__module__ = "anabranch"
 
 
 def checked_options(
-    strict: bool, threads: Any, check: bool, engine: str | None, streams: Any, memory_limit: Any
+    strict: bool,
+    threads: Any,
+    check: bool,
+    engine: str | None,
+    streams: Any,
+    memory_limit: Any,
+    tf32: bool = False,
 ) -> Options:
     if engine not in (None, "cpu", "reference"):
         raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
@@ -261,4 +272,7 @@ def checked_options(
         threads = integer("threads", threads, 1, MOST_THREADS)
     if memory_limit is not None:
         memory_limit = integer("memory_limit", memory_limit)
-    return Options(strict, threads, check, engine, most_streams(streams) or "auto", memory_limit)
+    if not isinstance(tf32, bool):
+        raise error(TypeError, f"tf32 must be True or False, not {tf32!r}")
+    streams = most_streams(streams) or "auto"
+    return Options(strict, threads, check, engine, streams, memory_limit, tf32)

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.errors import error
 from anabranch.ops import journal, registry
 from anabranch.ops.declaration import Array, Declaration, Function, is_masked
@@ -36,6 +37,8 @@ class RegisteredOp:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         inputs, attributes = self._bind(args, kwargs)
+        if any(map(devices.is_cupy, inputs)):
+            return joined(self._call_on_device(inputs, attributes))
         taken = [it for it in inputs if isinstance(it, np.ndarray)]
         results = []
         for result in self._apply(inputs, attributes):
@@ -44,6 +47,18 @@ class RegisteredOp:
             taken.append(array.copy() if overlaps(array, taken) else array)
             results.append(taken[-1] if array.ndim else array[()])
         return joined(results)
+
+    def _call_on_device(self, inputs: list[Any], attributes: dict[str, Any]) -> list[Any]:
+        op = self._declaration
+        if "cuda" in op.kernels:
+            defaults = self._parameters.beside(len(inputs), op.defaults)
+            results = self._split(op.kernels["cuda"](*inputs, **{**defaults, **attributes}))
+            return [devices.cupy().array(it, order="C") for it in results]
+        copies = [devices.to_host(it) for it in inputs]
+        results = self._apply(copies, attributes)
+        for position in op.writes:
+            devices.assign(inputs[position], copies[position])
+        return [devices.to_device(np.asarray(it, order="C")) for it in results]
 
     def __repr__(self) -> str:
         return f"<op {self.name!r}>"
@@ -152,7 +167,9 @@ def register_op(
         writes: The inputs that it changes in place, by position or name. It may read them all.
         pure: False if it has state or effects beyond its inputs and outputs.
         cost: Time per element of its largest operand, in additions.
-        kernels: By engine, a function like the reference, whose NumPy calls are compiled.
+        kernels: By engine, a function like the reference, whose calls are compiled. That for
+            "cuda" is given CuPy arrays and may launch `RawKernel`s. Without one, a GPU uses that
+            for "cpu".
         layout: "default" gives all ports one layout, and None leaves them unrelated. A function
             is given the lists of the inputs' and the outputs' layouts, to fill in.
     """
@@ -228,6 +245,11 @@ def _kernels(kernels: Mapping[str, Function], pure: bool) -> dict[str, Function]
         and all(it in names and callable(kernels[it]) for it in kernels),
         "kernels",
         f"a dict of functions, with keys among {names}",
+    )
+    _check(
+        type(kernels.get("cuda")).__name__ != "RawKernel",
+        "the cuda kernel",
+        "a function that takes the op's inputs and launches the RawKernel, with its grid",
     )
     _check(pure or not kernels, "an op with a kernel", "pure, since a kernel has no other effects")
     return dict(kernels)

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.errors import error
 from anabranch.ops.journal import Journal, opened
 from anabranch.trace.record import Array, Record
 from anabranch.trace.results import Results
 from anabranch.trace.sandbox.lifting import Assignment
 from anabranch.trace.script import ARGS, KWARGS, Slot
+from anabranch.trace.values import leaves
 
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 """By the size of a real component, relative to the largest finite magnitude in the array."""
@@ -30,6 +32,12 @@ class _Slack(NamedTuple):
 
     terms: int
     largest_input: float
+
+
+class _OnDevice(NamedTuple):
+    """The values of a CuPy array."""
+
+    array: Array
 
 
 def call_plainly(
@@ -46,7 +54,7 @@ def add_check(
     assignments: Sequence[tuple[Assignment, Slot]],
 ) -> Slot:
     before, after, frame = results.before, results.after, record.frame
-    slots = [record.externals[storage.buffer].slot for storage, _ in record.inputs]
+    slots = [storage.slot for storage, _ in record.inputs if storage.slot is not None]
     arrays = before.make("tuple", *slots)
     originals = before.call(_snapshot, arrays)
     targets = after.make("tuple", *(it.target for it, _ in assignments))
@@ -77,6 +85,8 @@ def _snapshot(tree: Any, targets: Sequence[object] = ()) -> Any:
             return {key: freeze(item) for key, item in node.items()}
         if isinstance(node, tuple | list):
             return getattr(type(node), "_make", type(node))(map(freeze, node))
+        if devices.is_cupy(node):
+            return _OnDevice(devices.to_host(node))
         return copy.copy(node) if isinstance(node, np.ndarray) else node
 
     return freeze(tree)
@@ -90,7 +100,7 @@ def _compare(
     readers: list[tuple[Callable[[Any, Any], Any], object]],
     args: tuple[Any, ...],
     kwargs: dict[str, Any] | None,
-    originals: tuple[Array, ...],
+    originals: tuple[Array | _OnDevice, ...],
     targets: tuple[Any, ...],
     outcome: tuple[Any, tuple[Array, ...], tuple[Any, ...]],
     journal: Journal,
@@ -98,12 +108,14 @@ def _compare(
     result, arrays, assigned = outcome
     ours = _snapshot([result, *arrays, *assigned], targets)
     for array, original in zip(arrays, originals, strict=True):
-        if array.flags.writeable:
+        if isinstance(original, _OnDevice):
+            devices.assign(array, original.array)
+        elif array.flags.writeable:
             array[...] = original
     journal.is_replaying = True
     with opened(journal):
         expected = call_plainly(function, args, kwargs)
-    slack = _Slack(terms, max(map(_magnitude, originals), default=0.0))
+    slack = _Slack(terms, max(map(_magnitude, leaves(originals)), default=0.0))
     read_back = (read(target, key) for (read, key), target in zip(readers, targets, strict=True))
     theirs = _snapshot([expected, *arrays, *read_back], targets)
     calls = "what the impure ops are given", journal.planned, journal.plain

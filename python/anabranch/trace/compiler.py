@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from anabranch import _native
+from anabranch import _native, devices
 from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.ops.journal import Journal
@@ -17,7 +17,7 @@ from anabranch.trace.binding import bind
 from anabranch.trace.frames import is_users
 from anabranch.trace.overlaps import Span, merge_overlapping_inputs
 from anabranch.trace.record import Record, active
-from anabranch.trace.refusals import Raises, Unrecordable
+from anabranch.trace.refusals import Elsewhere, Raises, Unrecordable
 from anabranch.trace.results import Results
 from anabranch.trace.retraces import Tests
 from anabranch.trace.sandbox import Sandbox
@@ -32,6 +32,9 @@ class Options:
     engine: str | None
     streams: int | str = "auto"
     memory_limit: int | None = None
+    tf32: bool = False
+    device: int | None = None
+    """The CUDA device to trace on. Without one, the trace finds out whether it needs any."""
 
 
 @dataclass(frozen=True)
@@ -60,11 +63,24 @@ def compile_call(
     record.uses_kernels = options.engine != "reference"
     record.journal = record.tests.call(Journal) if options.check else None
     record.fixes_bounds = fixes_bounds
+    if options.device is not None:
+        from anabranch.trace.gpu import dialect
+
+        record.device, record.speaks_cupy = options.device, True
+        record.apply = partial(dispatch.apply, dialect=dialect.route)
     token = active.set(record)
     try:
         sandbox = Sandbox(record, int_values)
         results = Results(record, sandbox)
         result = _trace(function, args, kwargs, sandbox, results, options)
+    except Elsewhere as found:
+        if options.engine == "cpu":
+            raise error(
+                TypeError, f"{name} is for the CPU, but uses a CUDA device", location
+            ) from None
+        device = devices.driver().current_ordinal() if found.device is None else found.device
+        options = replace(options, device=device)
+        return compile_call(function, args, kwargs, options, int_values, object_to)
     except Unrecordable as refusal:
         if record.has_free_bounds and not isinstance(refusal, Raises):
             # With known bounds, more is known of a loop's index: that a slice fits, for example.
@@ -189,6 +205,10 @@ def _trace(
         )
         result = results.export(returned)
         assignments = [(it, results.export(it.value)) for it in sandbox.finish()]
+        if record.device is not None:
+            from anabranch.trace.gpu import inputs
+
+            inputs.finish(record, results.before, results.after)
     except (Exception, SystemExit) as cause:
         if record.refusal is None:
             _raise_or_refuse(cause, record, options.strict)

@@ -33,8 +33,25 @@ _ADVICE = "an input that it changes belongs in writes"
 
 @records_calls_of(RegisteredOp)
 def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> Any:
-    declaration = op._declaration
     inputs, attributes = op._bind(args, kwargs)
+    record = sandbox.record
+    if not record.speaks_cupy:
+        return _call(sandbox, op, inputs, attributes)
+    from anabranch.trace.gpu import dialect
+
+    return dialect.around_op(op.name, inputs, partial(_call, sandbox, op, inputs, attributes))
+
+
+def _call(
+    sandbox: "Sandbox",
+    op: RegisteredOp,
+    inputs: list[Any],
+    attributes: dict[str, Any],
+    may_use_cuda: bool = True,
+) -> Any:
+    declaration = op._declaration
+    has_own = sandbox.record.device is not None and "cuda" in declaration.kernels
+    engine = "cuda" if has_own and may_use_cuda else "cpu"
     with operation(op.name):
         _require_recordable(op, inputs, attributes)
         if any(isinstance(it, Opaque) for it in inputs):
@@ -45,11 +62,11 @@ def call(sandbox: "Sandbox", op: RegisteredOp, /, *args: Any, **kwargs: Any) -> 
             types = _infer(op, inputs, attributes)
         except ValueError as cause:
             raise located(cause, nodes.origin().location, f"{op.name}: ") from None
-        if "cpu" not in declaration.kernels or not sandbox.record.uses_kernels:
+        if engine not in declaration.kernels or not sandbox.record.uses_kernels:
             if all(map(_is_complete, types)):
                 return _call_reference(sandbox, op, inputs, attributes, types)
             return _call_unshaped(sandbox, op, inputs, attributes)
-    return _call_kernel(sandbox, op, inputs, attributes, types)
+    return _call_kernel(sandbox, op, engine, inputs, attributes, types)
 
 
 def _require_recordable(op: RegisteredOp, inputs: list[Any], keywords: dict[str, Any]) -> None:
@@ -115,11 +132,12 @@ def could_be(declared: tuple[Any, ...], shape: tuple[int, ...]) -> bool:
 def _call_kernel(
     sandbox: "Sandbox",
     op: RegisteredOp,
+    engine: str,
     inputs: list[Any],
     attributes: dict[str, Any],
     types: list[Fields],
 ) -> Any:
-    kernel = sandbox.lift_constant(op._declaration.kernels["cpu"], f"the kernel of {op.name}")
+    kernel = sandbox.lift_constant(op._declaration.kernels[engine], f"the kernel of {op.name}")
     guarded = [
         TracedArray(it.window, it.kind, writeable=False)
         if isinstance(it, TracedArray) and position not in op._declaration.writes
@@ -134,11 +152,12 @@ def _call_kernel(
     }
     # The kernel's operations are the user's own, each with its line, even inside a graph's node.
     record = sandbox.record
-    outer, record.origin = record.origin, None
+    outer = record.origin, record.speaks_cupy
+    record.origin, record.speaks_cupy = None, engine == "cuda"
     try:
         returned = op._split(kernel(*guarded, **defaults, **attributes))
     finally:
-        record.origin = outer
+        record.origin, record.speaks_cupy = outer
     with operation(op.name):
         if any(isinstance(it, Opaque) for it in returned):
             current().refuse(f"the kernel of {op.name} returns a shape that depends on data")
@@ -184,14 +203,22 @@ def _operands(
     arrays = tuple(state_of(op))
     # As items they are read afresh by each run. A constant's contents would be taken as known.
     home = sandbox.record.frame.constant(arrays)
+    lift = sandbox.lift if sandbox.record.device is None else _lift_state_on_host
     state = [
-        sandbox.lift(array, sandbox.tests.item(home, position, f"the state of {op.name}"))
+        lift(array, sandbox.tests.item(home, position, f"the state of {op.name}"))
         for position, array in enumerate(arrays)
     ]
     written = [inputs[position] for position in op.writes]
     if not op.pure:
         written += (it for it, array in zip(state, arrays, strict=True) if can_change(array))
     return (inputs, attributes, state), written
+
+
+def _lift_state_on_host(array: Any, slot: Slot) -> TracedArray:
+    """An input of its own, so that any other use of the array shows as an overlap."""
+    view = current().add_input(array, slot)
+    current().op_states.add(view.storage)
+    return TracedArray(view, writeable=array.flags.writeable)
 
 
 def emit(

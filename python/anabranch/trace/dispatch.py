@@ -16,19 +16,25 @@ from anabranch.trace.values import Attribute, Method, Opaque, Scalar, leaves, ma
 _SCALAR_METHODS = {"item", "conjugate", "is_integer", "bit_length", "as_integer_ratio", "astype"}
 
 
-def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def apply(
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dialect: Callable[..., Any] | None = None,
+) -> Any:
+    """A `dialect` routes the user's own operations, but not those that they expand into."""
     record = current()
     if record.origin is not None:
-        return _route(function, args, kwargs)
+        return route(function, args, kwargs)
     record.count_operation()
     if np.ndarray in map(type, leaves((*args, *kwargs.values()))):
         # It could only be copied in, and writes through a view of the copy would be lost.
         record.refuse(f"{_name(function)} is given an array whose creation was not recorded")
     with operation(_name(function)):
-        return _route(function, args, kwargs)
+        return (dialect or route)(function, args, kwargs)
 
 
-def _route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if args and not kwargs and _works_on_scalars(function) and scalars.are_early(args):
         return scalars.compute(function, args)
     types = {type(leaf) for leaf in leaves((*args, *kwargs.values()))}

@@ -35,6 +35,8 @@ class Call(NamedTuple):
     target: Slot
     results: int = 0
     """So many of the last outputs are not passed. The function returns arrays for them instead."""
+    place: Literal["host", "device", "captured"] = "host"
+    """On a GPU: it gets NumPy copies; it gets CuPy arrays; or it gets those once, under capture."""
 
 
 class External(NamedTuple):

@@ -182,8 +182,13 @@ def emit(
         record.graph.describe_call(number, op.cost, op.pure)
     for view in results:
         record.make_external(view.storage, External("result", record.frame.new_slot()))
-    record.calls[number] = Call(invocation, slots, record.frame.new_slot(), len(results))
-    return record.calls[number].target
+    call = Call(invocation, slots, record.frame.new_slot(), len(results))
+    if record.speaks_cupy or record.device_slots:
+        from anabranch.trace.gpu.calls import placed
+
+        call = placed(call, function, arguments, operands, written, layouts)
+    record.calls[number] = call
+    return call.target
 
 
 def run_time_slot(value: Traced) -> Slot:

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from anabranch import devices
 from anabranch.trace.record import Record
 from anabranch.trace.script import Slot
 from anabranch.trace.views import Storage
@@ -19,7 +20,7 @@ class Span(NamedTuple):
 def merge_overlapping_inputs(record: Record) -> list[Span]:
     """Make one buffer of inputs whose bytes interleave, if any of them is written."""
     placed = [
-        (array.ctypes.data - storage.start, storage)
+        (devices.address(array) - storage.start, storage)
         for storage, array in record.inputs
         if storage.size
     ]
@@ -39,10 +40,7 @@ def merge_overlapping_inputs(record: Record) -> list[Span]:
         for members in [group] if written else [[member] for member in group]:
             start, first = members[0]
             size = max(address + storage.size for address, storage in members) - start
-            offsets = [
-                (record.externals[it.buffer].slot, address - start + it.start)
-                for address, it in members
-            ]
+            offsets = [(_slot(it), address - start + it.start) for address, it in members]
             spans.append(Span(offsets, size, written))
             if len(members) > 1:
                 homes.update(
@@ -52,3 +50,9 @@ def merge_overlapping_inputs(record: Record) -> list[Span]:
                 record.graph.set_buffer(first.buffer, "input", size, alignment)
     record.graph.relocate(homes)
     return spans
+
+
+def _slot(storage: Storage) -> Slot:
+    """That of the caller's own array, even where the Plan works on a copy of it."""
+    assert storage.slot is not None
+    return storage.slot

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from anabranch import _native, ops
+from anabranch import _native, devices, ops
 from anabranch.engines import reference
 from anabranch.errors import error
 from anabranch.trace import aliases
@@ -21,6 +21,7 @@ from anabranch.trace.views import (
     Doubt,
     DType,
     Offset,
+    Place,
     Region,
     Shape,
     Storage,
@@ -42,6 +43,16 @@ class Record:
         self.apply = apply
         """Records `function(*args, **kwargs)`, given the three."""
         self.graph = _native.Graph(ops.table())
+        self.device: int | None = None
+        """The number of the CUDA device that the Plan runs on, if any."""
+        self.speaks_cupy = False
+        """Whether the code that is being traced sees CuPy arrays."""
+        self.on_cupy: object = None
+        """The function that the user's operation applies, if CuPy is to run it for want of one."""
+        self.device_slots: set[Slot] = set()
+        """The results of the calls that CuPy runs."""
+        self.op_states: set[Storage] = set()
+        """On a device, the inputs that ops change on the host, behind the Plan's back."""
         self.frame = Frame()
         self.tests = Script(self.frame)
         self.origins: list[Origin] = []
@@ -165,8 +176,7 @@ class Record:
         return View(storage, dtype, 0, (), shape, strides)
 
     def add_input(self, array: Array, slot: Slot) -> View:
-        flags = array.flags
-        layout = Layout(array.dtype, array.shape, array.strides, flags.writeable, flags.aligned)
+        layout = Layout.of(array)
         start, size = byte_span(array.shape, array.strides, array.itemsize)
         storage = Storage(self.graph.add_buffer(size), size, layout, self._top, start)
         storage.holders = 1  # The caller.
@@ -174,7 +184,12 @@ class Record:
         if slot < 0:
             storage.data = array.reshape(-1).view(np.uint8)
         else:
-            self.tests.test("has_layout", slot, detail=layout)
+            if devices.is_cupy(array):
+                detail = type(array), self.device, *layout[:3]
+                self.tests.test("has_device_layout", slot, detail=detail)
+            else:
+                self.tests.test("has_layout", slot, detail=layout)
+                storage.place = Place.HOST
             self.inputs.append((storage, array))
             storage.pins = None
         return View(storage, array.dtype, start, (), array.shape, array.strides)

@@ -8,6 +8,15 @@ class Unrecordable(BaseException):
         self.reason, self.location = reason, location
 
 
+class Elsewhere(Unrecordable):
+    """The function has turned out to use a CUDA device, so the trace starts again on that."""
+
+    def __init__(self, device: int | None) -> None:
+        """None is the current device."""
+        super().__init__("it uses a CUDA device", "")
+        self.device = device
+
+
 class Raises(Unrecordable):
     """The function raises an error of its own. Only plain Python has the effects that precede it,
     and real values to put in it.

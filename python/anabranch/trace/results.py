@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.trace import aliases, fallback, scalars
 from anabranch.trace.control.trees import Unordered
 from anabranch.trace.entries import External, Origin
@@ -14,7 +16,7 @@ from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
 from anabranch.trace.values import Kind, Mixed, Traced, TracedArray
-from anabranch.trace.views import View
+from anabranch.trace.views import Place, View
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Results:
         self.before, self.after = Script(record.frame), Script(record.frame)
         self._exported: dict[int, tuple[object, Slot]] = {}
         self._handed_out: set[Slot] = set()
+        self._downloads: dict[Slot, Slot] = {}
 
     def export(self, value: Any) -> Slot:
         """The slot that will hold the real counterpart of a value from the sandbox."""
@@ -73,21 +76,22 @@ class Results:
     def _mixed(self, value: Mixed) -> Slot:
         codes = self._record.frame.constant(value.codes)
         options = map(self._array, value.options)
-        return self.after.call(_by_code, self._own(value.tag), codes, *options)
+        return self.after.call(_by_code, self._own(value.tag, to_host=True), codes, *options)
 
     def _array(self, array: TracedArray) -> Slot:
-        view, after = array.window, self.after
+        view, after, is_scalar = array.window, self.after, array.kind is not Kind.ARRAY
         choices: list[Slot] = []
         for link in (links := aliases.homes(view.storage)):
             if link.flag is None or (home := link.at_home(view)) is None:
                 self._record.refuse(f"it returns {aliases.UNSURE}")
             writeable = link.writeable and array.writeable
-            choices += self._own(link.flag), self._own(home, writeable, view == link.mirror)
+            choices.append(self._own(link.flag, to_host=True))
+            choices.append(self._own(home, writeable, view == link.mirror, is_scalar))
         if view.storage.is_always_linked and len(links) == len(view.storage.links):
             # Then its own buffer is not needed, and nor are the copies that fill it.
             *choices, _, slot = choices
         else:
-            slot = self._own(view, array.writeable)
+            slot = self._own(view, array.writeable, to_host=is_scalar)
         if choices:
             slot = after.call(_first_flagged, slot, *choices)
         if array.kind is Kind.ARRAY:
@@ -96,14 +100,22 @@ class Results:
             return after.call(np.ndarray.item, slot)
         return after.make("item", slot, self._record.frame.constant(()))
 
-    def _own(self, view: View, writeable: bool = True, is_object: bool = False) -> Slot:
+    def _own(
+        self, view: View, writeable: bool = True, is_object: bool = False, to_host: bool = False
+    ) -> Slot:
         """The view as an array. With `is_object` it is its owner itself, if it is all of it."""
         record, storage = self._record, view.storage
         layout = Layout(view.dtype, view.shape, view.strides, writeable)
         if storage.slot is None:
-            allocation = self.before.make("allocate", detail=storage.layout)
-            record.make_external(storage, External("output", allocation))
+            record.make_external(storage, External("output", self._allocation(storage.layout)))
         origin, slot, _ = record.externals[storage.buffer]
+        is_on_device = record.device is not None and (
+            origin != "input" or storage.place is Place.DEVICE
+        )
+        if is_on_device and (to_host or storage.place is not Place.DEVICE):
+            if slot not in self._downloads:
+                self._downloads[slot] = self.after.call(devices.to_host, slot)
+            slot, is_on_device = self._downloads[slot], False
         offset = view.offset - storage.start
         if layout[:4] == storage.layout[:4] and offset == 0 and not view.terms:
             if is_object and slot >= 0:
@@ -111,7 +123,15 @@ class Results:
             if origin in ("output", "result") and slot not in self._handed_out:
                 self._handed_out.add(slot)
                 return slot
+        if is_on_device:
+            shift = self.after.make("evaluate", detail=(offset, view.terms))
+            return self.after.call(partial(devices.view, *layout[:3]), slot, shift)
         return self.after.make("view", slot, detail=(layout, offset, view.terms))
+
+    def _allocation(self, layout: Layout) -> Slot:
+        if (device := self._record.device) is None:
+            return self.before.make("allocate", detail=layout)
+        return self.before.call(partial(devices.empty, device, *layout[:3]))
 
 
 def _first_flagged(default: Array, *choices: Array) -> Array:

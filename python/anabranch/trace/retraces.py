@@ -29,6 +29,12 @@ class Tests:
             case "has_layout":
                 assert isinstance(step.detail, Layout)
                 return f"{name} {_layout_change(step.detail, found)}"
+            case "has_device_layout":
+                assert isinstance(step.detail, tuple)
+                kind, device, *fields = step.detail
+                if type(found) is kind and found.data.device_id != device:
+                    return f"{name} moved from cuda:{device} to cuda:{found.data.device_id}"
+                return f"{name} {_layout_change(Layout(*fields), found, kind)}"
             case "has_type":
                 return f"{name} changed type from {others[0].__name__} to {type(found).__name__}"
             case "has_length":
@@ -54,12 +60,12 @@ class Tests:
         return values
 
 
-def _layout_change(before: Layout, found: Any) -> str:
-    if type(found) is not np.ndarray:
+def _layout_change(before: Layout, found: Any, kind: type = np.ndarray) -> str:
+    if type(found) is not kind:
+        if type(found).__name__ == kind.__name__:
+            return f"changed from a {kind.__module__} array to a {type(found).__module__} array"
         return f"changed type from ndarray to {type(found).__name__}"
-    after = Layout(
-        found.dtype, found.shape, found.strides, found.flags.writeable, found.flags.aligned
-    )
+    after = Layout.of(found)
     changes = {
         field: (old, new)
         for field, old, new in zip(Layout._fields, before, after, strict=True)
@@ -67,6 +73,8 @@ def _layout_change(before: Layout, found: Any) -> str:
     }
     if changes.keys() & {"dtype", "shape"}:
         changes.pop("strides", None)
+    if not changes:
+        return "is no longer aligned"
     return "changed " + " and ".join(
         f"{field} from {old} to {new}" for field, (old, new) in changes.items()
     )

@@ -31,6 +31,12 @@ class Layout(NamedTuple):
     writeable: bool = True
     aligned: bool = True
 
+    @classmethod
+    def of(cls, array: Any) -> "Layout":
+        """Of a NumPy or a CuPy array. Only the first has these flags."""
+        flags = (getattr(array.flags, name, True) for name in ("writeable", "aligned"))
+        return cls(array.dtype, array.shape, array.strides, *flags)
+
 
 class Step(NamedTuple):
     action: str

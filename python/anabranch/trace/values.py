@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.trace.frames import is_users
-from anabranch.trace.record import Array, current
+from anabranch.trace.record import Array, active, current
 from anabranch.trace.script import Slot
 from anabranch.trace.views import DType, Shape, View
 
@@ -54,6 +55,15 @@ class Traced:
         """The type of the value that this stands for."""
         raise NotImplementedError
 
+    def shown_type(self) -> type:
+        """The same as the user's code sees it. To the tracer, a CuPy array is an `np.ndarray`."""
+        kind, record = self.python_type(), active.get(None)
+        if kind is not np.ndarray or record is None or not record.speaks_cupy:
+            return kind
+        from anabranch.trace.gpu.calls import is_on_device
+
+        return devices.cupy().ndarray if is_on_device(self) else kind
+
     def concrete(self, purpose: str) -> Any:
         """The value itself. From here on the record holds for that value only."""
         raise NotImplementedError
@@ -61,7 +71,7 @@ class Traced:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # `isinstance` asks this too, and the tracer itself must not be misled.
-        return self.python_type() if is_users(sys._getframe(1)) else type(self)
+        return self.shown_type() if is_users(sys._getframe(1)) else type(self)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "__call__" and type(args[0]) is np.ndarray and not args[0].ndim:
@@ -83,7 +93,7 @@ class Traced:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") and name not in ("__copy__", "__deepcopy__"):
             raise AttributeError(name)
-        return self._member(name, getattr(self.python_type(), name))
+        return self._member(name, getattr(self.shown_type(), name))
 
     def _member(self, name: str, unbound: object) -> Any:
         return (
@@ -325,9 +335,10 @@ class Opaque(_Subscriptable):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        if not hasattr(np.ndarray, name):
+        kind = devices.cupy().ndarray if name == "get" and current().speaks_cupy else np.ndarray
+        if not hasattr(kind, name):
             self.concrete(f"the attribute {name}")
-        return self._member(name, getattr(np.ndarray, name))
+        return self._member(name, getattr(kind, name))
 
     def __len__(self) -> int:
         return len(self.concrete("a length"))

@@ -40,6 +40,15 @@ class Doubt(IntEnum):
     """Even the order of its axes in memory, which the arrays computed from it inherit."""
 
 
+class Place(IntEnum):
+    """In a trace on a device, where plain Python would have an array. The Plan has all there."""
+
+    DEVICE = 0
+    UNDECIDED = 1
+    """NumPy made it from nothing. It is on the host, but may move to meet a device's array."""
+    HOST = 2
+
+
 class Integer(NamedTuple):
     """What is known of a Python int that exists only at run time."""
 
@@ -64,6 +73,7 @@ class Storage:
     is_frozen = False
     """What a write would do depends on a path, in a way that links do not express."""
     doubt = Doubt.NONE
+    place = Place.DEVICE
     integer: Integer | None = None
 
     def __init__(

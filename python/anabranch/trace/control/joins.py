@@ -23,7 +23,7 @@ from anabranch.trace.control.sharing import (
 )
 from anabranch.trace.record import Operand, current
 from anabranch.trace.values import Kind, Mixed, Opaque, Scalar, TracedArray
-from anabranch.trace.views import Doubt, DType, Shape, Storage, View
+from anabranch.trace.views import Doubt, DType, Place, Shape, Storage, View
 
 _MOST_HOMES = 64
 
@@ -55,9 +55,10 @@ class Cell:
     """The strides that it may have, each with its order of axes."""
     doubt: Doubt = Doubt.NONE
     is_frozen: bool = False
+    places: set[Place] = field(default_factory=set)
 
     def breadth(self) -> int:
-        parts = (self.forms, self.homes, self.vague, self.access, self.layouts)
+        parts = (self.forms, self.homes, self.vague, self.access, self.layouts, self.places)
         return sum(len(it) for it in parts) + self.doubt + self.is_frozen
 
 
@@ -138,6 +139,8 @@ class Join:
     def _admit_array(self, cell: Cell, array: TracedArray, sharing: Sharing) -> None:
         view = array.window
         cell.access.add(array.writeable)
+        if current().speaks_cupy:
+            cell.places.add(view.storage.place)
         cell.layouts.setdefault(view.steps, view.memory_order())
         cell.doubt = max(cell.doubt, view.storage.doubt)
         cell.is_frozen |= view.storage.is_frozen or view.may_repeat_elements()
@@ -257,6 +260,7 @@ def _stand_ins(cell: Cell) -> dict[int, TracedArray]:
         long_axes = {tuple(axis for axis in it if form.shape[axis] > 1) for it in orders}
         doubt = Doubt.STRIDES if cell.layouts.keys() - {view.steps} else Doubt.NONE
         view.storage.doubt = max(cell.doubt, Doubt.ORDER if len(long_axes) > 1 else doubt)
+        view.storage.place = min(cell.places, default=Place.DEVICE)
         view.storage.is_frozen = cell.is_frozen or len(cell.access) > 1
         options[form.code] = TracedArray(view, writeable=cell.access != {False})
     return options

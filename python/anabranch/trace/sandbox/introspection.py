@@ -17,7 +17,7 @@ def _real(value: Any) -> Any:
 
 
 def _type(value: Any) -> type:
-    return value.python_type() if issubclass(type(value), Traced) else type(_real(value))
+    return value.shown_type() if issubclass(type(value), Traced) else type(_real(value))
 
 
 def type_(value: Any) -> Any:
@@ -33,17 +33,17 @@ def issubclass_(kind: Any, classes: Any) -> bool:
 
 
 def hasattr_(value: Any, name: str) -> bool:
-    return hasattr(value.python_type() if isinstance(value, Traced) else value, name)
+    return hasattr(value.shown_type() if isinstance(value, Traced) else value, name)
 
 
 def getattr_(value: Any, name: str, *default: Any) -> Any:
     if not isinstance(value, Traced):
         return getattr(value, name, *default)
     if name == "__class__":
-        return value.python_type()
+        return value.shown_type()
     # The stand-in has attributes of its own, which the function must not find.
     if not hasattr_(value, name):
-        return getattr(value.python_type(), name, *default)
+        return getattr(value.shown_type(), name, *default)
     return getattr(value, name)
 
 

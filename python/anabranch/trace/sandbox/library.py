@@ -32,7 +32,7 @@ from anabranch.trace.values import Traced, apply, leaves
 
 UNKNOWN: Any = object()
 
-_TRUSTED_PACKAGES = ("numpy", "math", "cmath", "operator", "itertools", "typing")
+_TRUSTED_PACKAGES = ("numpy", "cupy", "math", "cmath", "operator", "itertools", "typing")
 _NUMPY_MODULES = (
     "numpy",
     "numpy.linalg",
@@ -76,6 +76,10 @@ def stand_in(value: Any) -> Any:
         return value
     if id(value) in _REPLACEMENTS:
         return _REPLACEMENTS[id(value)]
+    if "cupy" in sys.modules and _is_from_cupy(value):
+        from anabranch.trace.gpu import library
+
+        return library.stand_in(value)
     if id(value) in _GRIDS:
         return _Grid(value)
     if isinstance(value, slice):
@@ -102,6 +106,12 @@ def stand_in(value: Any) -> Any:
         if (is_numpy or module in ("math", "cmath")) and _is_exported(value)
         else UNKNOWN
     )
+
+
+def _is_from_cupy(value: object) -> bool:
+    is_routine = type(value).__name__.endswith(("function", "function_or_method", "type"))
+    home = getattr(value, "__module__", None) if is_routine else type(value).__module__
+    return str(home).partition(".")[0] == "cupy"
 
 
 def _module_name(value: object) -> object:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch import _native, control
+from anabranch import _native, control, devices
 from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import native
@@ -86,6 +86,11 @@ class Sandbox:
         if kind is np.ndarray and native(value.dtype) in DTYPE_NAMES:
             array = TracedArray(self.record.add_input(value, slot), writeable=value.flags.writeable)
             return self._remember(value, slot, array)
+        # An array with arithmetic of its own keeps it, and is adopted only by CuPy's functions.
+        if devices.is_cupy(value) or (not hasattr(kind, "__add__") and devices.is_foreign(value)):
+            from anabranch.trace.gpu import inputs
+
+            return self._remember(value, slot, inputs.lift(self.record, value, slot))
         if isinstance(value, type | ModuleType):
             tests.expect("is", slot, value)
             slot = self.record.frame.constant(value)

@@ -64,6 +64,6 @@ def is_user_code(function: FunctionType) -> bool:
     # `contextlib` only drives the user's code, so it has to run where that does.
     return package == "contextlib" or not (
         is_standard
-        or package in ("numpy", "scipy", "anabranch")
+        or package in ("numpy", "scipy", "cupy", "anabranch")
         or package.startswith("namedtuple_")
     )

@@ -1,0 +1,87 @@
+"""What CuPy's functions and kernels are inside the sandbox."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anabranch import devices
+from anabranch.codegen.llvm.elementwise import SCIPY_SPECIAL
+from anabranch.trace.gpu import kernels
+from anabranch.trace.gpu.calls import is_on_device
+from anabranch.trace.gpu.inputs import require_device
+from anabranch.trace.gpu.twins import CuPyFunction, numpy_twins
+from anabranch.trace.record import current
+from anabranch.trace.sandbox import library
+from anabranch.trace.sandbox.objects import Proxy, outside_of
+from anabranch.trace.values import Method, Traced, apply
+
+_UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
+
+
+def stand_in(value: Any) -> Any:
+    """Like `library.stand_in`, for what CuPy defines."""
+    cupy = devices.cupy()
+    if value is cupy.ndarray:
+        return value
+    if value is cupy.get_array_module:
+        return _get_array_module
+    if value is cupy.asnumpy:
+        return _asnumpy
+    if value is cupy.from_dlpack:
+        return _Function(CuPyFunction("from_dlpack", cupy.asarray, np.asarray))
+    if kernels.is_kernel(value):
+        return _Function(CuPyFunction(value.name, value, None))
+    twin = numpy_twins().get(id(value))
+    if twin is None or library.stand_in(twin) is library.UNKNOWN:
+        if type(value) is not cupy.ufunc:
+            return library.UNKNOWN
+        special = sys.modules.get("cupyx.scipy.special")
+        name = next((it for it in SCIPY_SPECIAL if getattr(special, it, None) is value), value.name)
+        return _Function(CuPyFunction(name, value, None))
+    if not callable(twin):
+        return _Grid(CuPyFunction("a grid", value.__getitem__, twin.__getitem__))
+    return _Function(CuPyFunction(twin.__name__, value, twin))
+
+
+class _Function:
+    def __init__(self, function: CuPyFunction) -> None:
+        self._function, self.__name__ = function, function.__name__
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        require_device(current())
+        return apply(self._function, *args, **kwargs)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        function = self._function
+        if name not in _UFUNC_METHODS or not isinstance(function.twin, np.ufunc):
+            current().refuse(f"it uses {function.__name__}.{name}, which cannot be recorded")
+        members = getattr(function.original, name), getattr(function.twin, name)
+        return _Function(CuPyFunction(f"{function.__name__}.{name}", *members))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Function) and self._function == other._function
+
+    def __hash__(self) -> int:
+        return hash(self._function)
+
+
+class _Grid(_Function):
+    __getitem__ = _Function.__call__
+
+
+def _get_array_module(*values: Any) -> Any:
+    for value in values:
+        # It could be a sparse matrix, or of a subclass.
+        if type(value) is Proxy and "cupy" in repr(outside_of(value).kind.__mro__):
+            outside_of(value).refuse("asks for the array module of")
+    return library.stand_in(devices.cupy() if any(map(is_on_device, values)) else np)
+
+
+def _asnumpy(a: Any, stream: Any = None, order: str = "C", out: Any = None, **options: Any) -> Any:
+    if type(a) is Proxy:
+        a = _Function(CuPyFunction("asarray", devices.cupy().asarray, np.asarray))(a)
+    if out is not None or (isinstance(a, Traced) and is_on_device(a)):
+        return apply(Method("get"), a, stream, order, out, **options)
+    return apply(np.asarray, a, order=order)
