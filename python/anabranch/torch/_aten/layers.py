@@ -7,7 +7,7 @@ pass. Mapped whole, they keep what they keep in eager mode.
 import math
 from collections.abc import Sequence
 
-from anabranch.torch._aten.reductions import moments
+from anabranch.ops import layers
 from anabranch.torch._aten.shapes import diagonal_numbers
 from anabranch.torch._aten.translation import maps
 from anabranch.torch._aten.values import Result, Value, require, where
@@ -19,15 +19,15 @@ _MOST_SCORES = 2**22
 @maps("_softmax")
 def _softmax(result: Result, x: Value, dim: int, half_to_float: bool) -> Value:
     result.require_float()
-    powers = (x - x.reduce("max", dim)).apply("exp")
-    return powers * (1 / powers.reduce("sum", dim))
+    weights: Value = layers.softmax(x, dim)
+    return weights
 
 
 @maps("_log_softmax")
 def _log_softmax(result: Result, x: Value, dim: int, half_to_float: bool) -> Value:
     result.require_float()
-    shifted = x - x.reduce("max", dim)
-    return shifted - shifted.apply("exp").reduce("sum", dim).apply("log")
+    logarithms: Value = layers.log_softmax(x, dim)
+    return logarithms
 
 
 @maps("native_layer_norm")
@@ -39,9 +39,8 @@ def _layer_norm(
     bias: Value | None,
     eps: float,
 ) -> list[Value]:
-    mean, centred, variance = moments(x, list(range(x.ndim - len(shape), x.ndim)))
-    scale = 1 / (variance + eps).apply("sqrt")
-    x = centred * scale if weight is None else centred * scale * weight
+    x, mean, scale = layers.layer_norm(x, list(range(x.ndim - len(shape), x.ndim)), eps)
+    x = x if weight is None else x * weight
     return [x if bias is None else x + bias, mean, scale]
 
 
@@ -92,12 +91,7 @@ def _attention(
     require(dropout_p == 0, "it drops out")
     scale = query.shape[-1] ** -0.5 if scale is None else scale
     scores = _scores(result, query, key, is_causal, attn_mask, scale)
-    # A row that is masked throughout gives zeros.
-    largest = scores.reduce("max", -1)
-    largest = where(largest.apply("equal", -math.inf), 0, largest)
-    powers = (scores - largest).apply("exp")
-    total = powers.reduce("sum", -1)
-    total = where(total.apply("equal", 0), 1, total)
+    powers, total, largest = layers.attention_weights(scores)
     return [(powers @ value) / total, (largest + total.apply("log")).reshape(query.shape[:3])]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.ops.layers import moments
 from anabranch.torch._aten.elementwise import scaled
 from anabranch.torch._aten.translation import maps
 from anabranch.torch._aten.values import Result, Value, require
@@ -40,14 +41,6 @@ for _op in ("any", "all"):
     maps(f"{_op} {_op}.dim")(partial(_quantify, _op))
 for _op in ("argmax", "argmin"):
     maps(_op)(partial(_position, _op))
-
-
-def moments(x: Value, axes: _Axes) -> tuple[Value, Value, Value]:
-    """The mean, the deviations from it, and their mean square."""
-    # In float32 the mean of equal values can be an ulp off, which normalising would magnify.
-    mean = x.cast(np.dtype(np.float64)).reduce("mean", axes).cast(x.dtype)
-    centred = x - mean
-    return mean, centred, (centred * centred).reduce("mean", axes)
 
 
 @maps("var.correction")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -75,6 +75,25 @@ class Value:
         """Keeps the axes. As in torch, an empty list means all of them."""
         axes = [axes] if isinstance(axes, int) else axes
         return self.apply(op, keepdims=True, **({"axis": axes} if axes and self.ndim else {}))
+
+    # What follows is as much of an array as the shared layers need, which always keep the axes.
+    def astype(self, dtype: Any) -> "Value":
+        return self.cast(np.dtype(dtype))
+
+    def max(self, axes: Sequence[int] | int | None, *, keepdims: Literal[True]) -> "Value":
+        return self.reduce("max", axes)
+
+    def sum(self, axes: Sequence[int] | int | None, *, keepdims: Literal[True]) -> "Value":
+        return self.reduce("sum", axes)
+
+    def mean(self, axes: Sequence[int] | int | None, *, keepdims: Literal[True]) -> "Value":
+        return self.reduce("mean", axes)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand) -> "Value":
+        return apply(ufunc.__name__, *map(self.like, operands))
+
+    def __array_function__(self, function: object, types: object, args: Any, kwargs: Any) -> Any:
+        return where(*args) if function is np.where else NotImplemented
 
     def __add__(self, other: Operand) -> "Value":
         return self.apply("add", other)
