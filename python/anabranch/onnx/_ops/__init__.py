@@ -1,5 +1,24 @@
-"""ONNX's ops, decomposed into NumPy calls that have kernels."""
+"""ONNX's ops, decomposed into NumPy calls that have kernels. Importing a family registers it."""
 
+from anabranch.onnx._ops import (  # noqa: F401
+    activations,
+    attention,
+    convolution,
+    elementwise,
+    indexing,
+    losses,
+    normalisation,
+    pooling,
+    products,
+    quantisation,
+    recurrent,
+    reductions,
+    resize,
+    sampling,
+    selection,
+    shapes,
+    signals,
+)
 from anabranch.onnx._ops.lowering import DeclinedError, Lowering, Padded, find, names
 
 __all__ = ["DeclinedError", "Lowering", "Padded", "find", "names"]

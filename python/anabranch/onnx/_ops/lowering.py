@@ -5,19 +5,20 @@ records primitives, and on real arrays it computes, which is how constants and s
 writes to its inputs.
 """
 
-import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
+from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.values import Traced
 
 Tensor: TypeAlias = Any
 """A real array, a NumPy scalar, or a stand-in for either."""
 Function = TypeVar("Function", bound=Callable[..., Any])
+_UNKNOWN_KEYWORD = re.compile(r"unexpected keyword argument '(\w+)'")
 
 
 class DeclinedError(Exception):
@@ -65,19 +66,31 @@ class Lowering:
         opset: int,
         wanted: Sequence[bool] = (True,),
     ) -> list[Any]:
-        if unknown := attributes.keys() - self._attributes:
-            raise DeclinedError(f"its attribute '{min(unknown)}' has no kernel")
         context = Context(opset, wanted, any(isinstance(it, Traced) for it in inputs))
-        with np.errstate(all="ignore"):
-            results = self.function(context, *inputs, **attributes)
+        if context.is_traced:
+            inputs = [it if at in self.static else _unspread(it) for at, it in enumerate(inputs)]
+        try:
+            with np.errstate(all="ignore"):
+                results = self.function(context, *inputs, **attributes)
+        except TypeError as cause:
+            # A later opset may add an attribute, which must not be ignored.
+            if (unknown := _UNKNOWN_KEYWORD.search(str(cause))) and unknown[1] in attributes:
+                raise DeclinedError(f"its attribute '{unknown[1]}' has no kernel") from None
+            raise
         results = results if type(results) is list else [results]
         if any(wanted[len(results) :]):
             raise ValueError(f"it has {len(wanted)} outputs, but yields {len(results)}")
         return [*results, *[None] * len(wanted)][: len(wanted)]
 
-    @cached_property
-    def _attributes(self) -> frozenset[str]:
-        return frozenset(list(inspect.signature(self.function).parameters)[1:])
+
+def _unspread(tensor: Tensor) -> Tensor:
+    """A real array that repeats its elements, as a stand-in that does not hold the repeats."""
+    if type(tensor) is not np.ndarray or tensor.size < 2 or 0 not in tensor.strides:
+        return tensor
+    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.strides)]
+    if distinct.size == tensor.size:
+        return tensor
+    return np.broadcast_to(as_array(distinct), tensor.shape)
 
 
 _LOWERINGS: dict[str, Lowering] = {}
@@ -98,9 +111,8 @@ def lowers(
 
 
 def find(op_type: str, domain: str = "") -> Lowering | None:
-    return _LOWERINGS.get(op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}")
+    return _LOWERINGS.get(op_type) if domain in ("", "ai.onnx") else None
 
 
 def names() -> list[str]:
-    """The ops that have a lowering. Those outside the default domain start with theirs."""
     return sorted(_LOWERINGS)
