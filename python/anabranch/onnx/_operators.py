@@ -152,7 +152,6 @@ def _value(result: Any) -> Any:
     """A program does not tell scalars from arrays without axes."""
     if type(result) is TracedArray:
         return result if result.window.shape else result.viewed(result.window)
-    if isinstance(result, _ops.Padded):
-        padded = Padded(*result)
-        return padded if TracedArray in map(type, padded) else padded.cut()
+    if isinstance(result, Padded):
+        return result if TracedArray in map(type, result) else result.cut()
     return None if result is None else np.asarray(result)

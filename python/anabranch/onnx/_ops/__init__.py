@@ -19,6 +19,6 @@ from anabranch.onnx._ops import (  # noqa: F401
     shapes,
     signals,
 )
-from anabranch.onnx._ops.lowering import DeclinedError, Lowering, Padded, find, names
+from anabranch.onnx._ops.lowering import DeclinedError, Lowering, find, names
 
-__all__ = ["DeclinedError", "Lowering", "Padded", "find", "names"]
+__all__ = ["DeclinedError", "Lowering", "find", "names"]

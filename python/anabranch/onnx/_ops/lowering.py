@@ -25,18 +25,6 @@ class DeclinedError(Exception):
     """This use of an op is left to the fallback. The message says why."""
 
 
-class Padded(NamedTuple):
-    """A result whose extent along one axis depends on data: only the first `length` count."""
-
-    array: Tensor
-    length: Tensor
-    axis: int
-
-    def cut(self) -> Tensor:
-        """The result itself, once the fields are real."""
-        return self.array[(*[slice(None)] * self.axis, slice(int(self.length)))]
-
-
 class Context(NamedTuple):
     opset: int
     wanted: Sequence[bool]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.onnx._ops.lowering import Context, Padded, Tensor, lowers
+from anabranch.onnx._ops.lowering import Context, Tensor, lowers
 from anabranch.onnx._ops.sorting import places_of, smallest, sort_keys, sorted_order
 from anabranch.onnx._ops.tensors import (
     axis_in,
@@ -25,6 +25,7 @@ from anabranch.onnx._ops.tensors import (
     scalar,
     widened,
 )
+from anabranch.program.operators import Padded
 
 
 @lowers("TopK", static=[1])
