@@ -145,7 +145,7 @@ def test_a_loop_runs_inside_the_plan():
     program = ab.compile(graph)
     assert [run(program, x=it) for it in (0.5, 9.0)] == [[5.5], [9]]
     report = program.explain({"x": 0.5})
-    assert (count(report, "while"), report.fallbacks) == (1, [])
+    assert (count(report, "nest"), report.fallbacks) == (1, [])
 
 
 def test_a_long_chain_of_merges_needs_no_recursion():

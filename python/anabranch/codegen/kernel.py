@@ -25,7 +25,10 @@ class Kernel:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        fields = json.loads(text)
+        return cls.of(json.loads(text))
+
+    @classmethod
+    def of(cls, fields: dict[str, Any]) -> Self:
         return cls(**fields | {"places": [Place(**place) for place in fields["places"]]})
 
     @property

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from anabranch import _native
-from anabranch.codegen.llvm.loops import render
+from anabranch.codegen.llvm import loops, nests
 from anabranch.codegen.native import load_kernels
 from anabranch.engines import reference
 from anabranch.errors import Error, located
@@ -40,7 +40,7 @@ def bind(
     ]
     externals = [(external, _frozen(frame, external)) for external, _ in last_uses]
     fail = frame.constant(partial(_failure, record.origins))
-    code = load_kernels(plan.kernels(), render)
+    code = load_kernels(plan.kernels(), loops.render) + load_kernels(plan.nests(), nests.render)
     return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
 
 

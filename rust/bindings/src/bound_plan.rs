@@ -106,8 +106,8 @@ impl BoundPlan {
         fail: Slot,
     ) -> PyResult<Self> {
         let hosted = plan.plan.hosted();
-        let expected =
-            (plan.plan.kernels.as_slice().len(), plan.plan.externals.len(), hosted.len());
+        let functions = plan.plan.kernels.as_slice().len() + plan.plan.nests.as_slice().len();
+        let expected = (functions, plan.plan.externals.len(), hosted.len());
         assert_eq!((code.len(), externals.len(), hosts.len()), expected);
         let hosts = hosted.into_iter().zip(hosts).map(
             |((body, node, _), (function_and_objects, target, results, releases))| {

@@ -254,9 +254,10 @@ impl Graph {
         let ops = Arc::clone(&self.graph.ops);
         let mut graph = std::mem::replace(&mut self.graph, ir::Graph::new(Arc::clone(&ops)));
         graph.engine = EngineId(engine);
+        let nests = std::env::var_os("ANABRANCH_NESTS").is_none_or(|text| text != "0");
         let mut interruption = None;
         let planned = interruptibly(py, |stop| {
-            let options = pipeline::Options { streams, threads, memory_limit, check, stop };
+            let options = pipeline::Options { streams, threads, memory_limit, check, nests, stop };
             pipeline::plan(graph, options, &mut |op, literals, dtype| {
                 let literals: Vec<_> = literals.iter().map(convert::literal_fields).collect();
                 let arguments = (&ops[op].name, literals, dtype.name());

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::ir::{Node, Op, OpTable, Operand};
 use anabranch_core::kernel::Kernel;
+use anabranch_core::nest::{Nest, Verdict};
 use anabranch_core::plan::{self, Base, Body, Home, LastUses};
 use pyo3::prelude::*;
 
@@ -70,6 +71,16 @@ impl Plan {
 
     fn kernels(&self) -> Vec<String> {
         self.plan.kernels.as_slice().iter().map(Kernel::to_json).collect()
+    }
+
+    fn nests(&self) -> Vec<String> {
+        self.plan.nests.as_slice().iter().map(Nest::to_json).collect()
+    }
+
+    /// `(origin, is in a kernel, runs on all threads, reason)` for each loop.
+    fn loops(&self) -> Vec<(u32, bool, bool, &'static str)> {
+        let fields = |it: &Verdict| (it.origin.0, it.is_in_kernel, it.is_parallel, it.reason);
+        self.plan.loops.iter().map(fields).collect()
     }
 
     fn host_nodes(&self) -> Vec<HostFields> {

@@ -42,6 +42,7 @@ impl Describer<'_> {
                 ("launch", launch.kernel.0, pointers, extents, &launch.words, checks)
                     .into_py_any(py)
             }
+            Instruction::Nest(_) => unreachable!("only the CPU has nests"),
             Instruction::MatMul(views) => ("matmul", self.views(views.iter())).into_py_any(py),
             Instruction::Convolution(views) => {
                 ("convolution", self.views(views.iter())).into_py_any(py)
@@ -78,6 +79,7 @@ impl Describer<'_> {
             Base::External(index) => index as isize,
             Base::Arena => -1,
             Base::Nowhere => -2,
+            Base::Register(_) => unreachable!("only a nest has registers"),
         };
         (base, sum(&(&home.offset + &address.offset)))
     }

@@ -16,6 +16,7 @@ pub mod kernel;
 mod lower;
 
 pub mod model;
+pub mod nest;
 pub mod ops;
 mod order;
 pub mod overlap;

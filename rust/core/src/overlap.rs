@@ -4,9 +4,12 @@
 //! a knapsack problem, but strides of real arrays nest, so a search from the largest stride down
 //! almost never branches. Whatever cannot be decided is assumed to overlap.
 
+mod iterations;
+
 use smallvec::SmallVec;
 
 use crate::ir::{SymbolRanges, View, gcd};
+pub use iterations::has_independent_iterations;
 
 /// Search steps before overlap is assumed.
 const BUDGET: u32 = 256;

@@ -5,12 +5,13 @@ use crate::cluster::Clusters;
 use crate::error::{Error, Problem};
 use crate::fuse::fuse;
 use crate::hazards::{Tie, hazards};
-use crate::ir::{Closure, Graph, Node, View};
+use crate::ir::{Closure, Graph, IdVec, Mode, NestId, Node, Op, View};
 use crate::isolate::isolate_overlaps;
 use crate::lower::{Kernels, lower};
+use crate::nest::{self, Draft, Nest};
 use crate::order::in_program_order;
 use crate::pieces::read_pieces_in_place;
-use crate::place::{REFERENCE, place};
+use crate::place::{CPU, REFERENCE, place};
 use crate::plan::Plan;
 use crate::regions::{close_regions, hoist_invariants, lower_branches, open, remove_unread};
 use crate::rematerialise::rematerialise;
@@ -28,6 +29,8 @@ pub struct Options<'a> {
     pub memory_limit: Option<i64>,
     /// Whether the checker has to prove the Plan safe.
     pub check: bool,
+    /// Whether the CPU may run a loop of small ops as one kernel. Other engines never do.
+    pub nests: bool,
     /// Asked between the passes, and all through the scheduler, whether to give up.
     pub stop: Stop<'a>,
 }
@@ -75,14 +78,20 @@ fn attempt(
     if graph.engine != REFERENCE && thrift < Thrift::NoHoisting {
         hoist_invariants(&mut graph);
     }
-    let mut pipeline = Pipeline { evaluate, kernels: Kernels::default(), thrift };
+    let makes_nests = options.nests && graph.engine == CPU;
+    let loops = if makes_nests { nest::choose(&mut graph) } else { Vec::new() };
+    let (kernels, nests) = Default::default();
+    let mut pipeline = Pipeline { evaluate, kernels, nests, draft: None, thrift };
     let root = pipeline.run(&mut graph, options)?;
-    Ok(finish(&graph, root, pipeline.kernels.into_table()))
+    Ok(Plan { nests: pipeline.nests, loops, ..finish(&graph, root, pipeline.kernels.into_table()) })
 }
 
 struct Pipeline<'a, 'b> {
     evaluate: &'a mut Evaluate<'b>,
     kernels: Kernels,
+    nests: IdVec<NestId, Nest>,
+    /// That of the nest whose regions are being planned.
+    draft: Option<Draft>,
     thrift: Thrift,
 }
 
@@ -116,13 +125,37 @@ impl Pipeline<'_, '_> {
 
         options.go_on()?;
         let mut nodes = std::mem::take(&mut graph.nodes);
-        let mut units: Vec<Unit> = lower(graph, &nodes, groups, &placements, &mut self.kernels);
+        let may_split = self.draft.is_none();
+        let kernels = self.draft.as_mut().map_or(&mut self.kernels, |draft| &mut draft.kernels);
+        let mut units: Vec<Unit> = lower(graph, &nodes, groups, &placements, kernels, may_split);
         for unit in &mut units {
-            unit.plan_regions(&mut nodes, |operands, closure| {
-                self.run_region(graph, operands, closure, options)
-            })?;
+            self.run_regions(graph, &mut nodes, unit, options)?;
+        }
+        if let Some(draft) = &mut self.draft {
+            draft.claim_registers(graph);
         }
         assemble(graph, nodes, hazards, units, &options)
+    }
+
+    fn run_regions(
+        &mut self,
+        graph: &mut Graph,
+        nodes: &mut [Node],
+        unit: &mut Unit,
+        options: Options,
+    ) -> Result<(), Error> {
+        let Op::Closed(closed) = &nodes[unit.nodes[0]].op else { return Ok(()) };
+        let mode = closed.mode();
+        let begins_nest = mode != Mode::Instructions && self.draft.is_none();
+        if begins_nest {
+            self.draft = Some(Draft::default());
+        }
+        unit.plan_regions(nodes, |operands, it| self.run_region(graph, operands, it, options))?;
+        if let Some(draft) = self.draft.take_if(|_| begins_nest) {
+            let threads = if self.thrift == Thrift::None { options.threads } else { 1 };
+            unit.seal(graph, &nodes[unit.nodes[0]], (mode, draft), threads, &mut self.nests);
+        }
+        Ok(())
     }
 
     fn run_region(
@@ -133,7 +166,7 @@ impl Pipeline<'_, '_> {
         mut options: Options,
     ) -> Result<Part, Error> {
         options.memory_limit = None;
-        if self.thrift >= Thrift::OneStream {
+        if self.thrift >= Thrift::OneStream || self.draft.is_some() {
             options.streams = Streams::AtMost(1);
         }
         let mut graph = open(outer, operands, closure);

@@ -98,5 +98,8 @@ pub fn region<T>(graph: &mut Graph, build: impl FnOnce(&mut Graph) -> T) -> (Reg
     let (outer, first) = (std::mem::take(&mut graph.nodes), graph.buffers.as_slice().len());
     let result = build(graph);
     let locals = (first..graph.buffers.as_slice().len()).map(BufferId::new).collect();
-    (Region { nodes: std::mem::replace(&mut graph.nodes, outer), locals }, result)
+    (
+        Region { nodes: std::mem::replace(&mut graph.nodes, outer), locals, ..Region::default() },
+        result,
+    )
 }

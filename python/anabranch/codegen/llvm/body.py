@@ -22,13 +22,24 @@ class Point(NamedTuple):
     """Scalars loaded ahead of the vector loop, by step."""
 
 
+class Arguments(NamedTuple):
+    """What a kernel is given at run time, as LLVM operands."""
+
+    pointers: list[str]
+    extents: list[str]
+    words: str
+    """The address of the first."""
+    fail: Callable[[int], None]
+    """Ends the current block with the failure of a check."""
+
+
 class Body:
-    def __init__(self, b: Builder, kernel: Kernel) -> None:
-        """Emits, into the entry block, the loads of all run-time strides and parameters."""
-        self.b, self.kernel = b, kernel
+    def __init__(self, b: Builder, kernel: Kernel, arguments: Arguments) -> None:
+        """Emits, ahead of the loops, the loads of all run-time strides and parameters."""
+        self.b, self.kernel, self._arguments = b, kernel, arguments
         self.strides: list[list[int | str]] = [
             [
-                self.entry("i64", "%words", pointer * kernel.depth + level)
+                b.entry("i64", arguments.words, pointer * kernel.depth + level)
                 if stride is None
                 else stride
                 for level, stride in enumerate(strides)
@@ -42,10 +53,6 @@ class Body:
             elif step["step"] == "bound":
                 self._load_word(step["extent"], "int64")
                 self._load_word(step["extent"] + 1, "int64")
-
-    def entry(self, llvm_type: str, table: str, index: int) -> str:
-        address = self.b.emit(f"getelementptr {llvm_type}, ptr {table}, i64 {index}")
-        return self.b.emit(f"load {llvm_type}, ptr {address}")
 
     def constant(self, step: Step, lanes: int) -> Value:
         return values.constant(self.b, step["dtype"], lanes, bytes(step["bytes"]))
@@ -116,9 +123,8 @@ class Body:
         ]
 
     def _load_word(self, word: int, dtype: str) -> None:
-        address = self.b.emit(
-            f"getelementptr i64, ptr %words, i64 {self.kernel.first_parameter + word}"
-        )
+        position = self.kernel.first_parameter + word
+        address = self.b.emit(f"getelementptr i64, ptr {self._arguments.words}, i64 {position}")
         self._words[word] = values.load(self.b, dtype, 1, address, 0)
 
     def _word(self, word: int, lanes: int) -> Value:
@@ -168,7 +174,7 @@ class Body:
                 lane = b.emit(f"call i{lanes} @llvm.cttz.i{lanes}(i{lanes} {bits}, i1 true)")
                 culprit = b.emit(f"extractelement <{lanes} x i64> {culprit}, i{lanes} {lane}")
             b.do(f"store i64 {culprit}, ptr %culprit")
-        b.do(f"ret i64 {check + 1}")
+        self._arguments.fail(check)
         b.start(onwards)
 
     def _offsets(self, step: Step, results: dict[int, Value]) -> Value:

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+THOROUGHLY = "; optimise thoroughly\n"
+"""The first line of a module that leaves hoisting and vectorising to LLVM."""
+
 
 class Value(NamedTuple):
     """`lanes` elements of one dtype, held in registers. One lane is a scalar, not a vector."""
@@ -43,6 +46,11 @@ class Builder:
         """Append an instruction that has no result."""
         self._lines.append(f"  {instruction}")
 
+    def entry(self, llvm_type: str, table: str, index: int) -> str:
+        """Load one entry of a table."""
+        address = self.emit(f"getelementptr {llvm_type}, ptr {table}, i64 {index}")
+        return self.emit(f"load {llvm_type}, ptr {address}")
+
     def variable(self, llvm_type: str) -> str:
         """A stack slot in the entry block, which LLVM turns into registers."""
         name = self.fresh("%slot")
@@ -58,8 +66,11 @@ class Builder:
         self._lines.append(f"{block}:")
 
     @contextmanager
-    def loop(self, start: str, stop: str, step: int = 1) -> Iterator[str]:
-        """Repeat the enclosed code for `range(start, stop, step)`; yields the i64 counter."""
+    def loop(self, start: str, stop: str, step: int = 1, *, is_final: bool = True) -> Iterator[str]:
+        """Repeat the enclosed code for `range(start, stop, step)`; yields the i64 counter.
+
+        The counter is never negative. LLVM may vectorise the loop unless it `is_final`.
+        """
         head, body, latch, after = (self.fresh(n) for n in ("head", "body", "latch", "after"))
         before, following = self.block, self.fresh("%next")
         self.do(f"br label %{head}")
@@ -72,8 +83,17 @@ class Builder:
         self.do(f"br label %{latch}")
         self.start(latch)
         self.do(f"{following} = add nuw nsw i64 {counter}, {step}")
-        self.do(f"br label %{head}")
+        hints, node = '!{!"llvm.loop.unroll.runtime.disable"}', f"!{int(is_final)}"
+        if is_final:
+            hints += ', !{!"llvm.loop.isvectorized", i32 1}'
+        self.declare(f"{node} = distinct !{{{node}, {hints}}}")
+        self.do(f"br label %{head}, !llvm.loop {node}")
         self.start(after)
+
+    def extreme(self, which: str, first: str, second: str) -> str:
+        """The "smin" or "smax" of two i64."""
+        self.declare(f"declare i64 @llvm.{which}.i64(i64, i64)")
+        return self.emit(f"call i64 @llvm.{which}.i64(i64 {first}, i64 {second})")
 
     def branch_rarely(self, condition: str, rare: str, usual: str) -> None:
         """Branch, telling LLVM to keep the rare side and its spills out of the way."""

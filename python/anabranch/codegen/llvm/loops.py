@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from anabranch.codegen.kernel import Kernel
-from anabranch.codegen.llvm.body import Body, Point
+from anabranch.codegen.llvm.body import Arguments, Body, Point
 from anabranch.codegen.llvm.builder import Builder
 from anabranch.codegen.llvm.totals import Totals
 from anabranch.codegen.llvm.values import ITEMSIZE, part_dtypes
@@ -20,15 +20,24 @@ _BLOCK = 128
 """Iterations that a long sum adds up apart from the rest."""
 
 
+TABLES = ", ".join(f"ptr noalias %{it}" for it in ("pointers", "extents", "words", "culprit"))
+
+
 def render(description: str, symbol: str) -> str:
-    b = Builder(target().features)
-    nest = _Nest(b, Kernel.parse(description))
-    nest.render()
-    b.do("ret i64 0")
-    tables = ", ".join(
-        f"ptr noalias %{name}" for name in ("pointers", "extents", "words", "culprit")
+    b, kernel = Builder(target().features), Kernel.parse(description)
+    arguments = Arguments(
+        [b.entry("ptr", "%pointers", pointer) for pointer in range(len(kernel.strides))],
+        [b.entry("i64", "%extents", level) for level in range(kernel.depth)],
+        "%words",
+        lambda check: b.do(f"ret i64 {check + 1}"),
     )
-    return b.module(f"i64 @{symbol}({tables}) nounwind")
+    render_inline(b, kernel, arguments)
+    b.do("ret i64 0")
+    return b.module(f"i64 @{symbol}({TABLES}) nounwind")
+
+
+def render_inline(b: Builder, kernel: Kernel, arguments: Arguments) -> None:
+    _Loops(b, kernel, arguments).render(Point(arguments.pointers, 1, [], {}))
 
 
 def _tiers(kernel: Kernel) -> list[int]:
@@ -47,17 +56,15 @@ def _tiers(kernel: Kernel) -> list[int]:
     return sorted({min(lanes * vectors, _MOST_LANES), lanes, 1}, reverse=True)
 
 
-class _Nest:
-    def __init__(self, b: Builder, kernel: Kernel) -> None:
+class _Loops:
+    def __init__(self, b: Builder, kernel: Kernel, arguments: Arguments) -> None:
         self.b, self.kernel = b, kernel
-        self.body = Body(b, kernel)
+        self.body = Body(b, kernel, arguments)
         self.tiers = _tiers(kernel)
-        self.extents = [self.body.entry("i64", "%extents", level) for level in range(kernel.depth)]
+        self.extents = arguments.extents
 
-    def render(self) -> None:
-        count = len(self.kernel.strides)
-        pointers = [self.body.entry("ptr", "%pointers", pointer) for pointer in range(count)]
-        self._level(0, Point(pointers, 1, [], {}), None)
+    def render(self, start: Point) -> None:
+        self._level(0, start, None)
 
     def _level(self, level: int, point: Point, totals: Totals | None) -> None:
         """Render the loops from `level` inwards."""
@@ -97,12 +104,9 @@ class _Nest:
             with b.loop(start, stop, lanes) as counter:
                 yield counter
             return
-        b.declare("declare i64 @llvm.smin.i64(i64, i64)")
         with b.loop(start, stop, lanes * _BLOCK) as first:
             end = b.emit(f"add i64 {first}, {lanes * _BLOCK}")
-            with b.loop(
-                first, b.emit(f"call i64 @llvm.smin.i64(i64 {end}, i64 {stop})"), lanes
-            ) as counter:
+            with b.loop(first, b.extreme("smin", end, stop), lanes) as counter:
                 yield counter
             totals.end_block()
 

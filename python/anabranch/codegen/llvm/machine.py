@@ -11,6 +11,7 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
+from anabranch.codegen.llvm.builder import THOROUGHLY
 from anabranch.codegen.target import Target
 
 VERSION = f"llvmlite {llvmlite.__version__} LLVM {llvm.llvm_version_info}"
@@ -57,7 +58,7 @@ def compile_object(source: str, target: Target) -> bytes:
         module.triple = target.triple
         module.data_layout = str(machine.target_data)
         module.verify()
-        _optimise(module, machine)
+        (_optimise_thoroughly if source.startswith(THOROUGHLY) else _optimise)(module, machine)
         return bytes(machine.emit_object(module))
 
 
@@ -70,6 +71,11 @@ def _optimise(module: Any, machine: Any) -> None:
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
     passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+
+
+def _optimise_thoroughly(module: Any, machine: Any) -> None:
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
+    builder.getModulePassManager().run(module, builder)
 
 
 @dataclass

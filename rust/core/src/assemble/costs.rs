@@ -1,7 +1,7 @@
 //! Rough run times, in nanoseconds on one thread. They only steer the choice of streams.
 
 use super::Unit;
-use crate::ir::{Graph, Node, Op, View};
+use crate::ir::{Expr, Graph, Node, Op, View};
 use crate::plan::Instruction;
 use crate::schedule::Task;
 
@@ -19,6 +19,8 @@ const BYTE: f64 = 0.02;
 const WIDE_PRODUCT: f64 = 8_000.0;
 /// Assumed of a loop whose count is not known.
 const TRIPS: f64 = 16.0;
+/// The time of a nest, as a share of that of its instructions.
+const INLINED: f64 = 0.05;
 
 /// The cost of a unit, and the threads that it keeps busy.
 pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (f64, u32) {
@@ -69,6 +71,10 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
         // Counted as sure to run, the two branches would seem to gain from a stream each.
         Instruction::Activate { .. } => repeated(0.5),
         Instruction::While { .. } => repeated(TRIPS),
+        Instruction::Nest(nest) => {
+            let trips = nest.inputs.get(1).and_then(Expr::as_constant);
+            repeated(INLINED * trips.map_or(TRIPS, |trips| trips.max(0) as f64))
+        }
         Instruction::For { start, stop, step, .. } => {
             let span = (stop - start).as_constant();
             repeated(span.map_or(TRIPS, |span| (span as f64 / *step as f64).max(0.0)))

@@ -3,6 +3,7 @@
 mod costs;
 mod gpu_costs;
 mod proof;
+mod seal;
 mod unit;
 mod workload;
 
@@ -77,11 +78,13 @@ pub fn assemble(
     for unit in &units {
         unit.for_each_buffer(&mut |buffer| {
             homes[buffer].get_or_insert_with(|| {
-                let base = if graph.buffers[buffer].storage == Storage::Counter {
-                    Base::Nowhere
-                } else {
-                    externals.push(buffer);
-                    Base::External(externals.len() - 1)
+                let base = match graph.buffers[buffer].storage {
+                    Storage::Counter => Base::Nowhere,
+                    Storage::Register(register) => Base::Register(register),
+                    _ => {
+                        externals.push(buffer);
+                        Base::External(externals.len() - 1)
+                    }
                 };
                 Home { base, offset: Expr::default() }
             });
@@ -111,6 +114,8 @@ pub fn finish(graph: &Graph, mut root: Part, kernels: IdVec<KernelId, Kernel>) -
     Plan {
         body: root.body,
         kernels,
+        nests: IdVec::default(),
+        loops: Vec::new(),
         externals: root.externals,
         symbols: graph.symbols.as_slice().len(),
         knowledge: (graph.symbols.clone(), graph.facts.clone()),

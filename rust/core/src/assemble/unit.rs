@@ -77,6 +77,9 @@ impl Unit {
         homes: &IdVec<BufferId, Option<Home>>,
     ) -> Instruction {
         let mut instruction = std::mem::replace(&mut self.instruction, Instruction::Merge);
+        if let Instruction::Nest(nest) = &mut instruction {
+            nest.arena = self.scratch.map(|buffer| Address { buffer, offset: 0.into() });
+        }
         let label = match instruction {
             Instruction::Activate { switch, side, .. } => Some(format!("s{} {side}", switch.0)),
             _ => None,
@@ -88,7 +91,7 @@ impl Unit {
             }
             move_homes(body, &|home| {
                 let (buffer, offset) = match home.base {
-                    Base::Nowhere => return None,
+                    Base::Nowhere | Base::Register(_) => return None,
                     Base::Arena => (self.scratch?, home.offset.clone()),
                     Base::External(index) => {
                         let argument = &region.arguments[index];

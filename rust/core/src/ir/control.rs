@@ -15,6 +15,18 @@ pub struct Region {
     pub nodes: Vec<Node>,
     /// Temporaries that last for one run of the region, and that nothing outside it mentions.
     pub locals: Vec<BufferId>,
+    pub mode: Mode,
+}
+
+/// How the loop that a region belongs to runs, unless it lies inside a nest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Mode {
+    #[default]
+    Instructions,
+    /// As one kernel.
+    Nest,
+    /// As one kernel whose iterations, of about so many additions each, may run side by side.
+    ParallelNest { work: i64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,6 +111,7 @@ pub struct Closure {
     /// The symbols that it uses and does not bind.
     pub symbols: Vec<SymbolId>,
     pub effects: Effects,
+    pub mode: Mode,
 }
 
 /// A buffer of a closure that stands for the bytes of one of its node's operands.
@@ -145,6 +158,11 @@ pub enum Closed {
 }
 
 impl Closed {
+    pub fn mode(&self) -> Mode {
+        let Self::Control(control) = self else { return Mode::Instructions };
+        control.regions().next().map_or(Mode::Instructions, |closure| closure.mode)
+    }
+
     pub fn effects(&self) -> Effects {
         match self {
             Self::Control(control) => {

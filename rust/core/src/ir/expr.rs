@@ -135,6 +135,24 @@ impl Expr {
         }
     }
 
+    /// The expression with each symbol replaced.
+    pub fn substitute(&self, value: &mut dyn FnMut(SymbolId) -> Self) -> Self {
+        self.terms().iter().fold(self.constant.into(), |sum: Self, (atom, k)| {
+            let term = match atom {
+                Atom::Symbol(symbol) => value(*symbol),
+                Atom::Product(a, b) => &a.substitute(value) * &b.substitute(value),
+                Atom::Minimum(a, b) => {
+                    Atom::Minimum(a.substitute(value), b.substitute(value)).into()
+                }
+                Atom::Maximum(a, b) => {
+                    Atom::Maximum(a.substitute(value), b.substitute(value)).into()
+                }
+                Atom::Quotient(a, divisor) => Atom::Quotient(a.substitute(value), *divisor).into(),
+            };
+            sum.plus_multiple(&term, *k)
+        })
+    }
+
     fn plus_multiple(&self, other: &Self, factor: i64) -> Self {
         let constant = self.constant + other.constant * factor;
         if other.terms.is_none() {

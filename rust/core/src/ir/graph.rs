@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::{
     Axis, BufferId, DType, Dims, EngineId, Expr, Facts, IdVec, Interval, Labels, Node, Op, OpTable,
-    Origin, SymbolRanges, View,
+    Origin, RegisterId, SymbolRanges, View,
 };
 use crate::ops::Callee;
 
@@ -26,6 +26,8 @@ pub enum Storage {
     Outer,
     /// Read-only int64 elements that equal their own position. It takes no memory.
     Counter,
+    /// A small temporary inside a nest. It takes no room in the arena.
+    Register(RegisterId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

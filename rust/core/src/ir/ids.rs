@@ -32,7 +32,9 @@ ids! {
     EngineId,
     EventId,
     KernelId,
+    NestId,
     OpId,
+    RegisterId,
     /// An integer known only at run time: a loop index, an input size or a loaded value.
     SymbolId,
     /// The door's own tag for where a node came from. It is handed back in reports and errors.

@@ -50,6 +50,7 @@ impl Kernels {
 struct Lowering<'a> {
     graph: &'a mut Graph,
     kernels: &'a mut Kernels,
+    may_split: bool,
 }
 
 pub fn lower(
@@ -58,6 +59,7 @@ pub fn lower(
     groups: Vec<Group>,
     placements: &[Placement],
     kernels: &mut Kernels,
+    may_split: bool,
 ) -> Vec<Unit> {
     // The one group that touches a temporary, as long as there is only one.
     let mut owners: IdVec<BufferId, Option<Option<usize>>> = graph.buffers.side_table();
@@ -71,7 +73,7 @@ pub fn lower(
 
     // A GPU divides a launch among its threads by itself.
     let threaded = !graph.is_for_gpu();
-    let mut lowering = Lowering { graph, kernels };
+    let mut lowering = Lowering { graph, kernels, may_split };
     let units = groups.into_iter().enumerate().map(|(index, group)| {
         let (first, placement) = (&nodes[group[0]], placements[group[0]]);
         let mut views = first.views().cloned();
@@ -141,7 +143,8 @@ impl Lowering<'_> {
             .unwrap_or(Carry::Nothing);
         let mut body = Body::new(self.graph, nodes, is_private);
         let mut nest = Nest::new(self.graph, domain, carry, &body.places);
-        let cut = split::choose(self.graph, &nest, carry, &body).filter(|_| threaded);
+        let cut =
+            split::choose(self.graph, &nest, carry, &body).filter(|_| threaded && self.may_split);
 
         // Bytes that each place moves from one task to the next.
         let mut steps: Vec<i64> = match cut {

@@ -7,6 +7,7 @@ const OPTIONS: Options = Options {
     threads: 1,
     memory_limit: None,
     check: true,
+    nests: true,
     stop: &|| false,
 };
 

@@ -41,6 +41,10 @@ impl fmt::Display for Instruction {
             Self::Launch(launch) => {
                 write!(f, "launch k{} {}", launch.kernel.0, shape(&launch.extents))
             }
+            Self::Nest(launch) => {
+                let threads = if launch.sharing.is_some() { " on all threads" } else { "" };
+                write!(f, "nest n{}{threads}", launch.nest.0)
+            }
             Self::MatMul(views) => {
                 write!(f, "matmul {} {}", shape(&views[0].extents()), shape(&views[1].extents()))
             }

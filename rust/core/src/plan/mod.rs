@@ -12,9 +12,11 @@ pub use last_uses::LastUses;
 use std::sync::Arc;
 
 use crate::ir::{
-    BufferId, EventId, Expr, Facts, IdVec, KernelId, Node, Origin, SymbolId, SymbolRanges, View,
+    BufferId, EventId, Expr, Facts, IdVec, KernelId, NestId, Node, Origin, RegisterId, SymbolId,
+    SymbolRanges, View,
 };
 use crate::kernel::Kernel;
+use crate::nest::{Nest, Verdict};
 
 /// A cache line, so that no vector straddles two and no two arrays share one.
 pub const ARENA_ALIGNMENT: i64 = 64;
@@ -25,6 +27,9 @@ pub const GPU_ARENA_ALIGNMENT: i64 = 256;
 pub struct Plan {
     pub body: Body,
     pub kernels: IdVec<KernelId, Kernel>,
+    pub nests: IdVec<NestId, Nest>,
+    /// What became of each loop, if nests were asked for.
+    pub loops: Vec<Verdict>,
     /// The inputs and outputs that the caller supplies, in the order of `Home::External`.
     pub externals: Vec<BufferId>,
     pub symbols: usize,
@@ -63,6 +68,8 @@ pub enum Base {
     Arena,
     /// Address 0, where a counter starts.
     Nowhere,
+    /// Only in the regions of a nest, which no finished Plan holds.
+    Register(RegisterId),
 }
 
 #[derive(Clone, Debug)]
@@ -80,6 +87,8 @@ impl From<&View> for Address {
 #[derive(Clone, Debug)]
 pub enum Instruction {
     Launch(Launch),
+    /// A whole loop, as one kernel.
+    Nest(Box<NestLaunch>),
     /// `[a, b, c]` as in `Op::MatMul`. Extents may vary, down to 0.
     MatMul(Box<[View; 3]>),
     /// The windows, the weights and the result, as in `Op::Convolution`.
@@ -168,6 +177,31 @@ pub struct Split {
     pub combine: Option<Box<Launch>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct NestLaunch {
+    pub nest: NestId,
+    pub arrays: Vec<Address>,
+    /// The memory for its temporaries, if it needs any. It is passed as one more array.
+    pub arena: Option<Address>,
+    /// Those of a For begin with its start and its number of trips.
+    pub inputs: Vec<Expr>,
+    pub words: Vec<i64>,
+    pub checks: Vec<Check>,
+    pub sharing: Option<Sharing>,
+}
+
+/// Cuts a For with independent iterations into tasks. A task is the same nest with a later start,
+/// fewer trips and an arena of its own.
+#[derive(Clone, Copy, Debug)]
+pub struct Sharing {
+    pub step: i64,
+    /// The likely time for one iteration, in additions.
+    pub work: i64,
+    pub most_tasks: i64,
+    /// Of each task.
+    pub arena_bytes: i64,
+}
+
 impl Instruction {
     /// The buffers that the instruction itself touches, leaving out those of its bodies.
     pub fn for_each_buffer(&self, visit: &mut dyn FnMut(BufferId)) {
@@ -181,6 +215,9 @@ impl Instruction {
             }
             Self::MatMul(views) | Self::Convolution(views) => {
                 views.iter().for_each(|view| visit(view.buffer))
+            }
+            Self::Nest(nest) => {
+                nest.arrays.iter().chain(&nest.arena).for_each(|at| visit(at.buffer))
             }
             Self::Index { source: at, .. }
             | Self::Switch { predicate: at, .. }
@@ -243,7 +280,10 @@ impl Plan {
         self.count(|it| {
             matches!(
                 it,
-                Instruction::Launch(_) | Instruction::MatMul(_) | Instruction::Convolution(_)
+                Instruction::Launch(_)
+                    | Instruction::Nest(_)
+                    | Instruction::MatMul(_)
+                    | Instruction::Convolution(_)
             )
         })
     }

@@ -57,6 +57,7 @@ fn close(graph: &Graph, mut region: Region) -> (Closure, Vec<BufferId>) {
     let mut closure = Closure {
         symbols: used.into_iter().filter(|symbol| !bound.contains(symbol)).collect(),
         effects: region.nodes.iter().map(Node::effects).sum(),
+        mode: region.mode,
         ..Closure::default()
     };
     let mut captured = Vec::new();

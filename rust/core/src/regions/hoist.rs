@@ -10,7 +10,7 @@ use crate::ir::{BufferId, Control, Graph, Node, Op, Region, SymbolId};
 const CHEAP: u32 = 3;
 
 pub fn hoist_invariants(graph: &mut Graph) {
-    let mut root = Region { nodes: std::mem::take(&mut graph.nodes), locals: Vec::new() };
+    let mut root = Region { nodes: std::mem::take(&mut graph.nodes), ..Region::default() };
     hoist_into(graph, &mut root);
     graph.nodes = root.nodes;
 }

@@ -6,7 +6,14 @@ use crate::testing::{apply, control, copy, graph, inputs, region, slice};
 
 fn planned(graph: Graph, streams: usize) -> Plan {
     let streams = Streams::AtMost(streams);
-    let options = Options { streams, threads: 2, memory_limit: None, check: true, stop: &|| false };
+    let options = Options {
+        streams,
+        threads: 2,
+        memory_limit: None,
+        check: true,
+        nests: false,
+        stop: &|| false,
+    };
     plan(graph, options, &mut |_, _, _| None).unwrap()
 }
 

@@ -17,7 +17,7 @@ fn triangular_loop(stop: i64) -> Graph {
         view
     });
     copy(&mut graph, &b, &a);
-    let body = Region { nodes: std::mem::take(&mut graph.nodes), locals: vec![] };
+    let body = Region { nodes: std::mem::take(&mut graph.nodes), ..Region::default() };
     graph.nodes.push(control(
         Control::For { index, start: 0.into(), stop: stop.into(), step: 1, body },
         None,
@@ -46,7 +46,7 @@ fn a_predicate_is_one_bool() {
     let mut graph = graph();
     let [a, b] = inputs(&mut graph, 10);
     copy(&mut graph, &b, &a);
-    let body = Region { nodes: std::mem::take(&mut graph.nodes), locals: vec![] };
+    let body = Region { nodes: std::mem::take(&mut graph.nodes), ..Region::default() };
     let flag = graph.add_array(DType::Bool, &[]);
     let branch = Control::If { group: 0, if_true: body.clone(), if_false: Region::default() };
     for region in [branch, Control::While { condition: Region::default(), body }] {

@@ -2,6 +2,7 @@
 
 mod convolution;
 mod launch;
+mod nest;
 mod product;
 mod runner;
 mod shuffle;
@@ -58,10 +59,10 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// `code` has an entry for each of the plan's kernels. With a seed to `shuffle` by, each run
+    /// `code` has an entry for each of the plan's kernels, then for each nest. With a seed to `shuffle` by, each run
     /// poisons the arena and takes a new random interleaving of the streams on one thread.
     pub fn new(plan: &Plan, code: &[KernelCode], shuffle: Option<u64>) -> Self {
-        let steps = Steps::new(&plan.body, code);
+        let steps = Steps::new(plan, code);
         let shuffle = shuffle.map(|seed| Shuffle::new(seed, &steps, plan.arena_bytes as usize));
         Self { steps, shuffle }
     }

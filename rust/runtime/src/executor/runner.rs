@@ -7,6 +7,7 @@ use std::sync::{Mutex, PoisonError};
 use anabranch_core::plan::Check;
 
 use super::launch::Halt;
+use super::nest::watched_by;
 use super::shuffle::Order;
 use super::steps::{Action, Counter, Steps};
 use super::tables::{Pointer, Tables};
@@ -81,6 +82,8 @@ impl<'a> Runner<'a> {
                 Action::MatMul(product) => self.spend(unsafe { product.run(tables, self.seat)? }),
                 // SAFETY: as above.
                 Action::Convolution(convolution) => unsafe { convolution.run(tables, self.seat)? },
+                // SAFETY: as above.
+                Action::Nest(nest) => unsafe { nest.run(tables, self.seat)? },
                 Action::Index { source, symbol, check } => {
                     // SAFETY: as above; the source is one int64.
                     let index = unsafe { (tables.resolve(source) as *const i64).read_unaligned() };
@@ -190,12 +193,14 @@ impl<'a> Runner<'a> {
     #[inline(never)]
     fn run_streams(&self, starts: &[Cursor], width: usize) -> Result<(), Stopped> {
         let (run, host) = (self.run, self.host);
-        let on_crew = self.seat.run_streams(
-            starts,
-            width,
-            &|seat, at| Runner::in_crew(run, seat, host).resume(at),
-            &|seat, at| Runner::in_crew(run, seat, None).resume(at),
-        );
+        let on_crew = watched_by(self.seat, || {
+            self.seat.run_streams(
+                starts,
+                width,
+                &|seat, at| Runner::in_crew(run, seat, host).resume(at),
+                &|seat, at| Runner::in_crew(run, seat, None).resume(at),
+            )
+        });
         if let Some(outcome) = on_crew {
             return outcome;
         }

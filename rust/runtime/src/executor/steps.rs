@@ -8,16 +8,19 @@
 use std::ops::Range;
 
 use anabranch_core::ir::{Expr, Id, SymbolId};
-use anabranch_core::plan::{Body, Check, Instruction, Stream};
+use anabranch_core::plan::{Body, Check, Instruction, Plan, Stream};
 
 use super::convolution::Convolution;
 use super::launch::{KernelCode, Launch};
+use super::nest::Nest;
 use super::product::MatMul;
 use super::tables::Pointer;
 use crate::pool::Cursor;
 
 /// The weight of a step that does no arithmetic, in points of a kernel's loops.
 const LIGHT: i64 = 32;
+/// That of a nest. One that runs for longer than this makes checks of its own.
+const NEST: i64 = 1 << 12;
 
 pub struct Step {
     pub action: Action,
@@ -27,6 +30,7 @@ pub struct Step {
 
 pub enum Action {
     Launch(Launch),
+    Nest(Box<Nest>),
     MatMul(Box<MatMul>),
     Convolution(Box<Convolution>),
     Index {
@@ -93,12 +97,14 @@ pub struct Steps {
     pub gates: Vec<Gate>,
     /// The steps of each stream in a body with several. Nested streams come before their parents.
     pub streams: Vec<Range<usize>>,
+    /// Where the nests begin in the table of code.
+    first_nest: usize,
 }
 
 impl Steps {
-    pub fn new(body: &Body, code: &[KernelCode]) -> Self {
-        let mut steps = Self::default();
-        steps.add_body(body, code, false);
+    pub fn new(plan: &Plan, code: &[KernelCode]) -> Self {
+        let mut steps = Self { first_nest: plan.kernels.as_slice().len(), ..Self::default() };
+        steps.add_body(&plan.body, code, false);
         steps.push(Action::End);
         steps
     }
@@ -112,6 +118,7 @@ impl Steps {
             Action::Launch(launch) => launch.points().saturating_add(LIGHT),
             Action::MatMul(product) => product.points.saturating_add(LIGHT),
             Action::Convolution(convolution) => convolution.points.saturating_add(LIGHT),
+            Action::Nest(_) => NEST,
             Action::Host(_) => i64::MAX,
             _ => LIGHT,
         };
@@ -202,6 +209,10 @@ impl Steps {
                 }
                 &Instruction::Index { ref source, symbol, check } => {
                     Action::Index { source: Pointer::new(body, source), symbol, check }
+                }
+                Instruction::Nest(launch) => {
+                    let code = code[self.first_nest + launch.nest.index()];
+                    Action::Nest(Box::new(Nest::new(body, launch, code)))
                 }
                 Instruction::Host { number, .. } => Action::Host(*number),
                 Instruction::Record(event) => {

@@ -1,6 +1,7 @@
 //! One thread's access to the pool during a call.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use super::crew::{Cursor, Resume};
@@ -59,18 +60,39 @@ impl<'a> Seat<'a> {
     ///
     /// A task's panic resumes here, once no other task is running.
     pub fn run(&self, threads: usize, tasks: usize, task: &Task) -> Result<(), Stopped> {
+        self.run_tasks(threads, tasks, task, None)
+    }
+
+    /// Like `run`, for tasks that may never end unless they see `stop`. This thread keeps watching
+    /// while it waits for them, and raises the flag if the work is not to go on.
+    pub(crate) fn run_stoppable(
+        &self,
+        tasks: usize,
+        task: &Task,
+        stop: &AtomicBool,
+    ) -> Result<(), Stopped> {
+        self.run_tasks(self.threads, tasks, task, Some(stop))
+    }
+
+    fn run_tasks(
+        &self,
+        threads: usize,
+        tasks: usize,
+        task: &Task,
+        stop: Option<&AtomicBool>,
+    ) -> Result<(), Stopped> {
         let threads = threads.min(self.threads).min(tasks);
         if threads > 1 {
             if tasks > MAX_TASKS {
                 let group = tasks.div_ceil(MAX_TASKS);
                 let run_group = |index: usize| (index * group..tasks).take(group).for_each(task);
-                return self.run(threads, tasks.div_ceil(group), &run_group);
+                return self.run_tasks(threads, tasks.div_ceil(group), &run_group, stop);
             }
             if let Some((pool, index)) = self.crew {
-                return self.run_job(pool, index, self.threads, tasks, task);
+                return self.run_job(pool, index, self.threads, tasks, task, stop);
             }
             if let Some(lease) = Lease::take(threads) {
-                return self.run_job(lease.0, 0, threads, tasks, task);
+                return self.run_job(lease.0, 0, threads, tasks, task, stop);
             }
         }
         for number in 0..tasks {
@@ -89,6 +111,7 @@ impl<'a> Seat<'a> {
         threads: usize,
         tasks: usize,
         task: &Task,
+        stop: Option<&AtomicBool>,
     ) -> Result<(), Stopped> {
         pool.set_resting(false);
         let board = pool.board(index);
@@ -107,7 +130,14 @@ impl<'a> Seat<'a> {
             });
             outcome
         }));
-        board.close(job, || pool.is_abandoned());
+        board.close(job, || {
+            if let Some(stop) = stop.filter(|stop| !stop.load(Relaxed))
+                && !(matches!(outcome, Ok(Ok(()))) && self.carry_on().is_ok())
+            {
+                stop.store(true, Relaxed);
+            }
+            pool.is_abandoned()
+        });
         let outcome = outcome.unwrap_or_else(|payload| resume_unwind(payload));
         if pool.is_abandoned() { Err(Stopped) } else { outcome }
     }

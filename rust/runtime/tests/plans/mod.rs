@@ -148,6 +148,8 @@ impl Bound {
 
     pub fn shuffled(body: Body, seed: Option<u64>) -> Self {
         let plan = Plan {
+            nests: Default::default(),
+            loops: Vec::new(),
             body,
             kernels: IdVec::default(),
             externals: vec![],

@@ -1,0 +1,41 @@
+//! Runs a loop of small ops as one generated kernel: a nest.
+//!
+//! [`choose`] marks such loops before any region is closed. Their regions then go through the same
+//! passes, scheduler and checker as any others, for one thread. Last, [`build`] translates the
+//! planned instructions one for one into statements.
+
+mod build;
+mod choose;
+mod ir;
+mod numbers;
+mod products;
+
+pub(crate) use build::{Operand, PlannedLoop, build};
+pub use choose::Verdict;
+pub(crate) use choose::choose;
+pub use ir::{Nest, STOPPED};
+
+use crate::ir::{Graph, IdVec, RegisterId, Storage};
+use crate::lower::Kernels;
+
+/// A cache line: scalars, and such vectors as a point in space.
+const REGISTER_BYTES: i64 = 64;
+
+/// What the regions of one nest share while they are planned.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub kernels: Kernels,
+    /// The bytes of each.
+    registers: IdVec<RegisterId, i64>,
+}
+
+impl Draft {
+    /// Takes a region's small temporaries out of its arena.
+    pub fn claim_registers(&mut self, graph: &mut Graph) {
+        for buffer in graph.buffers.values_mut() {
+            if buffer.storage == Storage::Temporary && buffer.bytes <= REGISTER_BYTES {
+                buffer.storage = Storage::Register(self.registers.push(buffer.bytes));
+            }
+        }
+    }
+}

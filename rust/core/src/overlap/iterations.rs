@@ -1,0 +1,78 @@
+//! Whether the iterations of a loop can run side by side.
+//!
+//! Each view is restated twice: as some iteration sees it, and as any later one does. Symbols from
+//! outside the loop are the same in both, and those bound inside it are unrelated.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::may_overlap;
+use crate::ir::{
+    Atom, Axis, BufferId, Control, Expr, Interval, Node, Op, SymbolId, SymbolRanges, View,
+};
+
+/// Pairs of views to compare before a dependence is assumed.
+const MOST_PAIRS: usize = 1 << 14;
+
+struct Twins<'a> {
+    ranges: &'a SymbolRanges,
+    index: SymbolId,
+    inner: FxHashSet<SymbolId>,
+    /// How far the later iteration's index is from the earlier one's.
+    distance: Expr,
+    restated: SymbolRanges,
+    symbols: FxHashMap<(SymbolId, bool), SymbolId>,
+}
+
+/// True only of a For in which no iteration writes a byte that another reads or writes.
+pub fn has_independent_iterations(control: &Control, ranges: &SymbolRanges) -> bool {
+    let &Control::For { index, step, ref body, .. } = control else { return false };
+    let mut locals: FxHashSet<BufferId> = body.locals.iter().copied().collect();
+    let mut inner = FxHashSet::default();
+    let mut accesses: BTreeMap<BufferId, Vec<(&View, bool)>> = BTreeMap::new();
+    Node::walk(&body.nodes, &mut |node| {
+        inner.extend(node.bound_symbol());
+        if let Op::Control(control) = &node.op {
+            locals.extend(control.regions().flat_map(|region| &region.locals));
+        }
+        for access in node.accesses().iter().filter(|it| !locals.contains(&it.view.buffer)) {
+            accesses.entry(access.view.buffer).or_default().push((access.view, access.writes));
+        }
+    });
+
+    let mut restated = SymbolRanges::default();
+    let Interval { low, high } = ranges[index];
+    let later =
+        restated.push(Interval { low: 1, high: (high.saturating_sub(low) / step.abs()).max(1) });
+    let distance = &Expr::from(Atom::Symbol(later)) * &step.into();
+    let mut twins = Twins { ranges, index, inner, distance, restated, symbols: Default::default() };
+    let mut pairs = 0;
+    accesses.values().filter(|all| all.iter().any(|&(_, writes)| writes)).all(|all| {
+        let [first, second] = [false, true].map(|is_later| -> Vec<(View, bool)> {
+            all.iter().map(|&(view, writes)| (twins.view(view, is_later), writes)).collect()
+        });
+        first.iter().all(|(a, a_writes)| {
+            second.iter().filter(|(_, b_writes)| *a_writes || *b_writes).all(|(b, _)| {
+                pairs += 1;
+                pairs <= MOST_PAIRS && !may_overlap(a, b, &twins.restated)
+            })
+        })
+    })
+}
+
+impl Twins<'_> {
+    fn view(&mut self, view: &View, is_later: bool) -> View {
+        let mut restate =
+            |expr: &Expr| expr.substitute(&mut |symbol| self.symbol(symbol, is_later));
+        let axes = view.axes.iter().map(|it| Axis { extent: restate(&it.extent), ..it.clone() });
+        View { axes: axes.collect(), offset: restate(&view.offset), ..*view }
+    }
+
+    fn symbol(&mut self, symbol: SymbolId, is_later: bool) -> Expr {
+        let twin = self.symbols.entry((symbol, is_later && self.inner.contains(&symbol)));
+        let twin = Atom::Symbol(*twin.or_insert_with(|| self.restated.push(self.ranges[symbol])));
+        let twin = Expr::from(twin);
+        if is_later && symbol == self.index { &twin + &self.distance } else { twin }
+    }
+}
