@@ -1,0 +1,18 @@
+"""The CUDA tests need NVRTC and g++, and skip without them unless extras are required."""
+
+import os
+import shutil
+from importlib.util import find_spec
+
+import pytest
+
+_READY = find_spec("cuda") and find_spec("cuda.bindings") and shutil.which("g++")
+if not _READY and os.environ.get("ANABRANCH_REQUIRE_EXTRAS") != "1":
+    collect_ignore_glob = ["test_*.py"]
+
+
+@pytest.fixture
+def memory():
+    from kernel_harness import Host, Memory
+
+    return Memory(Host())
