@@ -166,7 +166,7 @@ def test_overlapping_vectors_are_assigned_as_numpy_does():
 
 def test_mirroring_a_row_into_its_column_needs_no_fallback():
     def program(a):
-        for i in range(len(a)):
+        for i in list(range(len(a))):
             a[:, i] = a[i]
 
     assert assert_agrees(program, X[0, :, :6].copy()).explain(X[0, :, :6].copy()).fallbacks == []

@@ -346,8 +346,8 @@ class TestBounds:
                 assert len(program(x, n)) == n
 
     def test_a_long_loop_over_scalars_is_given_up(self, monkeypatch):
-        monkeypatch.setattr(record, "MOST_NODES", 100)
-        assert_runs_plainly(lambda dt: sum(dt * step for step in range(200)), 0.5)
+        monkeypatch.setattr(record, "MOST_OPERATIONS", 100)
+        assert_runs_plainly(lambda dt: sum(dt * step for step in list(range(200))), 0.5)
 
     def test_many_short_lists_count_as_one_long_one(self):
         with pytest.warns(ab.FallbackWarning, match="too many items"):

@@ -130,11 +130,13 @@ def test_pairwise_differences_never_reach_memory():
 def test_the_arena_does_not_grow_with_the_length_of_a_chain():
     def program(a, steps):
         x = a
-        for _ in range(steps):
+        for _ in steps:
             x = np.tanh(x @ a)
         return x
 
-    assert explain(program, A, 20).arena_bytes == explain(program, A, 3).arena_bytes
+    unrolled = explain(program, A, [None] * 3).arena_bytes
+    assert explain(program, A, [None] * 20).arena_bytes == unrolled
+    assert explain(program, A, range(20)).arena_bytes <= unrolled
 
 
 def test_a_fallback_splits_the_plan_once():

@@ -79,7 +79,8 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
         """The report on the plan for these arguments. Nothing is run."""
         fitting = (it for it in list(self._programs) if it.misfit(args, kwargs) is None)
         notes: Notes = (next(fitting, None) or self._miss(args, kwargs)).notes
-        return replace(notes.report, fallbacks=list(notes.report.fallbacks))
+        report = notes.report
+        return replace(report, fallbacks=list(report.fallbacks), loops=list(report.loops))
 
     def cache_info(self) -> CacheInfo:
         return CacheInfo(

@@ -16,6 +16,25 @@ class Fallback:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Loop:
+    """What became of a loop in the source."""
+
+    location: str
+    is_rolled: bool
+    """Whether the plan has it as a loop. If not, Python ran it."""
+    is_in_kernel: bool = False
+    """Whether it is one native kernel, or part of one."""
+    is_parallel: bool = False
+    """Whether its iterations run on all threads."""
+    reason: str
+
+    def __str__(self) -> str:
+        outcome = "rolled" if self.is_rolled else "unrolled"
+        outcome += ", in one kernel" * self.is_in_kernel + " on all threads" * self.is_parallel
+        return f"{self.location}: {outcome}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class Boundary:
     """A value, or a control edge, that passes from one partition to another."""
 
@@ -54,6 +73,7 @@ class Report:
     fallbacks: list[Fallback]
     listing: str = field(repr=False)
     """The plan's instructions, one per line, under their streams."""
+    loops: list[Loop] = field(default_factory=list)
     boundaries: list[Boundary] = field(default_factory=list)
     """Between the partitions of a graph that is shared out among engines."""
     broken_groups: dict[str, str] = field(default_factory=dict)
@@ -71,6 +91,9 @@ class Report:
         lines = [f"plan of {self.name}", *(f"  {name:<12}{value}" for name, value in rows.items())]
         # An unrolled loop repeats its fallbacks.
         lines += dict.fromkeys(f"    {fallback}" for fallback in self.fallbacks)
+        if self.loops:
+            lines.append(f"  {'loops':<12}{len(self.loops)}")
+            lines += (f"    {loop}" for loop in self.loops)
         if self.boundaries:
             lines.append(f"  {'boundaries':<12}{len(self.boundaries)}")
             lines += (f"    {boundary}" for boundary in self.boundaries)

@@ -20,7 +20,7 @@ from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.control import branches, paths
 from anabranch.trace.control.inputs import truth
-from anabranch.trace.control.joins import Join
+from anabranch.trace.control.joins import ABSENT, Join
 from anabranch.trace.entries import Origin
 from anabranch.trace.refusals import Unrecordable
 from anabranch.trace.registry import records_calls_of
@@ -51,6 +51,7 @@ def _record(sandbox: Sandbox, function: GraphFunction, repeats: Any, *arrays: An
     record = sandbox.record
     # The limit guards against unrolling, and a graph has no more nodes than it was given.
     record.most_nodes += _MOST_NODES_PER_STEP * function.graph.size
+    record.most_operations = record.most_nodes
     # As items they are read afresh by each run. A constant's contents would be taken as known.
     home = record.frame.constant(function.variables)
     variables = [
@@ -138,14 +139,14 @@ class _Recording(Evaluation):
         join = Join("its branches", [])
 
         def leaves(arm: Arm) -> list[Any]:
-            results = [branches.ABSENT if it is None else it for it in arm()]
+            results = [ABSENT if it is None else it for it in arm()]
             join.names = [f"output {position}" for position in range(len(results))]
             return results
 
         # Even a constant predicate traces both sides, so that a dead value gets its shape.
         holds = truth(_traced(predicate))
         results = branches.branch(holds, partial(leaves, if_true), partial(leaves, if_false), join)
-        return [None if it is branches.ABSENT else it for it in results]
+        return [None if it is ABSENT else it for it in results]
 
     def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         if any(isinstance(it, Opaque) for it in inputs):

@@ -1,6 +1,7 @@
 """Traces one call of a function, and makes a Program of the record."""
 
 import inspect
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,17 +12,18 @@ from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.ops.journal import Journal
 from anabranch.options import checks_every_plan
-from anabranch.report import Fallback, Report
+from anabranch.report import Fallback, Loop, Report
 from anabranch.trace import checking, dispatch
 from anabranch.trace.binding import bind
 from anabranch.trace.frames import is_users
 from anabranch.trace.overlaps import Span, merge_overlapping_inputs
 from anabranch.trace.record import Record, active
-from anabranch.trace.refusals import Elsewhere, Raises, Unrecordable
+from anabranch.trace.refusals import Elsewhere, Foreign, Raises, Unrecordable
 from anabranch.trace.results import Results
 from anabranch.trace.retraces import Tests
 from anabranch.trace.sandbox import Sandbox
 from anabranch.trace.script import ARGS, KWARGS, Script, Slot
+from anabranch.trace.sites import Sites
 
 
 @dataclass(frozen=True)
@@ -59,41 +61,41 @@ def compile_call(
 ) -> _native.Program:
     """`object_to` is called if the plain function returns where the traced one raised."""
     name, location = describe(function)
-    record = Record(dispatch.apply, location)
-    record.uses_kernels = options.engine != "reference"
-    record.journal = record.tests.call(Journal) if options.check else None
-    record.fixes_bounds = fixes_bounds
-    if options.device is not None:
-        from anabranch.trace.gpu import dialect
-
-        record.device, record.speaks_cupy = options.device, True
-        record.apply = partial(dispatch.apply, dialect=dialect.route)
-    token = active.set(record)
-    try:
-        sandbox = Sandbox(record, int_values)
-        results = Results(record, sandbox)
-        result = _trace(function, args, kwargs, sandbox, results, options)
-    except Elsewhere as found:
-        if options.engine == "cpu":
-            raise error(
-                TypeError, f"{name} is for the CPU, but uses a CUDA device", location
-            ) from None
-        device = devices.driver().current_ordinal() if found.device is None else found.device
-        options = replace(options, device=device)
-        return compile_call(function, args, kwargs, options, int_values, object_to)
-    except Unrecordable as refusal:
-        if record.has_free_bounds and not isinstance(refusal, Raises):
-            # With known bounds, more is known of a loop's index: that a slice fits, for example.
-            call = function, args, kwargs, options, int_values, object_to
-            if (program := compile_call(*call, fixes_bounds=True)).notes.refusal is None:
-                return program
-        fallback = Fallback(op=name, reason=refusal.reason, location=refusal.location)
-        if isinstance(refusal, Raises):
-            failing = partial(_call_failing, function, partial(object_to, fallback))
-            return plain_program(failing, fallback, record, is_refusal=False)
-        return plain_program(function, fallback, record)
-    finally:
-        active.reset(token)
+    sites = Sites()
+    while True:
+        record = _new_record(location, options, sites, fixes_bounds)
+        token = active.set(record)
+        try:
+            sandbox = Sandbox(record, int_values)
+            results = Results(record, sandbox)
+            result = _trace(function, args, kwargs, sandbox, results, options)
+            break
+        except Error as failure:
+            if not sites.reconsider(failure, f"tracing raised {type(failure).__name__}"):
+                raise
+        except Elsewhere as found:
+            if options.engine == "cpu":
+                raise error(
+                    TypeError, f"{name} is for the CPU, but uses a CUDA device", location
+                ) from None
+            device = devices.driver().current_ordinal() if found.device is None else found.device
+            options = replace(options, device=device)
+        except Unrecordable as refusal:
+            if sites.reconsider(refusal, refusal.reason):
+                continue
+            if record.has_free_bounds and not isinstance(refusal, Raises | Foreign):
+                # With known bounds, more is known of a loop's index: that a slice fits, say.
+                call = function, args, kwargs, options, int_values, object_to
+                if (program := compile_call(*call, fixes_bounds=True)).notes.refusal is None:
+                    return program
+            reason = sites.explain(refusal, refusal.reason)
+            fallback = Fallback(op=name, reason=reason, location=refusal.location)
+            if isinstance(refusal, Raises):
+                failing = partial(_call_failing, function, partial(object_to, fallback))
+                return plain_program(failing, fallback, record, is_refusal=False)
+            return plain_program(function, fallback, record)
+        finally:
+            active.reset(token)
 
     spans = merge_overlapping_inputs(record)
     plan = _plan(record, options)
@@ -108,8 +110,39 @@ def compile_call(
         arena_bytes=plan.arena_bytes,
         lower_bound_bytes=plan.lower_bound_bytes,
         fallbacks=fallbacks,
+        loops=_loops(record, plan),
     )
     return _program(record, results.before, bound, results.after, result, spans, report, None)
+
+
+def _new_record(location: str, options: Options, sites: Sites, fixes_bounds: bool) -> Record:
+    sites.start()
+    record = Record(dispatch.apply, location, sites)
+    record.uses_kernels = options.engine != "reference"
+    record.journal = record.tests.call(Journal) if options.check else None
+    record.fixes_bounds = fixes_bounds
+    if options.device is not None:
+        from anabranch.trace.gpu import dialect
+
+        record.device, record.speaks_cupy = options.device, True
+        record.apply = partial(dispatch.apply, dialect=dialect.route)
+    return record
+
+
+def _loops(record: Record, plan: _native.Plan) -> list[Loop]:
+    """A loop that is reached several times has an entry for each thing that became of it."""
+    planned: dict[str, list[Loop]] = {}
+    for origin, is_in_kernel, is_parallel, reason in plan.loops():
+        location = record.origins[origin].location
+        facts = {"is_in_kernel": is_in_kernel, "is_parallel": is_parallel}
+        loop = Loop(location=location, is_rolled=True, reason=reason, **facts)
+        planned.setdefault(location, []).append(loop)
+    loops: list[Loop] = []
+    for site, why in record.sites.outcomes:
+        reason = why or "it is a region of the graph"
+        alone = [Loop(location=site.location, is_rolled=why is None, reason=reason)]
+        loops += alone if why else planned.get(site.location, alone)
+    return list(dict.fromkeys(itertools.chain(loops, *planned.values())))
 
 
 def _plan(record: Record, options: Options) -> _native.Plan:
@@ -240,10 +273,10 @@ def _raise_or_refuse(cause: BaseException, record: Record, strict: bool) -> None
     message = " ".join(it for it in cause.args if type(it) is str)
     reason = f"tracing raised {type(cause).__name__}: {message}"
     if is_own and not (strict and isinstance(cause, TypeError | AttributeError | NameError)):
-        raise Raises(reason, location)
+        raise Raises(reason, location) from cause
     if strict:
         raise error(type(cause), message, location) from cause
-    raise Unrecordable(reason, location)
+    raise Unrecordable(reason, location) from cause
 
 
 def _parameter_names(function: Callable[..., Any]) -> Sequence[str]:

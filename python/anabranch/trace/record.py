@@ -15,8 +15,9 @@ from anabranch.trace import aliases
 from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.foresight import COUNTER, Foresight
 from anabranch.trace.frames import under_handler, user_frames
-from anabranch.trace.refusals import Unrecordable
+from anabranch.trace.refusals import OverBudget, Unrecordable
 from anabranch.trace.script import Frame, Layout, Script, Slot
+from anabranch.trace.sites import Sites
 from anabranch.trace.views import (
     Doubt,
     DType,
@@ -33,13 +34,16 @@ from anabranch.trace.views import (
 Array = np.ndarray[Any, Any]
 Operand = View | np.generic
 
+MOST_OPERATIONS = 100_000
+"""The budget for unrolling. An operation is one of the user's, or an iteration."""
 MOST_NODES = 400_000
-"""Python loops are unrolled, so a long one has to be given up on."""
 MOST_BYTES = 2**56
 
 
 class Record:
-    def __init__(self, apply: Callable[..., Any], location: str) -> None:
+    def __init__(
+        self, apply: Callable[..., Any], location: str, sites: Sites | None = None
+    ) -> None:
         self.apply = apply
         """Records `function(*args, **kwargs)`, given the three."""
         self.graph = _native.Graph(ops.table())
@@ -62,7 +66,7 @@ class Record:
         self.inputs: list[tuple[Storage, Array]] = []
         self.externals: dict[int, External] = {}
         self.refusal: Unrecordable | None = None
-        self.most_nodes = MOST_NODES
+        self.most_nodes, self.most_operations = MOST_NODES, MOST_OPERATIONS
         self.uses_kernels = True
         """Whether a user's op is recorded as its kernel, if it has one."""
         self.journal: Slot | None = None
@@ -89,13 +93,16 @@ class Record:
         """Whether any array is linked, and whether a stand-in for a Python bool may exist."""
         self.fixes_bounds = self.has_free_bounds = False
         """Whether to fix loop bounds that are known before the run, and whether any is not."""
-        self.varying: dict[object, list[int]] = {}
-        """For each loop in the source, the leaves that it changed when it was last traced."""
+        self.varying: dict[object, Any] = {}
+        """For each loop in the source, what was learnt when it was last traced."""
         self.watches: list[Callable[[], bool]] = []
         """Asked before each operation and at the end, for as long as they return True."""
-        self.foresight = Foresight()
+        self.sites = sites or Sites()
+        self.foresight = Foresight(self.sites)
+        self.type_tests = 0
+        """How often the plan has had to ask which type a scalar has."""
         self._counter: Storage | None = None
-        self._start, self._nodes, self._operations = location, 0, 0
+        self._start, self._nodes, self.operations = location, 0, 0
         self._scalars: dict[Slot, View] = {}
 
     def location(self) -> str:
@@ -109,8 +116,8 @@ class Record:
 
     def count_operation(self) -> None:
         """Views and arithmetic on scalars add no nodes, but they too take time and memory."""
-        self._operations += 1
-        self._limit(self._operations)
+        self.operations += 1
+        self.require_budget(self.operations)
         if self.watches:
             self.watch()
 
@@ -161,9 +168,10 @@ class Record:
         """The least and the most that it can be, given how its symbols bound each other."""
         return self.graph.bounds(*form) if form[1] else (form[0], form[0])
 
-    def _limit(self, count: int) -> None:
-        if count > self.most_nodes:
-            self.refuse(f"its loops unroll into more than {self.most_nodes:,} operations")
+    def require_budget(self, operations: int) -> None:
+        if operations > self.most_operations or self._nodes > self.most_nodes:
+            reason = f"its loops unroll into more than {self.most_operations:,} operations"
+            self.refuse(reason, OverBudget)
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
         """A new dense temporary, with its axes in memory in the given order."""
@@ -261,7 +269,7 @@ class Record:
     def _number(self, kind: str, origin: Origin | None = None) -> int:
         """Count a node, and give the number of its origin."""
         self._nodes += 1
-        self._limit(self._nodes)
+        self.require_budget(0)
         origin = origin or self.origin or Origin(self.location(), kind)
         if not self.origins or self.origins[-1] is not origin or kind == "call":
             self.origins.append(origin)
@@ -314,7 +322,11 @@ class Record:
     def contents(self, view: View, purpose: str) -> Array:
         """The values that a view holds by now, if they do not depend on the caller's arrays."""
         if view.storage.pins is None or view.terms:
-            self.refuse(f"{purpose} depends on the values in an array")
+            if self.refusal is None:
+                self.sites.causes = self.foresight.causes(view)
+            is_data = None in self.sites.causes or not self.sites.causes
+            source = "the values in an array" if is_data else "a loop's index or variables"
+            self.refuse(f"{purpose} depends on {source}")
         try:
             return self.foresight.contents(view, view.storage.pins)
         except reference.FailedCheckError:

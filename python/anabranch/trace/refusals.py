@@ -21,3 +21,11 @@ class Raises(Unrecordable):
     """The function raises an error of its own. Only plain Python has the effects that precede it,
     and real values to put in it.
     """
+
+
+class Foreign(Unrecordable):
+    """The function uses something that is not known to be pure."""
+
+
+class OverBudget(Unrecordable):
+    """The function's loops unroll into too much."""

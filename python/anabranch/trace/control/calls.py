@@ -21,7 +21,7 @@ def cond(
     if_false: Callable[..., Any],
     operands: tuple[Any, ...],
 ) -> Any:
-    _begin()
+    begin()
     holds = inputs.truth(predicate)
     if isinstance(holds, bool):
         return (if_true if holds else if_false)(*operands)
@@ -29,25 +29,25 @@ def cond(
 
 
 def while_loop(keep_going: Callable[[Any], Any], body: Callable[[Any], Any], state: Any) -> Any:
-    _begin()
+    begin()
     return _State(state).run(lambda _, it: body(it), body, keep_going, 0, 0)
 
 
 def fori_loop(start: Any, stop: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
-    _begin()
+    begin()
     return _State(state).run(body, body, None, inputs.bound(start), inputs.bound(stop))
 
 
 def select(predicate: Any, if_true: Any, if_false: Any) -> Any:
     """`if_true if predicate else if_false`, for two scalars of any types."""
-    _begin()
+    begin()
     holds = inputs.truth(predicate)
     if isinstance(holds, bool):
         return if_true if holds else if_false
     return _choose_type(holds, lambda: if_true, lambda: if_false)
 
 
-def _begin() -> None:
+def begin() -> None:
     record = current()
     record.count_operation()
     if not isinstance(record.apply, mixed.Router):

@@ -27,6 +27,9 @@ from anabranch.trace.views import Doubt, DType, Place, Shape, Storage, View
 
 _MOST_HOMES = 64
 
+ABSENT: Any = object()
+"""A leaf that nothing reads if its path has run."""
+
 
 class Form(NamedTuple):
     kind: Kind
@@ -99,7 +102,7 @@ class Join:
         before = sum(cell.breadth() for cell in self.cells.values())
         sharing = self._sharing(leaves)
         for position, cell in self.cells.items():
-            for option in _options(leaves[position]):
+            for option in options_of(leaves[position]):
                 self._admit_form(position, self._form(position, option))
             if position in sharing:
                 self._admit_array(cell, _array(leaves[position]), sharing[position])
@@ -172,9 +175,9 @@ class Join:
             if len(options) == 1:
                 (self.values[position],) = options.values()
             else:
-                self.values[position] = Mixed(_variable(np.dtype(np.int8)), options)
+                self.values[position] = Mixed(variable(np.dtype(np.int8)), options)
             for home, writeable in cell.homes.items():
-                self._link(position, home, _variable(BOOL), writeable)
+                self._link(position, home, variable(BOOL), writeable)
             for home in cell.vague:
                 self._link(position, home, None, True)
             self._own.update(it.window.storage for it in options.values())
@@ -201,6 +204,17 @@ class Join:
             if home not in (cell.vague if link.flag is None else cell.homes):
                 link.detach()
 
+    def narrowed(self, state: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
+        """The state, with what is known of it if these leaves are sure to be stored last."""
+        known = list(state)
+        for position, value in self.values.items():
+            if type(leaf := leaves[position]) in (bool, np.bool):
+                known[position] = leaf
+            elif type(value) is Mixed and len(options_of(leaf)) == 1:
+                code = self._form(position, leaf).code
+                known[position] = value.options[value.codes.index(code)]
+        return known
+
     def merged(self, leaves: Sequence[Any]) -> list[Any]:
         """The leaves, with the stand-ins at the positions that vary."""
         return [self.values.get(position, leaf) for position, leaf in enumerate(leaves)]
@@ -210,39 +224,52 @@ class Join:
         moves: dict[View, Operand] = {}
         for position, value in self.values.items():
             leaf = leaves[position]
-            sources = {self._form(position, it): it for it in _options(leaf)}
-            for option in _options(value):
+            sources = {self._form(position, it): it for it in options_of(leaf)}
+            for option in options_of(value):
                 source = sources.get(self._form(position, option))
                 if source is not None:
                     is_array = type(source) is TracedArray
                     moves[option.window] = (
                         source.window if is_array else operand(source, option.dtype)
                     )
-                else:
+                elif not option.shape:
                     moves.setdefault(option.window, option.dtype.type(0))
             if type(value) is Mixed:
-                moves[value.tag] = (
-                    leaf.tag if type(leaf) is Mixed else np.int8(min(it.code for it in sources))
-                )
+                code = min((it.code for it in sources), default=value.codes[0])
+                moves[value.tag] = leaf.tag if type(leaf) is Mixed else np.int8(code)
         for position, home, link in self.links:
             if link.flag is not None:
                 moves[link.flag] = flag_for(sharing, position, home)
         nodes.move_at_once(moves)
 
 
-def _options(leaf: Any) -> list[Any]:
-    return leaf.options if type(leaf) is Mixed else [leaf]
+def options_of(leaf: Any) -> list[Any]:
+    return leaf.options if type(leaf) is Mixed else [] if leaf is ABSENT else [leaf]
+
+
+def signature(leaf: Any) -> object:
+    """Is equal for leaves of one type and shape."""
+    if type(leaf) is tuple:
+        return tuple(map(signature, leaf))
+    if type(leaf) is TracedArray:
+        return (leaf.dtype, leaf.shape) if leaf.kind is Kind.ARRAY else leaf.python_type()
+    return tuple(leaf.codes) if type(leaf) is Mixed else _plain_type(leaf)
+
+
+def _plain_type(leaf: Any) -> type:
+    return leaf.python_type() if type(leaf) is Scalar else type(leaf)
 
 
 def _array(leaf: Any) -> Any:
     """The mutable array that a leaf is or may be, or None."""
-    arrays = (it for it in _options(leaf) if type(it) is TracedArray and it.kind is Kind.ARRAY)
+    arrays = (it for it in options_of(leaf) if type(it) is TracedArray and it.kind is Kind.ARRAY)
     return next(arrays, None)
 
 
-def _variable(dtype: DType, shape: Shape = (), order: Sequence[int] | None = None) -> View:
+def variable(dtype: DType, shape: Shape = (), order: Sequence[int] | None = None) -> View:
     view = current().allocate(shape, dtype, order)
     view.storage.pins = None
+    current().foresight.blame(view.storage)
     return view
 
 
@@ -251,12 +278,12 @@ def _stand_ins(cell: Cell) -> dict[int, TracedArray]:
     options = {}
     for form in cell.forms:
         if form.kind is not Kind.ARRAY:
-            view = scalar_views.get(form.dtype) or _variable(form.dtype)
+            view = scalar_views.get(form.dtype) or variable(form.dtype)
             current().has_bools |= form[:2] == (Kind.PYTHON_SCALAR, BOOL)
             options[form.code] = TracedArray(scalar_views.setdefault(form.dtype, view), form.kind)
             continue
         orders = list(cell.layouts.values()) or [list(range(len(form.shape)))]
-        view = _variable(form.dtype, form.shape, orders[-1])
+        view = variable(form.dtype, form.shape, orders[-1])
         long_axes = {tuple(axis for axis in it if form.shape[axis] > 1) for it in orders}
         doubt = Doubt.STRIDES if cell.layouts.keys() - {view.steps} else Doubt.NONE
         view.storage.doubt = max(cell.doubt, Doubt.ORDER if len(long_axes) > 1 else doubt)

@@ -8,7 +8,7 @@ leaves in them. So arrays that are updated in place are never copied.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,9 @@ from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.control import inputs, paths
 from anabranch.trace.control.branches import Leaves, branch, switch
-from anabranch.trace.control.joins import Join, is_same
+from anabranch.trace.control.joins import Form, Join, is_same, signature, variable
 from anabranch.trace.frames import call_site
-from anabranch.trace.record import MOST_BYTES, current
+from anabranch.trace.record import MOST_BYTES, Operand, current
 from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
 from anabranch.trace.views import ANY_INTEGER, Integer, Offset, Region, View
 
@@ -40,11 +40,27 @@ class Loop:
     stop: Any = 0
     may_peel: bool = True
     may_rotate: bool = True
+    subject: str | None = SUBJECT
+    """Names the paths in an error. Without it, paths that disagree are refused."""
+    varying: Sequence[int] = ()
+    """Leaves that are likely to change."""
+    exit: int | None = None
+    """The leaf that ends a counted loop early, once it is true."""
+    is_entered: bool = False
+    """Whether the first test is known to hold."""
 
     @property
     def trips(self) -> int | None:
         is_known = self.test is None and type(self.start) is type(self.stop) is int
         return max(self.stop - self.start, 0) if is_known else None
+
+
+class _Lesson(NamedTuple):
+    """What tracing a loop has shown."""
+
+    cells: dict[int, list[Form]]
+    """The leaves that it changes, each with the types of scalar that it takes."""
+    peels: bool = False
 
 
 class _NoRotation(BaseException):
@@ -55,34 +71,41 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
     """The leaves after the last iteration."""
     if loop.trips == 0:
         return initial
-    record, join = current(), Join(SUBJECT, loop.names)
-    # A graph's loop has no line of source, but its node is named in the origin.
-    place = call_site() or (record.origin and (record.origin, record.region.loop.depth))
-    foresight, site = record.foresight, (place, len(initial))
-    # A loop inside another is traced many times. Learning afresh each time would be exponential.
-    learnt = record.varying.get(site, []) if site[0] and record.region.loop.depth else []
+    record, join = current(), Join(loop.subject, loop.names)
+    foresight, (key, lesson) = record.foresight, _recall(loop, initial)
+    if lesson.peels:
+        return _peel(loop, initial)
     for position, leaf in enumerate(initial):
         # Each comparison of a Scalar would be a test on the whole program.
-        if type(leaf) is Scalar or position in learnt:
+        if type(leaf) is Scalar or position in lesson.cells or position in loop.varying:
             join.vary(position)
+            join.cells[position].forms.update(dict.fromkeys(lesson.cells.get(position, ())))
     join.admit(initial)
+    counter = None if loop.exit is None else variable(INT64)
+    settles = False
     try:
         while True:
             join.allocate()
             state = join.merged(initial)
             lookups, forgotten = foresight.lookups, len(foresight.forgotten)
-            region = Region(record.region, repeats=True)
+            region, type_tests = Region(record.region, repeats=True), record.type_tests
             symbol = record.add_symbol(_most_trips(loop), region)
-            result = paths.trace(partial(_step, loop, symbol, state), region).result
-            if result is not None and _widen(join, initial, state, result):
-                if loop.may_peel and _settles(join, result):
-                    join.release()
-                    return _peel(loop, initial)
-                if loop.may_rotate and (turns := _rotation(initial, result)):
+            foresight.blame(symbol)
+            result = paths.trace(partial(_step, loop, symbol, counter, state), region).result
+            has_widened = result is not None and _widen(join, initial, state, result)
+            # A sum that starts at `0.0` mostly goes on as a float64 without being asked its type.
+            is_asked = settles and record.type_tests > type_tests
+            settles = settles or (has_widened and _settles(join, result or []))
+            if loop.may_peel and (is_asked or (settles and loop.subject is not None)):
+                join.release()
+                record.varying[key] = _Lesson({}, peels=loop.subject is None)
+                return _peel(loop, initial)
+            if has_widened:
+                if loop.may_rotate and (turns := _rotation(initial, result or [])):
                     join.release()
                     return _rotate(loop, initial, turns)
                 continue
-            test = None if loop.test is None else _trace_test(loop.test, state)
+            test = None if loop.test is None else _trace_test(partial(loop.test, state))
             # What was known of an array at the top does not hold if it is written further down.
             written = (it.region.is_open for it in foresight.forgotten[forgotten:])
             if foresight.lookups == lookups or not any(written):
@@ -90,27 +113,54 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
     except BaseException:
         join.release()
         raise
-    record.varying[site] = list(join.cells)
+    record.varying[key] = _lesson(loop, join)
     with record.operation("fori_loop" if test is None else "while_loop"):
         if result is not None:
             with record.inside(region):
                 join.store(result)
         join.store(initial)
+        if counter is not None and loop.exit is not None:
+            record.move(np.int64(0), counter)
+            test = _trace_test(partial(_goes_on, counter, _trips(loop), state[loop.exit]))
         if test is None:
             record.add_for(symbol, _count(loop), region)
         else:
             record.add_while(*test, region)
-    if result is not None and loop.trips:
-        join.narrow(result)
-    return state
+    has_stopped = loop.exit is not None and initial[loop.exit] is not np.False_
+    if result is None or has_stopped or not (loop.trips or loop.is_entered):
+        return state
+    join.narrow(result)
+    return join.narrowed(state, result)
 
 
-def _step(loop: Loop, symbol: int, state: Leaves) -> Leaves:
+def _recall(loop: Loop, initial: Leaves) -> tuple[object, _Lesson]:
+    """An inner loop is traced many times. Learning afresh each time would be exponential."""
+    record = current()
+    # A graph's loop has no line of source, but its node is named in the origin.
+    place = call_site() or (record.origin and (record.origin, record.region.loop.depth))
+    types = len(initial) if loop.subject else (loop.may_peel, *map(signature, initial))
+    lesson = record.varying.get((place, types)) if place and record.region.loop.depth else None
+    return (place, types), lesson or _Lesson({})
+
+
+def _lesson(loop: Loop, join: Join) -> _Lesson:
+    def types(forms: dict[Form, None]) -> list[Form]:
+        # Where types that disagree are an error, a guess must not bring one about.
+        return [it for it in forms if it.kind is not Kind.ARRAY and loop.subject is None]
+
+    return _Lesson({position: types(cell.forms) for position, cell in join.cells.items()})
+
+
+def _step(loop: Loop, symbol: int, counter: View | None, state: Leaves) -> Leaves:
     if loop.test is not None:
         return loop.step(None, state)
     record, start, stop = current(), numbers.known(loop.start), numbers.known(loop.stop)
     with record.operation("fori_loop"):
+        if counter is not None:
+            record.load(symbol, counter)
         index = record.value_of(symbol)
+        if counter is not None:
+            record.move(nodes.elementwise("add", [index, np.int64(1)], INT64), counter)
         if start[:2] != (0, 0):
             index = nodes.elementwise("add", [index, numbers.int64(loop.start)], INT64)
     form = start.form and (start.form[0], (*start.form[1], (symbol, 1)))
@@ -121,6 +171,13 @@ def _step(loop: Loop, symbol: int, state: Leaves) -> Leaves:
     return loop.step(TracedArray(index, Kind.PYTHON_SCALAR), state)
 
 
+def _goes_on(counter: View, trips: Operand, has_stopped: Any) -> bool | View:
+    is_early = nodes.elementwise("less", [counter, trips], BOOL)
+    if isinstance(has_stopped := inputs.truth(has_stopped), bool):
+        return not has_stopped and is_early
+    return nodes.elementwise("greater", [is_early, has_stopped], BOOL)
+
+
 def _most_trips(loop: Loop) -> int:
     start, stop = numbers.known(loop.start), numbers.known(loop.stop)
     if start.low < ANY_INTEGER.low or stop.high > ANY_INTEGER.high:
@@ -128,25 +185,31 @@ def _most_trips(loop: Loop) -> int:
     return min(max(stop.high - start.low, 1), MOST_TRIPS)
 
 
-def _count(loop: Loop) -> Offset:
-    record, most = current(), _most_trips(loop)
+def _trips(loop: Loop) -> Operand:
     if loop.trips is not None:
-        return most, ()
+        return np.int64(_most_trips(loop))
     start, stop = (nodes.in_memory(numbers.int64(it)) for it in (loop.start, loop.stop))
     end = nodes.elementwise("maximum", [start, stop], INT64)
     # The difference of any two int64 fits when it is read as unsigned.
     count = nodes.elementwise("subtract", [end, start], INT64).as_dtype(np.dtype(np.uint64))
-    count = nodes.elementwise("minimum", [count, np.uint64(most)], count.dtype)
-    symbol = record.add_symbol(most + 1, record.region)
-    record.load(symbol, count.as_dtype(INT64))
+    count = nodes.elementwise("minimum", [count, np.uint64(_most_trips(loop))], count.dtype)
+    return count.as_dtype(INT64)
+
+
+def _count(loop: Loop) -> Offset:
+    if not isinstance(trips := _trips(loop), View):
+        return int(trips), ()
+    record = current()
+    symbol = record.add_symbol(_most_trips(loop) + 1, record.region)
+    record.load(symbol, trips)
     return 0, ((symbol, 1),)
 
 
-def _trace_test(test: Callable[[Leaves], bool | View], state: Leaves) -> tuple[View, Region]:
+def _trace_test(test: Callable[[], bool | View]) -> tuple[View, Region]:
     record = current()
     predicate = record.allocate((), BOOL)
     predicate.storage.pins = None
-    region, result = paths.trace(partial(test, state), Region(record.region, repeats=True))
+    region, result = paths.trace(test, Region(record.region, repeats=True))
     with record.inside(region), record.operation("while_loop"):
         record.move(result if isinstance(result, View) else np.bool(bool(result)), predicate)
     return predicate, region
@@ -171,10 +234,12 @@ def _peel(loop: Loop, initial: Leaves) -> Leaves:
     def enter() -> Leaves:
         state = loop.step(loop.start, initial)
         start = loop.start if loop.test is not None else loop.start + 1
-        return repeat(replace(loop, start=start, may_peel=False), state)
+        return repeat(replace(loop, start=start, may_peel=False, is_entered=False), state)
 
+    if loop.exit is not None and initial[loop.exit] is not np.False_:
+        return repeat(replace(loop, may_peel=False), initial)
     enters = inputs.truth(loop.start < loop.stop) if loop.test is None else loop.test(initial)
-    return branch(enters, enter, lambda: initial, Join(SUBJECT, loop.names))
+    return branch(enters, enter, lambda: initial, Join(loop.subject, loop.names))
 
 
 def _rotation(initial: Leaves, result: Leaves) -> list[dict[int, TracedArray]]:
@@ -214,7 +279,7 @@ def _rotate(loop: Loop, initial: Leaves, turns: list[dict[int, TracedArray]]) ->
         flags = [inputs.truth(flag) for flag in leaves[-count:]]
         states = ([it.get(at, leaf) for at, leaf in enumerate(leaves[:-count])] for it in turns)
         arms = [partial(code, turn, state) for turn, state in enumerate(states)]
-        return switch(flags, arms, partial(Join, SUBJECT, names))
+        return switch(flags, arms, partial(Join, loop.subject, names))
 
     def packed(turn: int, leaves: Leaves) -> Leaves:
         if not all(is_same(leaves[position], leaf) for position, leaf in turns[turn].items()):
@@ -243,6 +308,6 @@ def _rotate(loop: Loop, initial: Leaves, turns: list[dict[int, TracedArray]]) ->
         if caught is not failure:
             raise
         return repeat(loop, initial)
-    if loop.trips is not None:
+    if loop.trips is not None and loop.exit is None:
         final[-count:] = (loop.trips % len(turns) == it for it in range(count))
     return at_turn(lambda _, state: state, final)

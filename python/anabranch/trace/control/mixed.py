@@ -45,6 +45,7 @@ class Router:
 
 
 def _holds(mixed: Mixed, position: int) -> View:
+    current().type_tests += 1
     with current().operation("a scalar's type"):
         return nodes.elementwise("equal", [mixed.tag, np.int8(mixed.codes[position])], nodes.BOOL)
 

@@ -1,5 +1,6 @@
 """Traces code that may run any number of times, none included."""
 
+import dis
 from collections.abc import Callable
 from typing import Generic, NamedTuple, NoReturn, TypeVar
 
@@ -58,12 +59,15 @@ def _as_failure(cause: Exception) -> Origin | None:
     traceback = cause.__traceback__
     while traceback is not None and traceback.tb_next is not None:
         traceback = traceback.tb_next
+    if traceback is None or not is_users(traceback.tb_frame):
+        return None
+    is_meant = dis.opname[traceback.tb_frame.f_code.co_code[traceback.tb_lasti]] == "RAISE_VARARGS"
     is_plain = (
-        isinstance(cause, _NOT_DUE_TO_STAND_INS)
-        and not isinstance(cause, RecursionError)
+        (is_meant or isinstance(cause, _NOT_DUE_TO_STAND_INS))
+        and not isinstance(cause, RecursionError | StopIteration)
         and all(type(it) is str for it in cause.args)
     )
-    if traceback is None or not is_users(traceback.tb_frame) or not is_plain:
+    if not is_plain:
         return None
     location = f"{traceback.tb_frame.f_code.co_filename}:{traceback.tb_lineno}"
     return Origin(location, "a raise", failure=(type(cause), str(cause)))

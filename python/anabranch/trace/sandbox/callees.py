@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ops import DTYPE_CODES
+from anabranch.trace.conversion.choices import boolean
 from anabranch.trace.frames import is_callee, is_users
 from anabranch.trace.record import current
 from anabranch.trace.refusals import Raises
@@ -33,6 +34,8 @@ def _as_callee(value: Any) -> Any:
         return value
     if value is type:
         return _Callee(value, introspection.type_)
+    if value is bool:
+        return _Callee(value, boolean)
     if value is map:
         return _Callee(value, _map)
     if value in _NUMBER_TYPES or type(value) is np.ufunc:

@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from anabranch.trace import scalars
-from anabranch.trace.control import extremes
+from anabranch.trace.conversion import folds
 from anabranch.trace.record import current
+from anabranch.trace.refusals import Foreign
 from anabranch.trace.sandbox import introspection
 from anabranch.trace.sandbox.callees import in_position
 from anabranch.trace.sandbox.plainness import (
@@ -45,7 +45,7 @@ _IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat fr
     genfromtxt get_include get_printoptions getbufsize geterr geterrcall info load loadtxt
     may_share_memory nested_iters printoptions save savetxt savez savez_compressed set_printoptions
     setbufsize seterr seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
-_PURE_BUILTINS = """abs all any ascii bin bool chr complex dict divmod enumerate filter float format
+_PURE_BUILTINS = """abs ascii bin bool chr complex dict divmod enumerate filter float format
     frozenset hex int iter len list map next object oct ord pow range repr reversed
     round set setattr slice sorted str bytes tuple type zip NotImplemented""".split()  # noqa: SIM905
 _AS_THEY_ARE = {
@@ -177,7 +177,7 @@ class _Untrusted:
         self._name = name
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        current().refuse(f"it uses {self._name}, which cannot be recorded")
+        current().refuse(f"it uses {self._name}, which cannot be recorded", Foreign)
 
     __getattr__ = __getitem__ = __bool__ = __eq__ = __instancecheck__ = __call__
     __hash__ = None  # type: ignore[assignment]
@@ -197,18 +197,6 @@ def _errstate(**settings: Any) -> Any:
     return np.errstate(**settings)
 
 
-def _sum(items: Any, /, start: Any = 0) -> Any:
-    items = list(items)
-    # Python may compensate a sum of floats, so it has to be Python that adds them.
-    if scalars.are_early([start, *items]):
-        return scalars.compute(_sum_of, [start, *items])
-    return sum(items, start)
-
-
-def _sum_of(start: Any, *items: Any) -> Any:
-    return sum(items, start)
-
-
 def _copy(value: Any) -> Any:
     if not isinstance(value, Traced):
         current().refuse("it copies an object that is not an array")
@@ -226,9 +214,11 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
         (callable, introspection.callable_),
         (super, introspection.Super),
         (dataclasses.replace, introspection.replace),
-        (sum, _sum),
-        (max, extremes.largest),
-        (min, extremes.smallest),
+        (sum, folds.total),
+        (max, folds.largest),
+        (min, folds.smallest),
+        (any, folds.some),
+        (all, folds.every),
         (copy.copy, _copy),
         (copy.deepcopy, _copy),
         (np.errstate, _errstate),

@@ -13,6 +13,7 @@ from anabranch import _native, control, devices
 from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import native
+from anabranch.trace.conversion import converted
 from anabranch.trace.frames import compares_bools_by_identity, compares_identities, obstacle
 from anabranch.trace.record import Record
 from anabranch.trace.registry import CALLEES
@@ -196,7 +197,7 @@ class Sandbox:
         return None
 
     def _enclose(self, function: FunctionType, slot: Slot) -> FunctionType:
-        """The same code, with its globals, closure and defaults lifted."""
+        """The function with converted code, and with its globals, closure and defaults lifted."""
         code, tests, name = function.__code__, self.tests, self.name(slot)
         if (reason := obstacle(code)) is not None:
             self.record.refuse(f"{name} {reason}")
@@ -216,6 +217,7 @@ class Sandbox:
                 else tests.item(tests.attribute(slot, "__closure__", name), at, variable)
             )
             cells.append(self._cell(cell, place, variable))
+        code, cells = converted(function, cells)
         enclosed = FunctionType(
             code, self.namespace(function.__globals__), function.__name__, None, tuple(cells)
         )

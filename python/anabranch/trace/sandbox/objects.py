@@ -10,6 +10,7 @@ from types import FunctionType, MemberDescriptorType, ModuleType, SimpleNamespac
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from anabranch import _native
+from anabranch.trace.refusals import Foreign
 from anabranch.trace.script import Slot
 from anabranch.trace.values import BINARY_OPERATORS, COMPARISONS
 
@@ -52,7 +53,7 @@ class Outside:
     def refuse(self, action: str) -> NoReturn:
         if self.kind in (tuple, list, dict):
             self.sandbox.record.refuse(f"{self.name} has too many items to test on every call")
-        self.sandbox.record.refuse(f"it {action} {self.name}, which cannot be recorded")
+        self.sandbox.record.refuse(f"it {action} {self.name}, which cannot be recorded", Foreign)
 
     def get(self, name: str) -> Any:
         if name == "__class__":

@@ -1,0 +1,229 @@
+"""Records a loop as a region, or else runs it in Python, which unrolls it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from anabranch.trace import scalars
+from anabranch.trace.arrays import nodes
+from anabranch.trace.control import loops, paths
+from anabranch.trace.control.branches import Leaves
+from anabranch.trace.control.calls import begin
+from anabranch.trace.control.joins import ABSENT, signature
+from anabranch.trace.conversion import sequences
+from anabranch.trace.conversion.choices import Body, Fields, choose, decide, nothing, site_of
+from anabranch.trace.conversion.sequences import Counted, UncountableError
+from anabranch.trace.conversion.state import Packing, State
+from anabranch.trace.record import current
+from anabranch.trace.sites import MOST_TINY_TRIPS, Site
+from anabranch.trace.values import Kind, Mixed, TracedArray
+from anabranch.trace.views import Region, View
+
+_SAMPLED_OPERATIONS = 2000
+"""After so many, an unrolled loop is judged by its rate."""
+
+
+def run_for(fields: Fields, items: Any, body: Callable[[Any], None]) -> None:
+    site = site_of(fields)
+    go_through(site, items, State.of(site, body), body)
+
+
+def go_through(site: Site, items: Any, state: State, body: Callable[[Any], None]) -> None:
+    sites = current().sites
+    if (mark := sites.mark(site)) is not None:
+        sites.note(site, mark)
+        with sites.insisting(site):
+            length = sequences.known_length(items)
+        return _unroll(site, items, length, state, body)
+    begin()
+    try:
+        with sites.recording(site, current().region):
+            counted = sequences.counted(items)
+    except UncountableError as obstacle:
+        sites.note(site, str(obstacle))
+        return _unroll(site, items, sequences.known_length(items), state, body)
+    if type(counted.start) is type(counted.stop) is int and sites.is_tiny(site, counted.length):
+        sites.note(site, f"it has at most {MOST_TINY_TRIPS} iterations")
+        _require_room(counted.length)
+        with sites.copying(site, counted.length):
+            plain = [*range(counted.start, counted.stop)]
+            return _unroll(site, plain, None, state, lambda at: body(counted.item(at)))
+    if not sites.is_peeled(site):
+        return _roll_for(site, counted, state, body)
+
+    def enter() -> None:
+        body(counted.item(counted.start))
+        _roll_for(site, counted._replace(start=counted.start + 1), state, body)
+
+    return choose(site, decide(counted.start < counted.stop), state, enter, nothing)
+
+
+def run_while(fields: Fields, test: Body, body: Body) -> None:
+    site, sites = site_of(fields), current().sites
+    state = State.of(site, body, test)
+    if (mark := sites.mark(site)) is not None:
+        sites.note(site, mark)
+        for _ in _budgeted(site, iter(int, 1), None):
+            with sites.insisting(site):
+                if _has_stopped(site, state) or not test():
+                    return
+            body()
+    begin()
+    if not sites.is_peeled(site):
+        return _roll_while(site, test, state, body)
+
+    def enter() -> None:
+        body()
+        _roll_while(site, test, state, body)
+
+    return choose(site, decide(test()), state, enter, nothing)
+
+
+def comprehended(fields: Fields, items: Any) -> Iterator[Any]:
+    site = site_of(fields)
+    current().sites.note(site, "it is a comprehension")
+    return _budgeted(site, iter(items), sequences.known_length(items))
+
+
+def _require_room(trips: int | None) -> None:
+    if not current().sites.may_go_on(trips):
+        current().refuse("a tiny loop has to stay rolled after all")
+
+
+def _has_stopped(site: Site, state: State) -> Any:
+    return site.stop is not None and state.get()[state.names.index(site.stop)]
+
+
+def _unroll(
+    site: Site,
+    items: Any,
+    length: int | None,
+    state: State,
+    body: Callable[[Any], None],
+) -> None:
+    has_stopped: bool | View = False
+    for item in _budgeted(site, iter(sequences.plain(items)), None if site.stop else length):
+        if has_stopped is False:
+            body(item)
+        else:
+            choose(site._replace(kind="if"), has_stopped, state, nothing, partial(body, item))
+        if (has_stopped := decide(_has_stopped(site, state))) is True:
+            return
+        if has_stopped is not False and not sequences.is_inert(items):
+            has_stopped = bool(TracedArray(has_stopped))
+            if has_stopped:
+                return
+
+
+def _budgeted(site: Site, items: Iterator[Any], length: int | None) -> Iterator[Any]:
+    """Gives up as soon as it is plain that the loop will pass the budget."""
+    record = current()
+    first = record.operations
+    record.sites.unrolling.append(site)
+    for done, item in enumerate(items):
+        spent = record.operations - first
+        is_judged = length is not None and done > 1 and spent > _SAMPLED_OPERATIONS
+        expected = first + (spent * (length or 0) // done if is_judged else spent)
+        record.require_budget(expected)
+        record.count_operation()
+        yield item
+    record.sites.unrolling.remove(site)
+
+
+def _roll_for(site: Site, items: Counted, state: State, body: Callable[[Any], None]) -> None:
+    loop = loops.Loop(lambda _, it: it, [], start=items.start, stop=items.stop)
+    if loop.trips != 0:
+        _roll(site, loop, state, lambda index: body(items.item(index)))
+
+
+def _roll_while(site: Site, test: Body, state: State, body: Body) -> None:
+    record = current()
+
+    def ask() -> bool | View:
+        with record.without_effects(test):
+            return decide(test())
+
+    def goes_on() -> bool | View:
+        """The test must not run after a `break`."""
+        if isinstance(has_stopped := decide(_has_stopped(site, state)), bool):
+            return not has_stopped and ask()
+        with record.operation("while"):
+            result = nodes.elementwise("logical_not", [has_stopped], nodes.BOOL)
+            predicate = nodes.copy(result)
+        region, answer = paths.trace(ask, Region(record.region))
+        with record.inside(region), record.operation("while"):
+            record.move(answer if isinstance(answer, View) else np.bool(bool(answer)), result)
+        with record.inside(skipped := Region(record.region)):
+            pass
+        record.add_if(predicate, region, skipped)
+        return result
+
+    with record.sites.recording(site, record.region):
+        # A trial, whose nodes are dropped.
+        is_entered = paths.trace(goes_on, Region(record.region)).result
+    if is_entered is False:
+        goes_on()
+        record.sites.note(site, "its condition is false from the start")
+    else:
+        loop = loops.Loop(lambda _, it: it, [], is_entered=is_entered is True)
+        _roll(site, loop, state, lambda _: body(), goes_on)
+
+
+def _roll(
+    site: Site,
+    loop: loops.Loop,
+    state: State,
+    run: Callable[[Any], None],
+    goes_on: Callable[[], bool | View] | None = None,
+) -> None:
+    record, before = current(), state.get()
+    packing = Packing(state.names, [before])
+    initial = packing.pack(before)
+
+    def step(index: Any, leaves: Leaves) -> Leaves:
+        values = packing.unpack(leaves)
+        if site.stop is not None:
+            values[state.names.index(site.stop)] = np.False_
+        after = state.after(values, partial(run, index))
+        if any(map(_differ_in_kind, before, after)):
+            record.sites.unsettled.add(site)
+        return packing.pack(after)
+
+    def test(leaves: Leaves) -> bool | View:
+        assert goes_on is not None
+        state.set(packing.unpack(leaves))
+        return goes_on()
+
+    varying = [
+        at
+        for name, at in packing.starts.items()
+        if _is_sure_to_vary(before[state.names.index(name)], name in (*site.stepped, site.stop))
+    ]
+    loop = replace(
+        loop,
+        step=step,
+        names=packing.names,
+        test=goes_on and test,
+        subject=None,
+        varying=varying,
+        exit=None if goes_on or site.stop is None else packing.starts[site.stop],
+    )
+    _require_room(None)
+    record.sites.note(site, None)
+    with record.sites.recording(site, record.region):
+        leaves = loops.repeat(loop, initial)
+    state.set(packing.unpack(leaves))
+
+
+def _differ_in_kind(old: Any, new: Any) -> bool:
+    return signature(old) != signature(new) and (old is not ABSENT or isinstance(new, tuple))
+
+
+def _is_sure_to_vary(value: Any, is_stepped: bool) -> bool:
+    """Guessing right saves a trace of the body. An int that stays the same may be a size."""
+    if type(value) is TracedArray:
+        return value.kind is not Kind.ARRAY and (is_stepped or value.dtype.kind in "fc")
+    return type(value) is Mixed or (is_stepped and scalars.is_number(value))

@@ -1,0 +1,31 @@
+"""What rewritten code can call."""
+
+import numpy as np
+
+from anabranch.trace.conversion.choices import both, either, is_among, negation, pick, run_if, truth
+from anabranch.trace.conversion.folds import fold
+from anabranch.trace.conversion.iteration import comprehended, run_for, run_while
+from anabranch.trace.conversion.sequences import sequence
+from anabranch.trace.conversion.state import read, result
+
+SET, CLEAR = np.True_, np.False_
+"""The values of flags. They are NumPy's, since no `is True` of the user's can meet those."""
+
+__all__ = [
+    "CLEAR",
+    "SET",
+    "both",
+    "comprehended",
+    "either",
+    "fold",
+    "is_among",
+    "negation",
+    "pick",
+    "read",
+    "result",
+    "run_for",
+    "run_if",
+    "run_while",
+    "sequence",
+    "truth",
+]

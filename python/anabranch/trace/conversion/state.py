@@ -1,0 +1,151 @@
+"""Python's variables as the flat lists of leaves that branches and loops carry."""
+
+from collections.abc import Callable, Iterator, Sequence
+from types import CellType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.trace.arrays import nodes
+from anabranch.trace.control.branches import Leaves
+from anabranch.trace.control.joins import ABSENT
+from anabranch.trace.record import current
+from anabranch.trace.sites import Site
+
+Structure = tuple[type, tuple["Structure", ...]] | None
+"""That of nested tuples. Anything else is a leaf."""
+
+
+class Unsure:
+    """What a variable holds that is not bound on every path. Rewritten code never lets it out."""
+
+    __slots__ = ("is_bound", "name", "value")
+
+    def __init__(self, name: str, is_bound: Any, value: Any) -> None:
+        self.name, self.is_bound, self.value = name, is_bound, value
+
+
+def read(value: Any) -> Any:
+    """The value of a variable that may be unsure."""
+    if type(value) is not Unsure:
+        return value
+    record = current()
+    message = f"cannot access local variable {value.name!r} where it is not associated with a value"
+    if value.value is ABSENT:
+        raise error(UnboundLocalError, message, record.location())
+    with record.operation(f"reading {value.name}"):
+        nodes.require(value.is_bound.window, UnboundLocalError, message)
+    return value.value
+
+
+def result(value: Any) -> Any:
+    """What a function returns. Every path has bound it, though the flags do not show that."""
+    return value.value if type(value) is Unsure else value
+
+
+class State(NamedTuple):
+    """The variables that a branch or loop assigns."""
+
+    names: Sequence[str]
+    cells: Sequence[CellType]
+    """Those that are read later, or in a later iteration."""
+    code: object = None
+    """Leads to all the Python objects that the branch or loop can reach."""
+    scratch: Sequence[CellType] = ()
+    foreign: Sequence[str] = ()
+    """The names that belong to a function further out."""
+
+    @classmethod
+    def of(cls, site: Site, body: Any, test: object = None) -> "State":
+        cells = dict(zip(body.__code__.co_freevars, body.__closure__ or (), strict=True))
+        carried, scratch = ([cells[it] for it in group] for group in (site.carried, site.scratch))
+        return cls(site.carried, carried, (body, test), scratch, site.foreign)
+
+    def get(self) -> list[Any]:
+        return [_contents(it) for it in self.cells]
+
+    def set(self, values: Sequence[Any]) -> None:
+        for name, cell, value in zip(self.names, self.cells, values, strict=True):
+            if value is ABSENT:
+                value = Unsure(name, np.False_, ABSENT)
+            if type(value) is Unsure and name in self.foreign:
+                current().refuse(f"the nonlocal {name} is not bound on every path")
+            cell.cell_contents = value
+        for cell in self.scratch:
+            del cell.cell_contents
+
+    def after(self, values: Sequence[Any], run: Callable[[], object]) -> list[Any]:
+        """What code that is only being traced makes of these values. It may change nothing else."""
+        self.set(values)
+        with current().without_effects((self.code, run)):
+            held = self.get()
+            try:
+                run()
+                return self.get()
+            finally:
+                self.set(held)
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+class Packing:
+    """Each variable becomes a flag that says whether it is bound, and then its leaves."""
+
+    def __init__(self, names: Sequence[str], examples: Sequence[Sequence[Any]]) -> None:
+        """`examples` are what the variables hold on each path."""
+        self._variables: list[tuple[str, Structure]] = []
+        self.names: list[str] = []
+        self.starts: dict[str, int] = {}
+        """The position of each variable's first leaf, which follows its flag."""
+        for name, *values in zip(names, *examples, strict=True):
+            bound = (it for it in map(result, values) if it is not ABSENT)
+            structure = _structure(next(bound, None))
+            self._variables.append((name, structure))
+            self.starts[name] = len(self.names) + 1
+            label = "the result" if name.startswith("@") else name
+            self.names += [label] * (1 + len([*_leaves(ABSENT, structure)]))
+
+    def pack(self, values: Sequence[Any]) -> Leaves:
+        leaves: Leaves = []
+        for (_, structure), held in zip(self._variables, values, strict=True):
+            value = result(held)
+            if value is not ABSENT and _structure(value) != structure:
+                label = self.names[len(leaves)]
+                current().refuse(f"{label} is not the same kind of tuple on every path")
+            leaves.append(held.is_bound if type(held) is Unsure else np.bool(value is not ABSENT))
+            leaves += _leaves(value, structure)
+        return leaves
+
+    def unpack(self, leaves: Leaves) -> list[Any]:
+        remaining, values = iter(leaves), []
+        for name, structure in self._variables:
+            is_bound, value = next(remaining), _build(structure, remaining)
+            if type(is_bound) is np.bool:
+                values.append(value if is_bound else ABSENT)
+            else:
+                values.append(Unsure(name, is_bound, value))
+        return values
+
+
+def _structure(value: Any) -> Structure:
+    return (type(value), tuple(map(_structure, value))) if issubclass(type(value), tuple) else None
+
+
+def _leaves(value: Any, structure: Structure) -> Iterator[Any]:
+    if structure is None:
+        yield value
+        return
+    for position, inner in enumerate(structure[1]):
+        yield from _leaves(ABSENT if value is ABSENT else value[position], inner)
+
+
+def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure is None:
+        return next(leaves)
+    return tuple.__new__(structure[0], [_build(it, leaves) for it in structure[1]])
