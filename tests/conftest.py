@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("agreement")
+pytest_plugins = ["gpu_fixture"]
 
 # Examples compile kernels, so their time varies too much for deadlines and health checks.
 untimed = settings(deadline=None, suppress_health_check=list(HealthCheck), print_blob=True)

@@ -4,6 +4,7 @@ import os
 import shutil
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
 _READY = find_spec("cuda") and find_spec("cuda.bindings") and shutil.which("g++")
@@ -16,3 +17,10 @@ def memory():
     from kernel_harness import Host, Memory
 
     return Memory(Host())
+
+
+@pytest.fixture
+def numpy_for_cupy(gpu, monkeypatch):
+    """Lets `cupy.sort` serve as a fallback in the simulator, where CuPy's kernels do not run."""
+    if gpu.simulated:
+        monkeypatch.setattr(gpu.cupy, "sort", lambda x: gpu.to_device(np.sort(gpu.to_host(x))))

@@ -19,8 +19,23 @@ from anabranch.trace.script import Frame, Script, Slot
 def bind(
     plan: _native.Plan, record: Record, after: Script, result: Slot, threads: int | None
 ) -> tuple[_native.BoundPlan, list[Fallback]]:
-    frame, calls, fallbacks = record.frame, [], []
-    unused = frame.new_slot()
+    frame, (calls, fallbacks) = record.frame, host_calls(plan, record)
+    buffers, call_ends = plan.last_uses()
+    last_uses = [(record.externals[buffer], end) for buffer, end in buffers]
+    dead = releases(last_uses, calls, call_ends, kept_slots(after, result))
+    hosts = [
+        ([frame.constant(call.function), *call.objects], call.target, call.results, released)
+        for call, released in zip(calls, dead, strict=True)
+    ]
+    externals = [(external, _frozen(frame, external)) for external, _ in last_uses]
+    fail = frame.constant(partial(failure, record.origins))
+    code = load_kernels(plan.kernels(), loops.render) + load_kernels(plan.nests(), nests.render)
+    return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
+
+
+def host_calls(plan: _native.Plan, record: Record) -> tuple[list[Call], list[Fallback]]:
+    """The call that carries out each host instruction, and what the report says of it."""
+    calls, fallbacks, unused = [], [], record.frame.new_slot()
     for kind, op, attribute, literals, number, reason in plan.host_nodes():
         origin = record.origins[number]
         fallbacks.append(Fallback(op=origin.name, reason=reason, location=origin.location))
@@ -30,18 +45,12 @@ def bind(
             arrays = [None if fields is None else reference.literal(*fields) for fields in literals]
             call = Call(partial(_run_node, kind, op, attribute, arrays), [], unused)
         calls.append(call._replace(function=partial(_blamed_on, origin, call.function)))
+    return calls, fallbacks
 
-    kept = {result, *(slot for step in after.steps for slot in step.operands)}
-    buffers, call_ends = plan.last_uses()
-    last_uses = [(record.externals[buffer], end) for buffer, end in buffers]
-    hosts = [
-        ([frame.constant(call.function), *call.objects], call.target, call.results, releases)
-        for call, releases in zip(calls, _releases(last_uses, calls, call_ends, kept), strict=True)
-    ]
-    externals = [(external, _frozen(frame, external)) for external, _ in last_uses]
-    fail = frame.constant(partial(_failure, record.origins))
-    code = load_kernels(plan.kernels(), loops.render) + load_kernels(plan.nests(), nests.render)
-    return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
+
+def kept_slots(after: Script, result: Slot) -> set[Slot]:
+    """Those that are read after the Plan has run."""
+    return {result, *(slot for step in after.steps for slot in step.operands)}
 
 
 def _frozen(frame: Frame, external: External) -> Array | None:
@@ -52,7 +61,7 @@ def _frozen(frame: Frame, external: External) -> Array | None:
     return array if isinstance(array, np.ndarray) and not array.flags.writeable else None
 
 
-def _releases(
+def releases(
     last_uses: list[tuple[External, int]], calls: list[Call], call_ends: list[int], kept: set[Slot]
 ) -> list[list[Slot]]:
     """For each call, the results of earlier ones that nothing needs any more when it starts."""
@@ -62,11 +71,11 @@ def _releases(
     for external, calls_until_last_use in last_uses:
         if external.kind == "result":
             ends[external.slot] = calls_until_last_use
-    releases: list[list[Slot]] = [[] for _ in calls]
+    dead: list[list[Slot]] = [[] for _ in calls]
     for slot, end in ends.items():
         if end < len(calls) and slot not in kept:
-            releases[end].append(slot)
-    return releases
+            dead[end].append(slot)
+    return dead
 
 
 def _run_node(
@@ -89,7 +98,7 @@ def _blamed_on(origin: Origin, function: Callable[..., object], *operands: objec
         raise located(cause, origin.location, f"{origin.name}: ") from cause
 
 
-def _failure(
+def failure(
     origins: list[Origin], number: int, bound: tuple[int, int] | None, culprit: int
 ) -> Error:
     return origins[number].error(bound, culprit)

@@ -10,6 +10,7 @@ from typing import Any
 from anabranch import _native, devices
 from anabranch.engines import reference
 from anabranch.errors import Error, error
+from anabranch.ops.engines import ENGINES
 from anabranch.ops.journal import Journal
 from anabranch.options import checks_every_plan
 from anabranch.report import Fallback, Loop, Report
@@ -98,8 +99,18 @@ def compile_call(
             active.reset(token)
 
     spans = merge_overlapping_inputs(record)
-    plan = _plan(record, options)
-    bound, fallbacks = bind(plan, record, results.after, result, options.threads)
+    bound: _native.BoundPlan | Slot
+    if record.device is None:
+        plan = _plan(record, options)
+        bound, fallbacks = bind(plan, record, results.after, result, options.threads)
+    else:
+        from anabranch.trace.device_binding import bind_to_device, lend_results
+
+        lend_results(record, results.after, result)
+        plan = _plan(record, options)
+        bound, fallbacks = bind_to_device(
+            plan, record, results, result, spans, tf32=options.tf32, location=location
+        )
     report = Report(
         name=name,
         kernels=plan.launches,
@@ -149,8 +160,12 @@ def _plan(record: Record, options: Options) -> _native.Plan:
     streams = options.streams if isinstance(options.streams, int) else None
     check = options.check or checks_every_plan()
     limits = streams, options.threads, options.memory_limit, check
+    native = "cpu" if record.device is None else "cuda"
+    engine = "reference" if options.engine == "reference" else native
     try:
-        return record.graph.plan(int(options.engine == "reference"), limits, reference.evaluate)
+        return record.graph.plan(
+            [it.name for it in ENGINES].index(engine), limits, reference.evaluate
+        )
     except _native.PlanError as problem:
         origin, is_too_large, cause, related = problem.args
         for number, remark in related:
@@ -204,7 +219,7 @@ def plain_program(
 def _program(
     record: Record,
     before: Script,
-    plan: _native.BoundPlan | None,
+    plan: _native.BoundPlan | Slot | None,
     after: Script,
     result: Slot,
     spans: list[Span],

@@ -104,11 +104,15 @@ impl Graph {
             "input" => Storage::Input,
             "output" => Storage::Output,
             "counter" => Storage::Counter,
-            "temporary" => Storage::Temporary,
             _ => return Err(PyValueError::new_err(format!("unknown storage {storage}"))),
         };
         self.graph.buffers[BufferId(buffer)] = Buffer { storage, bytes, alignment };
         Ok(())
+    }
+
+    /// Undoes `set_buffer`.
+    fn make_temporary(&mut self, buffer: u32) {
+        self.graph.buffers[BufferId(buffer)].storage = Storage::Temporary;
     }
 
     fn add_symbol(&mut self, low: i64, high: i64) -> u32 {

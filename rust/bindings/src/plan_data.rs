@@ -2,7 +2,9 @@
 //!
 //! `anabranch.engines.cuda.lowering` names the fields.
 
-use anabranch_core::ir::{Atom, Expr, View};
+use std::collections::{HashMap, HashSet};
+
+use anabranch_core::ir::{Atom, BufferId, Expr, View};
 use anabranch_core::plan::{Address, Base, Body, Check, Instruction, Plan};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
@@ -18,15 +20,33 @@ type ViewFields = (Location, &'static str, Vec<Extent>, Vec<i64>);
 pub type Streams = Vec<Vec<Py<PyAny>>>;
 
 pub fn describe(py: Python<'_>, plan: &Plan, body: &Body) -> PyResult<Streams> {
-    let describer = Describer { py, plan, body };
+    let describer = Describer { py, plan, body, private: private_buffers(body) };
     let streams = body.streams.iter();
     streams.map(|it| it.instructions.iter().map(|it| describer.instruction(it)).collect()).collect()
+}
+
+/// The temporaries that only one run of launches touches. Their values need never reach memory.
+fn private_buffers(body: &Body) -> HashSet<BufferId> {
+    let is_launch = |it: &Instruction| matches!(it, Instruction::Launch(_));
+    let streams = body.streams.iter().map(|stream| &stream.instructions);
+    let runs = streams.flat_map(|it| it.chunk_by(|a, b| is_launch(a) && is_launch(b)));
+    let mut owners = HashMap::new();
+    for (number, run) in runs.enumerate() {
+        for instruction in run {
+            instruction.for_each_buffer(&mut |buffer| {
+                let owner = owners.entry(buffer).or_insert(Some(number));
+                *owner = owner.filter(|&it| it == number);
+            });
+        }
+    }
+    body.locals.iter().copied().filter(|it| owners.get(it).is_some_and(Option::is_some)).collect()
 }
 
 struct Describer<'a> {
     py: Python<'a>,
     plan: &'a Plan,
     body: &'a Body,
+    private: HashSet<BufferId>,
 }
 
 impl Describer<'_> {
@@ -35,7 +55,11 @@ impl Describer<'_> {
         let nested = |body| describe(py, self.plan, body);
         match instruction {
             Instruction::Launch(launch) => {
-                let pointers: Vec<_> = launch.pointers.iter().map(|it| self.location(it)).collect();
+                let pointers: Vec<_> = launch
+                    .pointers
+                    .iter()
+                    .map(|it| (self.location(it), self.private.get(&it.buffer).map(|it| it.0)))
+                    .collect();
                 let extents: Vec<Extent> =
                     launch.extents.iter().map(sum).zip(launch.most.iter().copied()).collect();
                 let checks: Vec<_> = launch.checks.iter().map(check).collect();

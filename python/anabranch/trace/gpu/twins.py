@@ -4,7 +4,6 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,11 @@ _WRAPS_BY_DEFAULT = (np.put, Method("put"), np.ravel_multi_index)
 _UFUNCS_WITH_METHODS = (np.add, np.multiply)
 
 
-@dataclass(frozen=True)
 class CuPyFunction:
     """What is recorded for a call of one of CuPy's functions, which always runs on the device."""
 
-    __name__: str
-    original: Any
-    twin: Callable[..., Any] | None
+    def __init__(self, name: str, original: Any, twin: Callable[..., Any] | None) -> None:
+        self.__name__, self.original, self.twin = name, original, twin
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.original(*args, **kwargs)

@@ -7,6 +7,8 @@ mod seal;
 mod unit;
 mod workload;
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 
 use crate::error::{Error, Problem};
@@ -93,12 +95,17 @@ pub fn assemble(
     let meaning = options.check.then(|| proof::describe(graph, nodes, &units));
     let reach = meaning.as_ref().map(|it| proof::reach(it, graph, &externals)).unwrap_or_default();
 
+    let mut locals: BTreeSet<BufferId> = work.temporaries.iter().copied().collect();
+    for unit in units.iter().filter(|unit| !unit.regions.is_empty()) {
+        unit.for_each_buffer(&mut |buffer| _ = locals.remove(&buffer));
+    }
+
     let mut body = interleave_events(&schedule, |task| units[task].take_instruction(&homes));
     for (stream, tasks) in body.streams.iter_mut().zip(&schedule.streams) {
         let label = tasks.iter().find_map(|&task| work.workload.tasks[task as usize].label);
         stream.label = label.map(|label| graph.labels.name(label).to_owned());
     }
-    body.homes = homes;
+    (body.homes, body.locals) = (homes, locals.into_iter().collect());
     let (cost, width) = costs::total(&work.workload.tasks, body.streams.len(), threads);
     let arena = schedule.arenas.first().copied().unwrap_or_default();
     if let Some(meaning) = meaning {
@@ -146,7 +153,7 @@ fn interleave_events(
         }
         stream
     });
-    Body { streams: streams.collect(), events: records.len(), homes: IdVec::default() }
+    Body { streams: streams.collect(), events: records.len(), ..Body::default() }
 }
 
 fn number_hosts(body: &mut Body, next: &mut usize) {

@@ -47,6 +47,8 @@ pub struct Body {
     pub events: usize,
     /// Where each buffer that this body's own instructions mention lives.
     pub homes: IdVec<BufferId, Option<Home>>,
+    /// The temporaries that no other body touches, ascending.
+    pub locals: Vec<BufferId>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -130,7 +130,7 @@ pub fn body(streams: impl IntoIterator<Item = Vec<Instruction>>) -> Body {
         homes.push(Some(Home { base, offset: 0.into() }));
     }
     let streams = streams.into_iter().map(|instructions| Stream { label: None, instructions });
-    Body { streams: streams.collect(), events: EVENTS, homes }
+    Body { streams: streams.collect(), events: EVENTS, homes, ..Body::default() }
 }
 
 pub type Outcome = Result<(), Stop<&'static str>>;

@@ -1,0 +1,97 @@
+"""The list of nodes while it is being made, with the memory that their steps need."""
+
+from dataclasses import dataclass
+
+from anabranch.codegen.cuda.launch import Work
+from anabranch.codegen.cuda.lowering import copy
+from anabranch.engines.cuda.control import MOST_OPERATIONS, Operation
+from anabranch.engines.cuda.driver import Device
+from anabranch.engines.cuda.driver.device import Memory
+from anabranch.engines.cuda.steps import Control, Kernels, Lane, Node, Step
+from anabranch.engines.cuda.views import View
+
+MOST_STAGED_AHEAD = 256 << 20
+"""Beyond this many bytes, only the operands of loops get a block to themselves."""
+
+
+@dataclass
+class Cursor:
+    """The end of a stream."""
+
+    nodes: list[Node]
+    after: tuple[Node, ...]
+    lane: Lane
+    in_loop: bool = False
+
+
+class Builder:
+    def __init__(
+        self, device: Device, memory: list[Memory], fills: list[Node], guarded: bool
+    ) -> None:
+        self.device, self.memory, self.guarded = device, memory, guarded
+        self.start = Cursor(list(fills), tuple(fills), Lane())
+        self._fills = tuple(fills)
+        self._staged: dict[tuple[View, tuple[int, ...]], tuple[View, tuple[Node, ...]]] = {}
+        self._staged_bytes = 0
+        self._awaited: tuple[Node, ...] = ()
+        """Copies that the next outermost node has to follow, since they are for it or its body."""
+
+    def allocate(self, size: int) -> int:
+        self.memory.append(self.device.allocate(size))
+        return int(self.memory[-1].ptr)
+
+    def add(self, at: Cursor, step: Step) -> None:
+        if at.nodes is self.start.nodes:
+            at.after, self._awaited = (*at.after, *self._awaited), ()
+        at.nodes.append(Node(step, at.after))
+        at.after = (at.nodes[-1],)
+
+    def add_work(self, at: Cursor, work: Work) -> None:
+        at.lane.scratch_bytes = max(at.lane.scratch_bytes, work.scratch_bytes)
+        if work.calls:
+            self.add(at, Kernels(work.calls, at.lane))
+
+    def add_control(self, at: Cursor, operations: list[Operation]) -> None:
+        """They join the control kernel that they follow, if there is nothing else to wait for."""
+        if len(at.after) != 1 or not join_control(at.after[0], operations):
+            self.add(at, Control(operations))
+
+    def copy(self, at: Cursor, source: View, target: View) -> None:
+        if source.nbytes:
+            work = copy(source.operand, target.operand, source.extents, guarded=self.guarded)
+            self.add_work(at, work)
+
+    def stages_ahead(self, at: Cursor, view: View) -> bool:
+        return view.is_steady and (
+            at.in_loop or self._staged_bytes + view.nbytes <= MOST_STAGED_AHEAD
+        )
+
+    def stage_ahead(self, view: View, strides: tuple[int, ...], size: int) -> View:
+        """A copy that is made once per call, beside the other work."""
+        if (view, strides) not in self._staged:
+            self._staged_bytes += size
+            staged = view.placed(self.allocate(size), strides)
+            lane = self.start.lane.branch(-len(self._staged) - 1)
+            at, awaited, self._awaited = (
+                Cursor(self.start.nodes, self._fills, lane),
+                self._awaited,
+                (),
+            )
+            self.copy(at, view, staged)
+            self._staged[view, strides], self._awaited = (staged, at.after), awaited
+        staged, copies = self._staged[view, strides]
+        self._awaited += copies
+        return staged
+
+    def finish(self) -> list[Node]:
+        for lane in self.start.lane.family():
+            lane.scratch = self.allocate(lane.scratch_bytes) if lane.scratch_bytes else 0
+        return self.start.nodes
+
+
+def join_control(node: Node, operations: list[Operation]) -> bool:
+    step = node.step
+    if isinstance(step, Control) and len(step.operations) + len(operations) <= MOST_OPERATIONS:
+        step.operations.extend(operations)
+        return True
+    return False

@@ -1,0 +1,22 @@
+"""Every call that touches a GPU. CuPy does what it can, and cuda.bindings and cuBLASLt the rest.
+
+Nothing here decides anything, and each failure becomes an `ab.Error`.
+"""
+
+from anabranch.engines.cuda.driver.blas import Matrix, Product
+from anabranch.engines.cuda.driver.device import Device, DeviceArray, connect, current_ordinal
+from anabranch.engines.cuda.driver.graphs import Arguments, Capture, Executable, Graph, Handles
+
+__all__ = [
+    "Arguments",
+    "Capture",
+    "Device",
+    "DeviceArray",
+    "Executable",
+    "Graph",
+    "Handles",
+    "Matrix",
+    "Product",
+    "connect",
+    "current_ordinal",
+]

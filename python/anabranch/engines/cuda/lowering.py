@@ -1,0 +1,224 @@
+"""Turns a Plan's instructions, as `rust/bindings/src/plan_data.rs` gives them, into steps."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import count, groupby
+from typing import Any
+
+from anabranch.codegen.cuda.launch import Launch, Word
+from anabranch.codegen.cuda.lowering import lower
+from anabranch.codegen.cuda.products import convolution
+from anabranch.codegen.kernel import Kernel
+from anabranch.engines.cuda import control, hosts, products
+from anabranch.engines.cuda.building import Builder, Cursor, join_control
+from anabranch.engines.cuda.control import Code, Operation
+from anabranch.engines.cuda.description import Check, Description, Instruction, Streams
+from anabranch.engines.cuda.replay import capture_function
+from anabranch.engines.cuda.steps import Conditional, Eager, Node, interleave
+from anabranch.engines.cuda.table import Addresses, Location, Sum, Table
+from anabranch.engines.cuda.views import View
+
+_PREDICATE_BYTES, _INDEX_BYTES = 1, 8
+
+
+class Lowering:
+    def __init__(
+        self, plan: Description, builder: Builder, table: Table, addresses: Addresses
+    ) -> None:
+        self._plan, self._builder, self._addresses = plan, builder, addresses
+        self._kernels = [Kernel.parse(text) for text in plan.kernels]
+        self._flags = count(table.first_flag)
+        self._switches: dict[int, Node] = {}
+        self.checks: list[Check] = []
+        """By the numbers that a failure reports."""
+        self.uncaptured: dict[int, str] = {}
+        """The host instructions that were meant to be captured, each with the reason."""
+
+    def body(self, at: Cursor, streams: Streams) -> None:
+        """Afterwards the cursor follows all of the streams."""
+        cursors = [replace(at, lane=at.lane.branch(number)) for number in range(len(streams))]
+        events: dict[int, tuple[Node, ...]] = {}
+        for number, start, stop in interleave(streams):
+            self._stretch(cursors[number], streams[number][start:stop], events)
+        if cursors:
+            at.after = tuple(dict.fromkeys(node for it in cursors for node in it.after))
+
+    def _stretch(
+        self, at: Cursor, instructions: Sequence[Instruction], events: dict[int, tuple[Node, ...]]
+    ) -> None:
+        product: list[View] | None = None
+        for kind, group in groupby(instructions, key=lambda it: it[0]):
+            fields = [instruction[1:] for instruction in group]
+            launches = [self._launch(*it) for it in fields] if kind == "launch" else []
+            if product is not None:
+                launches = products.add(self._builder, at, product, launches, self._plan.tf32)
+            # A product is held back, since the launch after it may be its bias.
+            product = self._addresses.views(*fields.pop()) if kind == "matmul" else None
+            if launches:
+                self._builder.add_work(at, lower(launches, guarded=self._builder.guarded))
+            elif kind == "record":
+                events.update((event, at.after) for (event,) in fields)
+            elif kind == "wait":
+                awaited = (node for (event,) in fields for node in events[event])
+                at.after = tuple(dict.fromkeys((*at.after, *awaited)))
+            elif kind not in ("launch", "merge"):
+                for it in fields:
+                    getattr(self, f"_{kind}")(at, *it)
+        if product is not None:
+            products.add(self._builder, at, product, [], self._plan.tf32)
+
+    def _launch(
+        self,
+        kernel: int,
+        pointers: list[tuple[Location, int | None]],
+        extents: list[tuple[Sum, int]],
+        words: list[int],
+        checks: list[Check],
+    ) -> Launch:
+        first_check = len(self.checks)
+        self.checks += checks
+        return Launch(
+            self._kernels[kernel],
+            [self._addresses.pointer(it)._replace(private=private) for it, private in pointers],
+            [self._addresses.extent(*it) for it in extents],
+            words,
+            first_check,
+        )
+
+    def _matmul(self, at: Cursor, views: list[Any]) -> None:
+        products.add(self._builder, at, self._addresses.views(views), [], self._plan.tf32)
+
+    def _convolution(self, at: Cursor, views: list[Any]) -> None:
+        windows, weights, result = self._addresses.views(views)
+        extents = (*result.extents[:3], *weights.extents[2:], *result.extents[3:])
+        operands = windows.operand, weights.operand, result.operand
+        work = convolution(*operands, extents, guarded=self._builder.guarded)
+        self._builder.add_work(at, work)
+
+    def _index(self, at: Cursor, source: Location, symbol: int, check: Check) -> None:
+        operations = self._load(source, _INDEX_BYTES)
+        assert check[1] is not None
+        operations.append(Operation(Code.BOUND, len(self.checks), check[1][1]))
+        operations.append(Operation(Code.STORE, self._addresses.cell(symbol)))
+        self.checks.append(check)
+        self._builder.add_control(at, operations)
+
+    def _load(self, location: Location, size: int) -> list[Operation]:
+        return control.load(self._addresses.pointer(location).address, size)
+
+    def _test(self, at: Cursor, predicate: Location, cell: int) -> None:
+        operations = [*self._load(predicate, _PREDICATE_BYTES), Operation(Code.DECIDE, cell)]
+        self._builder.add_control(at, operations)
+
+    def _switch(self, at: Cursor, predicate: Location, symbol: int) -> None:
+        self._test(at, predicate, self._addresses.cell(symbol))
+        [self._switches[symbol]] = at.after
+
+    def _activate(self, at: Cursor, symbol: int, side: bool, streams: Streams) -> None:
+        if any(streams):
+            flag = next(self._flags)
+            # The kernel of the switch opens all of its branches, as far as it has room.
+            decision = control.decide_by(self._addresses.cell(symbol), flag, side)
+            if not join_control(self._switches[symbol], decision):
+                self._builder.add_control(at, decision)
+            self._conditional(at, flag, False, partial(self.body, streams=streams))
+
+    def _while(self, at: Cursor, condition: Streams, predicate: Location, body: Streams) -> None:
+        flag = next(self._flags)
+
+        def test(at: Cursor) -> None:
+            self.body(at, condition)
+            self._test(at, predicate, flag)
+
+        def iterate(inside: Cursor) -> None:
+            self.body(inside, body)
+            test(inside)
+
+        test(at)
+        self._conditional(at, flag, True, iterate)
+
+    def _for(
+        self, at: Cursor, symbol: int, start: Sum, stop: Sum, step: int, body: Streams
+    ) -> None:
+        flag, index, sign = next(self._flags), self._addresses.cell(symbol), 1 if step > 0 else -1
+
+        def move(at: Cursor, to: Word) -> None:
+            moved = [*control.evaluate(to), Operation(Code.STORE, index)]
+            left = [*control.evaluate(self._addresses.word(stop), sign)]
+            left += Operation(Code.ADD, index, -sign), Operation(Code.DECIDE, flag)
+            self._builder.add_control(at, moved + left)
+
+        def iterate(inside: Cursor) -> None:
+            self.body(inside, body)
+            move(inside, Word(step, ((index, 1),)))
+
+        move(at, self._addresses.word(start))
+        self._conditional(at, flag, True, iterate)
+
+    def _conditional(
+        self, at: Cursor, flag: int, loops: bool, fill: Callable[[Cursor], None]
+    ) -> None:
+        inside = Cursor([], (), at.lane, at.in_loop or loops)
+        fill(inside)
+        on_device = self._builder.device.has_conditionals and not any(
+            node.needs_host for node in inside.nodes
+        )
+        if inside.nodes:
+            self._builder.add(at, Conditional(flag, loops, inside.nodes, on_device))
+
+    def _host(self, at: Cursor, number: int, read: list[Any], written: list[Any]) -> None:
+        host = self._plan.hosts[number]
+        inputs, outputs = self._addresses.views(read), self._addresses.views(written)
+        if host.place == "captured" and number not in self.uncaptured:
+            reason = self._capture(at, host.function, inputs, outputs)
+            if reason is None:
+                return
+            self.uncaptured[number] = reason
+        self._builder.add(at, Eager(partial(hosts.call, host, inputs, outputs)))
+
+    def _capture(
+        self, at: Cursor, function: Callable[..., object], inputs: list[View], outputs: list[View]
+    ) -> str | None:
+        """Make a node of a user's function, or say why not. A capture fixes its addresses."""
+        builder, views = self._builder, [*inputs, *outputs]
+        if not all(view.has_fixed_shape for view in views):
+            return "the shapes of its arrays vary within a call"
+        staged = {
+            view: view.placed(builder.allocate(view.nbytes), view.dense_strides())
+            for view in dict.fromkeys(views)
+            if view.address is None
+        }
+        arrays = [
+            builder.device.view(None, it.address or 0, it.dtype, it.shape, it.strides)
+            for it in (staged.get(view, view) for view in views)
+        ]
+        child = capture_function(builder.device, partial(function, *arrays), builder.memory)
+        if isinstance(child, str):
+            return child
+        for view, copy in staged.items():
+            builder.copy(at, view, copy)
+        if builder.guarded:
+            # It cannot know of a failure, after which its inputs are garbage.
+            flag = next(self._flags)
+            builder.add_control(at, [Operation(Code.SET, 0, 1), Operation(Code.DECIDE, flag)])
+            self._conditional(at, flag, False, partial(builder.add, step=child))
+        else:
+            builder.add(at, child)
+        for view in (view for view in dict.fromkeys(outputs) if view in staged):
+            builder.copy(at, staged[view], view)
+        return None
+
+
+def count_flags(streams: Streams) -> int:
+    """The most that lowering takes."""
+    return sum(_flags(instruction) for stream in streams for instruction in stream)
+
+
+def _flags(instruction: Instruction) -> int:
+    match instruction:
+        case "while", condition, _, body:
+            return 1 + 2 * count_flags(condition) + count_flags(body)
+        case ("activate" | "for", *_, body):
+            return 1 + count_flags(body)
+    return int(instruction[0] == "host")

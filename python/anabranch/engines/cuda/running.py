@@ -1,0 +1,134 @@
+"""The path of a call: from its objects to a launch."""
+
+import struct
+import weakref
+from functools import reduce
+from operator import or_
+from typing import Any
+
+import numpy as np
+
+from anabranch.engines.cuda.description import Description, Key, walk
+from anabranch.engines.cuda.driver import Device, DeviceArray
+from anabranch.engines.cuda.instance import Instance
+from anabranch.engines.cuda.table import VECTOR_BYTES
+from anabranch.engines.cuda.views import alignment_of, dtype_named
+from anabranch.ops.declaration import Array
+
+_float_bytes = struct.Struct("<d").pack
+
+
+class DevicePlan:
+    """Called with the objects that `operands` names. Gives the symbols, and then what is kept."""
+
+    def __init__(self, plan: Description, device: Device) -> None:
+        self._plan, self._device = plan, device
+        keys: dict[str, list[Key]] = {
+            kind: list(dict.fromkeys(it.key for it in plan.buffers if it.kind == kind))
+            for kind in ("array", "host array", "constant", "scalar")
+        }
+        self._results = _result_layouts(plan)
+        self._arrays = [*keys["array"], *keys["host array"], *self._results]
+        self._scalars, self._constants = keys["scalar"], keys["constant"]
+        targets = {host.target for host in plan.hosts}
+        objects = dict.fromkeys(
+            it for host in plan.hosts for it in host.objects if it not in targets
+        )
+        self.operands = [*self._scalars, *keys["array"], *keys["host array"], *objects]
+        self._first_array = len(self._scalars)
+        self._first_on_host = self._first_array + len(keys["array"])
+        self._first_object = self._first_on_host + len(keys["host array"])
+        self._needs_host = bool(plan.hosts or keys["host array"])
+        self._idle: list[Instance] = []
+        """One for each call that has been in progress at the same time."""
+
+    def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        scalars = [
+            _float_bytes(it) if type(it) is float else it.tobytes()
+            for it in operands[: self._first_array]
+        ]
+        arrays = operands[self._first_array : self._first_on_host]
+        if self._needs_host:
+            return self._call_with_host(scalars, arrays, operands)
+        addresses = [array.data.ptr for array in arrays]
+        instance = self._take(addresses)
+        try:
+            return (instance.run(scalars, addresses),)
+        finally:
+            self._idle.append(instance)
+
+    def _call_with_host(
+        self, scalars: list[bytes], arrays: tuple[DeviceArray, ...], operands: tuple[Any, ...]
+    ) -> tuple[Any, ...]:
+        device = self._device
+        uploads = [device.upload(it) for it in operands[self._first_on_host : self._first_object]]
+        results = {key: device.empty(*layout) for key, layout in self._results.items()}
+        addresses = [array.data.ptr for array in (*arrays, *uploads, *results.values())]
+        instance = self._take(addresses)
+        objects = instance.objects = dict(zip(self.operands, operands, strict=True)) | results
+        try:
+            symbols = instance.run(scalars, addresses)
+        finally:
+            instance.objects = {}
+            self._idle.append(instance)
+        return symbols, *(objects.get(key) for key in self._plan.kept)
+
+    def _take(self, addresses: list[int]) -> Instance:
+        try:
+            instance = self._idle.pop()
+        except IndexError:
+            return self._capture(addresses, {})
+        if reduce(or_, addresses, 0) % VECTOR_BYTES and any(
+            map(int.__mod__, addresses, instance.alignments.values())
+        ):
+            # Alignments only ever fall, so this soon ends. The old arena is freed first.
+            alignments = instance.alignments
+            del instance
+            return self._capture(addresses, alignments)
+        return instance
+
+    def _capture(self, addresses: list[int], earlier: dict[Key, int]) -> Instance:
+        plan, device = self._plan, self._device
+        device.bind()
+        alignments = {
+            key: alignment_of(earlier.get(key, VECTOR_BYTES), address)
+            for key, address in zip(self._arrays, addresses, strict=True)
+        }
+        constants = {key: _resident(device, plan.constants[key]) for key in self._constants}
+        instance = Instance(plan, device, constants, self._scalars, alignments)
+        for number, reason in instance.uncaptured.items():
+            plan.hosts[number].warn_uncaptured(reason)
+        return instance
+
+
+def _result_layouts(plan: Description) -> dict[Key, tuple[Any, ...]]:
+    """The shape, dtype and strides of each result, from the instruction that makes it."""
+    layouts = {}
+    for instruction, _ in walk(plan.streams):
+        if instruction[0] == "host":
+            _, number, _, outputs = instruction
+            for (base, _), dtype, extents, strides in outputs[::-1][: plan.hosts[number].results]:
+                if base >= 0 and (buffer := plan.buffers[base]).kind == "result":
+                    layouts[buffer.key] = [most for _, most in extents], dtype_named(dtype), strides
+    return layouts
+
+
+_RESIDENT: "weakref.WeakValueDictionary[tuple[int, int], _Resident]" = weakref.WeakValueDictionary()
+
+
+class _Resident:
+    """A constant's copy on a device. The plans for all shapes of a model share its weights."""
+
+    def __init__(self, device: Device, array: Array) -> None:
+        self._original = array  # Its id stays taken.
+        self.data = device.upload(array).data
+        # Any stream may read it.
+        device.synchronize(device.current_stream())
+
+
+def _resident(device: Device, array: Any) -> Any:
+    if not isinstance(array, np.ndarray):
+        return array
+    if (found := _RESIDENT.get(key := (device.ordinal, id(array)))) is None:
+        found = _RESIDENT[key] = _Resident(device, array)
+    return found
