@@ -91,7 +91,7 @@ class Builder:
         self.start(after)
 
     def extreme(self, which: str, first: str, second: str) -> str:
-        """The "smin" or "smax" of two i64."""
+        """The minimum or maximum of two i64, named as in LLVM: "smin", "umax"."""
         self.declare(f"declare i64 @llvm.{which}.i64(i64, i64)")
         return self.emit(f"call i64 @llvm.{which}.i64(i64 {first}, i64 {second})")
 

@@ -6,7 +6,7 @@ changes no result, since no arithmetic is marked as inexact.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, reduce
 from typing import Any
@@ -49,6 +49,8 @@ class _Nest:
         self.symbols = {it: b.entry("i64", "%inputs", it) for it in range(nest["inputs"])}
         self.registers = [b.variable(f"[{it['bytes']} x i8], align 16") for it in nest["registers"]]
         self.fuel = b.variable("i64")
+        self.checked: dict[int, str] = {}
+        """The indices of this iteration that a test ahead of the loop has found to be in range."""
 
     def render(self) -> Builder:
         b, registers = self.b, list(zip(self.registers, self.nest["registers"], strict=True))
@@ -76,31 +78,28 @@ class _Nest:
                 case "launch":
                     self._launch(statement)
                 case "index":
-                    self.symbols[statement["symbol"]] = self._index(statement)
+                    symbol = statement["symbol"]
+                    self.symbols[symbol] = self.checked.get(symbol) or self._index(statement)
                 case "switch":
                     holds = self._load("bool", statement["predicate"])
                     self.symbols[statement["symbol"]] = self.b.emit(f"zext i1 {holds} to i64")
                 case "if":
                     holds = self.b.emit(f"icmp ne i64 {self.symbols[statement['symbol']]}, 0")
-                    with self._unless(holds, statement["if_false"]):
-                        self._block(statement["if_true"])
+                    sides = (partial(self._block, statement[it]) for it in ("if_true", "if_false"))
+                    self._branch(holds, *sides)
                 case "while":
                     self._while(statement)
                 case _:
                     self._for(statement)
 
-    @contextmanager
-    def _unless(self, condition: str, otherwise: list[Fields]) -> Iterator[None]:
-        """Run `otherwise` unless the i1 is true, and the enclosed code if it is."""
+    def _branch(self, condition: str, *sides: Callable[[], None]) -> None:
         b = self.b
         first, second, after = (b.fresh(it) for it in ("then", "else", "after"))
         b.do(f"br i1 {condition}, label %{first}, label %{second}")
-        b.start(first)
-        yield
-        b.do(f"br label %{after}")
-        b.start(second)
-        self._block(otherwise)
-        b.do(f"br label %{after}")
+        for block, side in zip((first, second), sides, strict=True):
+            b.start(block)
+            side()
+            b.do(f"br label %{after}")
         b.start(after)
 
     def _launch(self, launch: Fields) -> None:
@@ -111,14 +110,17 @@ class _Nest:
             b.emit(f"getelementptr i64, ptr %words, i64 {launch['first_word']}"),
             lambda check: self._fail(launch["first_check"] + check),
         )
-        if not extents:
-            render_inline(b, Kernel.of(launch["kernel"]), arguments)
-            return
-        shortest = reduce(partial(b.extreme, "smin"), extents)
-        with self._unless(b.emit(f"icmp sgt i64 {shortest}, 0"), launch["if_empty"]):
+
+        def run() -> None:
             render_inline(b, Kernel.of(launch["kernel"]), arguments)
             if not launch["brief"]:
                 self._spend(reduce(lambda x, y: b.emit(f"mul i64 {x}, {y}"), extents))
+
+        if extents:
+            has_points = b.emit(f"icmp sgt i64 {reduce(partial(b.extreme, 'smin'), extents)}, 0")
+            self._branch(has_points, run, partial(self._block, launch["if_empty"]))
+        else:
+            run()
 
     def _index(self, statement: Fields) -> str:
         """Wrapping is a branch, since a select would lengthen the way to every address."""
@@ -150,11 +152,38 @@ class _Nest:
         b.start(after)
 
     def _for(self, loop: Fields) -> None:
-        b, start = self.b, self._integer(loop["start"])
-        with self._count(self._integer(loop["trips"]), loop["pace"]) as counter:
-            distance = b.emit(f"mul nsw i64 {counter}, {loop['step']}")
-            self.symbols[loop["index"]] = b.emit(f"add nsw i64 {start}, {distance}")
-            self._block(loop["body"])
+        b, (start, trips) = self.b, (self._integer(loop[it]) for it in ("start", "trips"))
+        lines = {
+            span["symbol"]: [self._integer(span[it], "") for it in ("first", "slope", "extent")]
+            for span in loop["spans"]
+        }
+
+        def run(checked: dict[int, list[str]]) -> None:
+            def on_line(first: str, slope: str) -> str:
+                return b.emit(f"add nsw i64 {first}, {b.emit(f'mul nsw i64 {counter}, {slope}')}")
+
+            with self._count(trips, loop["pace"]) as counter:
+                self.symbols[loop["index"]] = on_line(start, loop["step"])
+                self.checked = {symbol: on_line(*line[:2]) for symbol, line in checked.items()}
+                self._block(loop["body"])
+
+        if lines:
+            verdicts = [self._stays_in_range(*line, trips) for line in lines.values()]
+            holds = reduce(lambda x, y: b.emit(f"and i1 {x}, {y}"), verdicts)
+            b.declare("declare i1 @llvm.expect.i1(i1, i1)")
+            holds = b.emit(f"call i1 @llvm.expect.i1(i1 {holds}, i1 true)")
+            self._branch(holds, partial(run, lines), partial(run, {}))
+        else:
+            run({})
+
+    def _stays_in_range(self, first: str, slope: str, extent: str, trips: str) -> str:
+        b = self.b
+        b.declare("declare i64 @llvm.smul.fix.sat.i64(i64, i64, i32)")
+        steps = b.emit(f"sub i64 {trips}, 1")
+        reach = b.emit(f"call i64 @llvm.smul.fix.sat.i64(i64 {slope}, i64 {steps}, i32 0)")
+        # From a first index that is in range, a sum that wraps lands far outside it.
+        furthest = b.extreme("umax", first, b.emit(f"add i64 {first}, {reach}"))
+        return b.emit(f"icmp ult i64 {furthest}, {extent}")
 
     @contextmanager
     def _count(self, trips: str, pace: str) -> Iterator[str]:
@@ -205,7 +234,8 @@ class _Nest:
                 return self.b.emit(f"inttoptr i64 {offset} to ptr")
         return self.b.emit(f"getelementptr i8, ptr {base}, i64 {offset}")
 
-    def _integer(self, formula: Fields) -> str:
+    def _integer(self, formula: Fields, flags: str = "nsw") -> str:
+        """Without the flag, sums and products may wrap."""
         b, ((kind, content),) = self.b, formula.items()
         if kind == "constant":
             return str(content)
@@ -213,13 +243,15 @@ class _Nest:
             return b.entry("i64", "%words", content)
         if kind == "symbol":
             return self.symbols[content]
+        if kind == "load":
+            return self._load("int64", content)
         if kind == "quotient":
-            dividend, divisor = self._integer(content[0]), content[1]
+            dividend, divisor = self._integer(content[0], flags), content[1]
             remainder = b.emit(f"srem i64 {dividend}, {divisor}")
             truncated = b.emit(f"sdiv i64 {dividend}, {divisor}")
             return b.emit(f"add nsw i64 {truncated}, {b.emit(f'ashr i64 {remainder}, 63')}")
-        operands = [self._integer(it) for it in content]
+        operands = [self._integer(it, flags) for it in content]
         if kind in ("minimum", "maximum"):
             return b.extreme(f"s{kind[:3]}", *operands)
         instruction = "add" if kind == "sum" else "mul"
-        return reduce(lambda x, y: b.emit(f"{instruction} nsw i64 {x}, {y}"), operands)
+        return reduce(lambda x, y: b.emit(f"{instruction} {flags} i64 {x}, {y}"), operands)

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::ir::{Formula, Location, Memory, Nest, Pace, Register, Statement};
 use super::numbers::Numbers;
+use super::spans::spans;
 use super::{Draft, REGISTER_BYTES};
 use crate::ir::{Atom, Expr, IdVec, KernelId, RegisterId, SymbolId, SymbolRanges};
 use crate::kernel::Kernel;
@@ -109,7 +110,8 @@ impl Builder<'_> {
                 let Block { statements: body, points } = self.region(0);
                 // Whatever the trips, so that the code does not depend on them.
                 let pace = pace(points, i64::MAX);
-                (inputs.collect(), Statement::For { index, start, step, trips, pace, body })
+                let spans = spans(index, &start, step, &body);
+                (inputs.collect(), Statement::For { index, start, step, trips, pace, spans, body })
             }
             Instruction::While { ref predicate, .. } => {
                 bind_given(self);
@@ -176,7 +178,8 @@ impl Builder<'_> {
                 let Block { statements: body, points } = self.block(body);
                 let pace = pace(points, most);
                 let points = points.saturating_mul(most);
-                (Statement::For { index, start, step, trips, pace, body }, points)
+                let spans = spans(index, &start, step, &body);
+                (Statement::For { index, start, step, trips, pace, spans, body }, points)
             }
             _ => unreachable!("a loop with any other instruction is not a nest"),
         }

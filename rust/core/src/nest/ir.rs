@@ -56,6 +56,8 @@ pub enum Formula {
     Maximum(Box<[Formula; 2]>),
     /// Rounds down. The divisor is positive.
     Quotient(Box<Formula>, i64),
+    /// The int64 that is there.
+    Load(Box<Location>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -71,6 +73,16 @@ pub enum Memory {
 pub struct Location {
     pub memory: Memory,
     pub offset: Formula,
+}
+
+/// Says that the `Index` of a symbol loads `first + slope · iteration`, in arithmetic that wraps,
+/// provided that the earlier spans are in range. Its formulas can be evaluated ahead of the loop.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Span {
+    pub symbol: usize,
+    pub first: Formula,
+    pub slope: Formula,
+    pub extent: Formula,
 }
 
 /// How a counted loop keeps the nest from running for long without asking whether to go on.
@@ -128,6 +140,8 @@ pub enum Statement {
         /// None, if it is negative.
         trips: Formula,
         pace: Pace,
+        /// If all of them stay in range, the body may run without those checks.
+        spans: Vec<Span>,
         body: Vec<Statement>,
     },
 }

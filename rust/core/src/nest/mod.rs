@@ -9,6 +9,7 @@ mod choose;
 mod ir;
 mod numbers;
 mod products;
+mod spans;
 
 pub(crate) use build::{Operand, PlannedLoop, build};
 pub use choose::Verdict;
