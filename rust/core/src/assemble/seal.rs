@@ -39,15 +39,18 @@ impl Unit {
         let (nest, arguments) = build(&planned, draft);
 
         let sharing = match (mode, &self.instruction) {
-            (Mode::ParallelNest { work }, &Instruction::For { step, .. }) => {
+            (Mode::ParallelNest { work, saves }, &Instruction::For { step, .. }) => {
+                let saves = saves && threads > 1;
+                let written = planned.operands.iter().enumerate().filter(|(_, it)| it.is_written);
+                let saved: Vec<_> =
+                    written.filter(|_| saves).map(|(at, it)| (at, it.bytes)).collect();
                 let part = &mut self.regions[0].part;
-                let bytes =
-                    (part.arena.bytes as u64).next_multiple_of(ARENA_ALIGNMENT as u64) as i64;
+                let bytes = (part.arena.bytes + ARENA_ALIGNMENT - 1) & -ARENA_ALIGNMENT;
                 let spare = if threads > 1 { SPARE_BYTES / bytes.max(1) } else { 0 };
                 let tasks = spare.max(threads as i64).min(MOST_TASKS);
-                part.arena.bytes = bytes * tasks;
+                part.arena.bytes = bytes * tasks + saved.iter().map(|it| it.1).sum::<i64>();
                 part.width = threads.min(tasks as usize) as u32;
-                Some(Sharing { step, work, most_tasks: tasks, arena_bytes: bytes })
+                Some(Sharing { step, work, most_tasks: tasks, arena_bytes: bytes, saved })
             }
             _ => None,
         };

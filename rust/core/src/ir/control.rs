@@ -4,7 +4,9 @@
 //! into a [`Closed`] node, whose operands are all the outer buffers that its regions touch. The
 //! passes then treat it like any opaque node, and each region is planned as a graph of its own.
 
-use super::{Buffer, BufferId, Expr, IdVec, Node, SymbolId};
+use rustc_hash::FxHashSet;
+
+use super::{Buffer, BufferId, Expr, IdVec, Node, Op, SymbolId};
 
 /// How deep regions may nest. Passes recurse once per level.
 pub const MOST_NESTING: usize = 64;
@@ -18,6 +20,19 @@ pub struct Region {
     pub mode: Mode,
 }
 
+impl Region {
+    /// Its own, and those of the regions inside it.
+    pub fn all_locals(&self) -> FxHashSet<BufferId> {
+        let mut locals: FxHashSet<BufferId> = self.locals.iter().copied().collect();
+        Node::walk(&self.nodes, &mut |node| {
+            if let Op::Control(control) = &node.op {
+                locals.extend(control.regions().flat_map(|inner| &inner.locals));
+            }
+        });
+        locals
+    }
+}
+
 /// How the loop that a region belongs to runs, unless it lies inside a nest.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Mode {
@@ -26,7 +41,11 @@ pub enum Mode {
     /// As one kernel.
     Nest,
     /// As one kernel whose iterations, of about so many additions each, may run side by side.
-    ParallelNest { work: i64 },
+    ParallelNest {
+        work: i64,
+        /// Whether it can fail after it has written to the caller's arrays.
+        saves: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -2,11 +2,13 @@
 //!
 //! The number of threads plays no part, so it cannot change a result.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashSet;
 
 use super::products;
 use crate::ir::{
-    Control, Expr, Graph, Interval, Mode, Node, Op, Origin, Region, SymbolId, SymbolRanges,
+    Control, Expr, Graph, Interval, Mode, Node, Op, Origin, Region, Storage, SymbolId, SymbolRanges,
 };
 use crate::overlap::has_independent_iterations;
 use crate::place::has_kernel;
@@ -19,6 +21,8 @@ const SHARED_POINTS: i64 = 1 << 16;
 const SMALL_PRODUCT: i64 = 1 << 11;
 /// Work, in additions, that repays threads.
 const THREADED_WORK: i64 = 200_000;
+/// Work that repays a copy to undo the loop from.
+const WORK_PER_SAVED_BYTE: i64 = 8;
 /// Assumed of a count that is loaded inside a loop, such as the length of a sparse row.
 const LOADED_COUNT: i64 = 16;
 /// The most scalar nodes in a nest, which bounds the time to compile it.
@@ -173,14 +177,20 @@ impl Chooser<'_> {
             return (Mode::Instructions, reason);
         }
         let serial = match control {
-            Control::While { .. } => "only a counted loop without exits can use several threads",
+            Control::While { .. } | Control::If { .. } => {
+                "only a counted loop without exits can use several threads"
+            }
             _ if work < THREADED_WORK => "it has too little work for several threads",
             _ if !has_independent_iterations(control, &self.graph.symbols) => {
                 "its iterations may depend on each other"
             }
-            _ => {
-                let mode = Mode::ParallelNest { work: iteration.work };
-                return (mode, "its iterations are independent");
+            Control::For { body, .. } => {
+                let saved = bytes_to_save(self.graph, body);
+                if saved.saturating_mul(WORK_PER_SAVED_BYTE) <= work {
+                    let mode = Mode::ParallelNest { work: iteration.work, saves: saved > 0 };
+                    return (mode, "its iterations are independent");
+                }
+                "it writes to an argument, and an iteration may fail"
             }
         };
         if iteration.has_parallel_loop {
@@ -204,6 +214,19 @@ impl Chooser<'_> {
         expr.for_each_symbol(&mut |symbol| is_loaded |= self.loaded.contains(&symbol));
         is_loaded
     }
+}
+
+/// What has to be kept to undo a run of the loop, if a failure could show the caller too much.
+fn bytes_to_save(graph: &Graph, body: &Region) -> i64 {
+    let (mut written, mut fails) = (BTreeSet::new(), false);
+    Node::walk(&body.nodes, &mut |node| {
+        fails |= !node.has_open_regions() && node.can_fail();
+        written.extend(node.outputs.iter().map(|view| view.buffer));
+    });
+    let locals = body.all_locals();
+    let outer = written.iter().filter(|it| !locals.contains(it)).map(|&it| graph.buffers[it]);
+    let shows = fails && outer.clone().any(|buffer| buffer.storage == Storage::Input);
+    if shows { outer.map(|buffer| buffer.bytes).sum() } else { 0 }
 }
 
 impl Survey {

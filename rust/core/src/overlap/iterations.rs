@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::may_overlap;
 use crate::ir::{
-    Atom, Axis, BufferId, Control, Expr, Interval, Node, Op, SymbolId, SymbolRanges, View,
+    Atom, Axis, BufferId, Control, Expr, Interval, Node, SymbolId, SymbolRanges, View,
 };
 
 /// Pairs of views to compare before a dependence is assumed.
@@ -28,14 +28,11 @@ struct Twins<'a> {
 /// True only of a For in which no iteration writes a byte that another reads or writes.
 pub fn has_independent_iterations(control: &Control, ranges: &SymbolRanges) -> bool {
     let &Control::For { index, step, ref body, .. } = control else { return false };
-    let mut locals: FxHashSet<BufferId> = body.locals.iter().copied().collect();
+    let locals = body.all_locals();
     let mut inner = FxHashSet::default();
     let mut accesses: BTreeMap<BufferId, Vec<(&View, bool)>> = BTreeMap::new();
     Node::walk(&body.nodes, &mut |node| {
         inner.extend(node.bound_symbol());
-        if let Op::Control(control) = &node.op {
-            locals.extend(control.regions().flat_map(|region| &region.locals));
-        }
         for access in node.accesses().iter().filter(|it| !locals.contains(&it.view.buffer)) {
             accesses.entry(access.view.buffer).or_default().push((access.view, access.writes));
         }

@@ -194,7 +194,7 @@ pub struct NestLaunch {
 
 /// Cuts a For with independent iterations into tasks. A task is the same nest with a later start,
 /// fewer trips and an arena of its own.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Sharing {
     pub step: i64,
     /// The likely time for one iteration, in additions.
@@ -202,6 +202,9 @@ pub struct Sharing {
     pub most_tasks: i64,
     /// Of each task.
     pub arena_bytes: i64,
+    /// Arrays, with their bytes, to copy behind the tasks' arenas first. After a failure they are
+    /// put back and the loop runs again in order, so the caller sees no later iteration's write.
+    pub saved: Vec<(usize, i64)>,
 }
 
 impl Instruction {

@@ -42,16 +42,13 @@ pub fn close_regions(graph: &mut Graph) {
 
 /// Also returns the outer buffer of each capture.
 fn close(graph: &Graph, mut region: Region) -> (Closure, Vec<BufferId>) {
-    let mut locals: FxHashSet<BufferId> = region.locals.iter().copied().collect();
+    let locals = region.all_locals();
     let (mut used, mut bound) = (BTreeSet::new(), FxHashSet::default());
     let mut written = FxHashSet::default();
     Node::walk(&region.nodes, &mut |node| {
         node.for_each_symbol(&mut |symbol| _ = used.insert(symbol));
         bound.extend(node.bound_symbol());
         written.extend(node.outputs.iter().map(|view| view.buffer));
-        if let Op::Control(control) = &node.op {
-            locals.extend(control.regions().flat_map(|inner| &inner.locals));
-        }
     });
 
     let mut closure = Closure {

@@ -75,7 +75,7 @@ impl Nest {
             inputs: launch.inputs.clone(),
             words: launch.words.clone(),
             checks: launch.checks.clone(),
-            sharing: launch.sharing,
+            sharing: launch.sharing.clone(),
         }
     }
 
@@ -87,15 +87,33 @@ impl Nest {
         let mut addresses: Addresses = self.arrays.iter().map(|it| tables.resolve(it)).collect();
         addresses.push(self.arena.as_ref().map_or(0, |arena| tables.resolve(arena)));
         let inputs: Inputs = self.inputs.iter().map(|input| tables.evaluate(input)).collect();
-        let sharing = self.sharing.filter(|_| seat.threads() > 1);
         // SAFETY: the caller vouches for the memory.
-        unsafe {
-            match sharing.map(|sharing| (sharing, tasks(sharing, inputs[1]))) {
-                Some((sharing, tasks @ 2..)) => {
-                    self.share(sharing, tasks, &addresses, &inputs, seat)
-                }
-                _ => self.call(&addresses, &inputs, &|| seat.carry_on().is_ok()),
+        let in_order = || unsafe { self.call(&addresses, &inputs, &|| seat.carry_on().is_ok()) };
+        let sharing = self.sharing.as_ref().filter(|_| seat.threads() > 1);
+        let Some((sharing, tasks @ 2..)) = sharing.map(|it| (it, tasks(it, inputs[1]))) else {
+            return in_order();
+        };
+        let copy = |restores: bool| {
+            let mut kept =
+                addresses[self.arrays.len()] + (sharing.arena_bytes * sharing.most_tasks) as usize;
+            for &(array, bytes) in &sharing.saved {
+                let (from, to) =
+                    if restores { (kept, addresses[array]) } else { (addresses[array], kept) };
+                // SAFETY: the nest alone writes this array, and its arena has room for the copy.
+                unsafe {
+                    ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes as usize)
+                };
+                kept += bytes as usize;
             }
+        };
+        copy(false);
+        // SAFETY: as above.
+        match unsafe { self.share(sharing, tasks, &addresses, &inputs, seat) } {
+            Err(Halt::Failed(..)) if !sharing.saved.is_empty() => {
+                copy(true);
+                in_order()
+            }
+            outcome => outcome,
         }
     }
 
@@ -103,7 +121,7 @@ impl Nest {
     /// end, since they may fail too. Those after it are stopped, since they may never end.
     unsafe fn share(
         &self,
-        sharing: Sharing,
+        sharing: &Sharing,
         tasks: i64,
         addresses: &[usize],
         inputs: &[i64],
@@ -157,7 +175,7 @@ impl Nest {
 }
 
 /// A power of two, which suits the usual numbers of threads, unless memory allows only fewer.
-fn tasks(sharing: Sharing, trips: i64) -> i64 {
+fn tasks(sharing: &Sharing, trips: i64) -> i64 {
     let wanted = (trips.saturating_mul(sharing.work) / TASK_WORK).min(trips).max(1);
     (1 << wanted.ilog2()).min(sharing.most_tasks)
 }
