@@ -21,6 +21,8 @@ _RULES = {"same": ("first", "first"), "elementwise": ("broadcast", "common")}
 _LAYOUTS: dict[object, Literal["spread", "stop"]] = {"default": "spread", None: "stop"}
 _MOST_OUTPUTS = 2**16
 _BY_NAME: dict[str, "RegisteredOp"] = {}
+SELF_RECORDING: set[type] = set()
+"""The types of op that add themselves to a `Recorder`, by their method `_add_to`."""
 
 
 class RegisteredOp:
@@ -69,6 +71,10 @@ class RegisteredOp:
         if getattr(sys.modules.get(self.__module__), name, None) is self:
             return name
         return functools.partial(register_op, **self._options), (self.name, self.__wrapped__)
+
+    def _trace(self, inputs: list[Any], attributes: dict[str, Any]) -> Any:
+        """The package's own ops may record a call in their own way, and return its results."""
+        return NotImplemented
 
     def _bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

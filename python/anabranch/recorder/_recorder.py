@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from anabranch._native.recorder import MOST_BYTES, Recording
 from anabranch.errors import error
+from anabranch.ops.user import SELF_RECORDING
 from anabranch.options import integer, most_streams
 from anabranch.recorder._buffers import Block, new_block
 from anabranch.recorder._debug import DebugReplay
@@ -88,6 +90,10 @@ class Recorder:
         """
         if self._runs:
             _refuse("add an op to")
+        op = fn.func if type(fn) is partial and not fn.args else fn
+        if type(op) in SELF_RECORDING:
+            attributes = getattr(fn, "keywords", {})
+            return op._add_to(self, attributes, reads=reads, writes=writes, name=name)  # type: ignore[attr-defined,no-any-return]
         return self._recording.add(fn, reads, writes, name, cost, stream)
 
     def sync(self) -> int:

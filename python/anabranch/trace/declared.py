@@ -54,6 +54,8 @@ def _call(
     engine = "cuda" if has_own and may_use_cuda else "cpu"
     with operation(op.name):
         _require_recordable(op, inputs, attributes)
+        if (results := op._trace(inputs, attributes)) is not NotImplemented:
+            return results
         if any(isinstance(it, Opaque) for it in inputs):
             return _call_unshaped(sandbox, op, inputs, attributes)
         for position in declaration.writes:

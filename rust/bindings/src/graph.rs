@@ -9,6 +9,7 @@ use anabranch_core::ir::{
     Region, Storage, SymbolId,
 };
 use anabranch_core::ops::Callee;
+use anabranch_core::schedule::Phase;
 use anabranch_core::{pipeline, verify};
 
 use anabranch_core::schedule::Streams;
@@ -235,7 +236,16 @@ impl Graph {
 
     /// States what the declaration of its op says about the call with this origin.
     fn describe_call(&mut self, origin: u32, cost: u32, pure: bool) {
-        Arc::make_mut(&mut self.graph.callees).insert(Origin(origin), Callee { cost, pure });
+        Arc::make_mut(&mut self.graph.callees)
+            .insert(Origin(origin), Callee { cost, pure, phase: Phase::Neither });
+    }
+
+    /// States that one call starts work in the background, and that another waits for it.
+    fn pair_calls(&mut self, start: u32, wait: u32) {
+        for (origin, phase) in [(start, Phase::Starts), (wait, Phase::Awaits)] {
+            Arc::make_mut(&mut self.graph.callees)
+                .insert(Origin(origin), Callee { cost: 1, pure: false, phase });
+        }
     }
 
     fn relocate(&mut self, homes: HashMap<u32, (u32, i64)>) {
@@ -254,7 +264,7 @@ impl Graph {
     ) -> PyResult<Plan> {
         let (streams, threads, memory_limit, check) = options;
         let streams = streams.map_or(Streams::Auto, Streams::AtMost);
-        let threads = threads.unwrap_or_else(pool::available_threads);
+        let threads = threads.unwrap_or_else(pool::default_threads);
         let ops = Arc::clone(&self.graph.ops);
         let mut graph = std::mem::replace(&mut self.graph, ir::Graph::new(Arc::clone(&ops)));
         graph.engine = EngineId(engine);

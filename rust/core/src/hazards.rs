@@ -11,6 +11,7 @@ use crate::ir::{
     Access, BufferId, Closed, Effects, Graph, IdVec, Node, Op, Storage, SymbolId, View,
 };
 use crate::overlap::may_overlap;
+use crate::schedule::Phase;
 
 /// Accesses remembered per buffer. Past it, the next write is ordered after all of them and
 /// stands for them, which costs a little freedom and keeps the analysis linear.
@@ -49,7 +50,7 @@ struct History<'a> {
 pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
     let mut histories: IdVec<BufferId, History> = graph.buffers.side_table();
     let mut definitions: FxHashMap<SymbolId, usize> = FxHashMap::default();
-    let (mut last_call, mut last_fallible) = (None, None);
+    let (mut last_call, mut last_wait, mut last_fallible) = (None, None, None);
     let mut edges = Vec::new();
     for (after, node) in nodes.iter().enumerate() {
         let mut follow = |before: usize, tie: Tie, flow: Option<BufferId>| {
@@ -90,7 +91,13 @@ pub fn hazards(graph: &Graph, nodes: &[Node]) -> Vec<Hazard> {
         if let Some(before) = last_call.filter(|_| calls) {
             follow(before, Tie::Rigid, None);
         }
-        if !is_branch {
+        let phase = graph.phase(node);
+        if let Some(before) = last_wait.filter(|_| calls && phase != Phase::Starts) {
+            follow(before, Tie::Rigid, None);
+        }
+        if phase == Phase::Awaits {
+            last_wait = Some(after);
+        } else if !is_branch {
             last_fallible = if fails { Some(after) } else { last_fallible };
             last_call = if calls { Some(after) } else { last_call };
         }

@@ -6,6 +6,7 @@ mod buffers;
 use std::sync::Arc;
 
 use anabranch_core::recorder::{self as core, Hints, Refusal};
+use anabranch_core::schedule::Phase;
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString, PyTuple};
@@ -80,6 +81,7 @@ impl Recording {
             nanoseconds: cost.as_ref().map(nanoseconds).transpose()?,
             label: stream.map(|label| Self::label(slf, &label)).transpose()?,
             stays_with_caller: declared.touches_device,
+            ..Hints::default()
         };
 
         let mut this = slf.borrow_mut();
@@ -100,6 +102,13 @@ impl Recording {
             )),
             Refusal::TooLarge => error::<PyMemoryError>("the blocks are too large for any memory"),
         })
+    }
+
+    /// States that one op starts work in the background, and that another waits for it.
+    fn pair(&mut self, start: usize, wait: usize) {
+        let inner = Arc::make_mut(&mut self.inner);
+        inner.set_phase(start, Phase::Starts);
+        inner.set_phase(wait, Phase::Awaits);
     }
 
     /// `(callable, name, reads, writes)`.

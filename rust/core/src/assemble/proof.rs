@@ -14,6 +14,7 @@ use crate::checker::{
 use crate::error::{Error, Problem};
 use crate::ir::{Atom, BufferId, Closed, DType, Expr, Graph, Node, Op, Storage, View};
 use crate::plan::{Base, Body, Home, Instruction};
+use crate::schedule::Phase;
 
 /// What the instructions of a body mean. Op `i` is unit `i`.
 pub fn describe(graph: &Graph, nodes: &[Node], units: &[Unit]) -> Schedule {
@@ -171,7 +172,7 @@ fn footprint(graph: &Graph, view: &View, atoms: &mut BTreeMap<Atom, u32>) -> Foo
 }
 
 /// A symbol is bound before it is used. Whatever can fail, or writes to the caller's arrays,
-/// follows all that could fail before it.
+/// follows all that could fail before it, other than a wait for work in the background.
 fn orderings(graph: &Graph, nodes: &[Node], owners: &[u32]) -> Vec<(u32, u32)> {
     let mut pairs = Vec::new();
     let mut binders = FxHashMap::default();
@@ -191,7 +192,7 @@ fn orderings(graph: &Graph, nodes: &[Node], owners: &[u32]) -> Vec<(u32, u32)> {
             pairs.extend(fallible.iter().map(|&earlier| (earlier, op)));
         }
         match closed {
-            _ if !node.can_fail() => {}
+            _ if !node.can_fail() || graph.phase(node) == Phase::Awaits => {}
             Some(Closed::Activate { .. }) => fallible_branches.push(op),
             _ => fallible = vec![op],
         }

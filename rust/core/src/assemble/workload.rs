@@ -6,7 +6,7 @@ use super::{Unit, costs, gpu_costs};
 use crate::hazards::Hazard;
 use crate::ir::{Access, BufferId, Graph, IdVec, Node, View};
 use crate::plan::Instruction;
-use crate::schedule::{Block, Overwrite, Task, Workload};
+use crate::schedule::{Block, Overwrite, Task, Workload, overlap_background};
 
 /// A task for each unit, and a block for each temporary that is really in memory.
 pub struct Work {
@@ -57,6 +57,8 @@ impl Work {
         let edges = hazards.into_iter().map(|edge| (task_of[edge.before], task_of[edge.after]));
         workload.edges = edges.filter(|(before, after)| before != after).collect();
         workload.edges.dedup();
+        let phases: Vec<_> = units.iter().map(|unit| graph.phase(&nodes[unit.nodes[0]])).collect();
+        overlap_background(&mut workload, &phases);
         workload.edges.shrink_to_fit();
         Self { workload, temporaries }
     }

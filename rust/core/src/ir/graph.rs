@@ -12,6 +12,7 @@ use super::{
     Origin, RegisterId, SymbolRanges, View,
 };
 use crate::ops::Callee;
+use crate::schedule::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Storage {
@@ -160,6 +161,11 @@ impl Graph {
             Op::Call => self.callees.get(&node.origin).map_or(own, |callee| callee.cost),
             _ => own,
         }
+    }
+
+    pub fn phase(&self, node: &Node) -> Phase {
+        let callee = (node.op == Op::Call).then(|| self.callees.get(&node.origin));
+        callee.flatten().map_or(Phase::Neither, |callee| callee.phase)
     }
 
     /// Whether the node is kept even when nothing uses its outputs.

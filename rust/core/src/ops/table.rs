@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Declaration, Engine, EngineSet};
 use crate::ir::{EngineId, IdVec, Op, OpId};
+use crate::schedule::Phase;
 
 /// What the declaration of its op says about one opaque call.
 #[derive(Clone, Copy, Debug)]
@@ -14,6 +15,9 @@ pub struct Callee {
     pub cost: u32,
     /// Whether it changes nothing but its outputs, and so need not run if nobody reads them.
     pub pure: bool,
+    /// A wait is for an earlier call, whose output it reads. It holds up neither later starts nor
+    /// writes that do not depend on it.
+    pub phase: Phase,
 }
 
 /// The names under which the primitives of the IR are declared, in the order of [`primitive`].

@@ -17,6 +17,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::schedule::Phase;
+
 pub use analysis::{Analysis, Edge, Hazard, Kind};
 pub use check::check;
 pub use plan::{Mode, Options, Plan, plan};
@@ -52,6 +54,7 @@ pub struct Hints {
     pub label: Option<u32>,
     /// Device work is queued on a stream that belongs to the thread, so it must not change thread.
     pub stays_with_caller: bool,
+    pub phase: Phase,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +76,10 @@ impl Op {
 }
 
 impl Recording {
+    pub fn set_phase(&mut self, op: usize, phase: Phase) {
+        self.ops[op].hints.phase = phase;
+    }
+
     /// Appends an op and returns its number. A refused op leaves no trace.
     pub fn add(
         &mut self,

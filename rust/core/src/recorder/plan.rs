@@ -78,6 +78,8 @@ pub fn plan(
         uses: uses(recording, &op_of),
         overwrites: Vec::new(),
     };
+    let phases: Vec<_> = op_of.iter().map(|&op| recording.ops[op as usize].hints.phase).collect();
+    schedule::overlap_background(&mut workload, &phases);
     hold_kept_blocks(recording, &mut workload);
     // A barrier runs alone, so it must not claim a stream that two labels would then have to share.
     for task in 0..workload.tasks.len() {

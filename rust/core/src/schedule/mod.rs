@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows what a task does. The pipeline, the recorder and `ab.plan` all come here.
 
+mod background;
 mod budget;
 pub mod dag;
 pub mod lists;
@@ -16,6 +17,7 @@ mod streams;
 #[cfg(test)]
 mod tests;
 
+pub use background::{Phase, overlap_background};
 use dag::Cycle;
 use order::Engines;
 use problem::Problem;

@@ -22,7 +22,7 @@ use sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use sync::atomic::{AtomicBool, AtomicUsize};
 
 pub(crate) use crew::Cursor;
-pub use process::{ThreadLimit, available_threads};
+pub use process::{ThreadLimit, default_threads};
 pub use seat::{Seat, Stopped};
 
 const MAX_THREADS: usize = if cfg!(feature = "loom") { 3 } else { 256 };

@@ -1,9 +1,10 @@
 //! What belongs to the process, and what becomes of it in a forked child.
 
+use std::num::NonZeroUsize;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
-use std::thread;
+use std::{env, thread};
 
 use super::Pool;
 
@@ -67,14 +68,38 @@ fn watch_for_forks() {
 }
 
 /// The threads that this process can run at once, given its affinity and cgroup quota.
-pub fn available_threads() -> usize {
+fn available_threads() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// The threads for a plan that asks for no number. Process pools such as Dask's say in
+/// `OMP_NUM_THREADS` how many each worker may have, and MPI launchers how many ranks share the machine.
+pub fn default_threads() -> usize {
+    let count = |name: &str| {
+        let text = env::var(name).ok()?;
+        text.split(',').next()?.trim().parse::<NonZeroUsize>().ok().map(usize::from)
+    };
+    let share = || {
+        let ranks = count("MPI_LOCALNRANKS").or_else(|| count("OMPI_COMM_WORLD_LOCAL_SIZE"))?;
+        Some((processors() / ranks).max(1))
+    };
+    count("OMP_NUM_THREADS").or_else(share).unwrap_or(usize::MAX).min(available_threads())
+}
+
+/// Those of the whole machine, since a launcher may already have bound this process to its share.
+fn processors() -> usize {
+    #[cfg(unix)]
+    // SAFETY: the call has no requirements.
+    if let Ok(count) = usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }) {
+        return count;
+    }
+    available_threads()
 }
 
 /// The threads that a plan may use: those asked for, but no more than are available. That takes
 /// many microseconds to find out, so it is done at the plan's first run in each process.
 pub struct ThreadLimit {
-    requested: usize,
+    requested: Option<usize>,
     threads: AtomicUsize,
     /// The value of `FORKS` for which `threads` holds.
     forks: AtomicUsize,
@@ -83,7 +108,7 @@ pub struct ThreadLimit {
 impl ThreadLimit {
     pub fn new(requested: Option<usize>) -> Self {
         watch_for_forks();
-        let requested = requested.unwrap_or(usize::MAX);
+
         Self { requested, threads: 1.into(), forks: usize::MAX.into() }
     }
 
@@ -91,7 +116,9 @@ impl ThreadLimit {
     pub fn get(&self) -> usize {
         let forks = FORKS.load(Relaxed);
         if self.forks.load(Acquire) != forks {
-            self.threads.store(self.requested.min(available_threads()), Relaxed);
+            let threads =
+                self.requested.map_or_else(default_threads, |it| it.min(available_threads()));
+            self.threads.store(threads, Relaxed);
             self.forks.store(forks, Release);
         }
         self.threads.load(Relaxed)

@@ -1,0 +1,125 @@
+"""Records a collective as two ops: one starts it, and one waits for its result.
+
+The planner keeps the starts in program order, and puts each wait off for as long as it has other
+work.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.mpi._operations import Operation, Transfer, describe, digest
+from anabranch.mpi._transfers import SIZE, begin, end
+from anabranch.trace import fallback
+from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays.operands import as_array
+from anabranch.trace.record import Record, current
+from anabranch.trace.values import Opaque, Traced, TracedArray
+
+STREAM = "communication"
+
+_under_way: dict[int, Transfer] = {}
+"""By ticket. A ticket is an array of the plan, which is how the planner knows what a wait needs."""
+_tickets = itertools.count()
+
+
+@dataclass
+class _Sequence:
+    """The collectives of one plan."""
+
+    fingerprint: int | None = 0
+    """None if a branch or loop decides which of them run."""
+
+    def extend(self, operation: Operation, is_certain: bool) -> None:
+        known = self.fingerprint is not None and is_certain
+        self.fingerprint = digest(self.fingerprint, str(operation.shared)) if known else None
+
+
+_sequences: WeakKeyDictionary[Record, _Sequence] = WeakKeyDictionary()
+
+
+def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
+    """NotImplemented where it has to be one call that blocks, like any other impure op."""
+    record = current()
+    if record.journal is not None or isinstance(value, Opaque):
+        return NotImplemented
+    options = {
+        role: it.concrete("a rank") if isinstance(it, Traced) else it
+        for role, it in options.items()
+    }
+    array = as_array(value)
+    if not all(type(extent) is int for extent in array.shape):
+        return NotImplemented
+    operation = describe(name, array.dtype, array.shape, SIZE, **options)
+    result = record.allocate(operation.result_shape(SIZE), operation.dtype)
+    if SIZE == 1:
+        is_silent = name == "exchange" and operation.peers[1] is None
+        nodes.assign(result, operation.dtype.type(0) if is_silent else array.window)
+        return nodes.returned(result)
+    sequence = _sequences.setdefault(record, _Sequence())
+    sequence.extend(operation, record.region.depth == 0)
+    ticket, numbers = record.allocate((), nodes.INT64), []
+    steps = (
+        (partial(_start, name, options, sequence), array, ticket),
+        (_wait, TracedArray(ticket), result),
+    )
+    outer, record.stream = record.stream, STREAM
+    try:
+        for function, operand, output in steps:
+            fallback.emit(function, ((operand,), {}), [], [output])
+            numbers.append(len(record.origins) - 1)
+    finally:
+        record.stream = outer
+    record.graph.pair_calls(*numbers)
+    return nodes.returned(result)
+
+
+def _start(name: str, options: dict[str, Any], sequence: _Sequence, value: Any) -> np.int64:
+    ticket = next(_tickets)
+    _under_way[ticket] = begin(name, value, options, sequence.fingerprint)
+    return np.int64(ticket)
+
+
+def _wait(ticket: Any) -> Any:
+    return end(_under_way.pop(int(ticket)))
+
+
+@dataclass(eq=False)
+class _Pair:
+    """A collective in a recorder, and the key that ties its two ops together."""
+
+    name: str
+    options: dict[str, Any]
+    transfers: list[Transfer] = field(default_factory=list, repr=False)
+
+    def start(self, value: Any) -> None:
+        self.transfers[:] = [begin(self.name, value, self.options)]
+
+    def wait(self, target: Any) -> None:
+        target[...] = end(self.transfers.pop())
+
+
+def add(
+    recorder: Any, kind: str, options: dict[str, Any], reads: Any, writes: Any, name: str | None
+) -> int:
+    """Returns the number of the wait."""
+    reads, writes = list(reads), list(writes)
+    if not len(reads) == len(writes) == 1 or not all(hasattr(it, "dtype") for it in reads + writes):
+        raise error(TypeError, f"{kind} reads one array or block, and writes one")
+    (source,), (target,) = reads, writes
+    operation = describe(kind, source.dtype, source.shape, SIZE, **options)
+    if (target.dtype, target.shape) != (operation.dtype, shape := operation.result_shape(SIZE)):
+        found = f"{target.dtype} {target.shape}"
+        raise error(ValueError, f"{kind} gives {operation.dtype} {shape}, but writes {found}")
+    if isinstance(target, np.ndarray) and not target.flags.writeable:
+        raise error(ValueError, f"{kind} cannot write a read-only array")
+    pair, add = _Pair(kind, options), partial(recorder.add, stream=STREAM)
+    start = add(pair.start, reads=reads, writes=[pair, "mpi starts"], name=f"start {name or kind}")
+    wait: int = add(pair.wait, reads=[pair], writes=[target, "mpi waits"], name=name or kind)
+    recorder._recording.pair(start, wait)
+    return wait
