@@ -70,10 +70,11 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
             found = getattr(found, part, None)
         if found is self:
             return name
-        # Only public names go into the pickle, so that later releases can open it.
+        from anabranch import pickling
+
         options = asdict(self._options) | {"cache_size": self._cache_size}
         del options["device"]
-        return functools.partial(jit, **options), (self.__wrapped__,)
+        return pickling.function, (self.__wrapped__, options)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """The report on the plan for these arguments. Nothing is run."""

@@ -31,7 +31,7 @@ def join() -> "Channel | None":
         raise error(ImportError, message) from cause
     if not MPI.Is_initialized():
         MPI.Init_thread()
-        atexit.register(lambda: MPI.Is_finalized() or MPI.Finalize())
+        atexit.register(lambda: None if MPI.Is_finalized() else MPI.Finalize())
     if MPI.COMM_WORLD.Get_size() == 1:
         if launched > 1:
             raise error(

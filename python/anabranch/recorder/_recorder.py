@@ -90,10 +90,10 @@ class Recorder:
         """
         if self._runs:
             _refuse("add an op to")
-        op = fn.func if type(fn) is partial and not fn.args else fn
+        op: Any = fn.func if type(fn) is partial and not fn.args else fn
         if type(op) in SELF_RECORDING:
             attributes = getattr(fn, "keywords", {})
-            return op._add_to(self, attributes, reads=reads, writes=writes, name=name)  # type: ignore[attr-defined,no-any-return]
+            return op._add_to(self, attributes, reads=reads, writes=writes, name=name)  # type: ignore[no-any-return]
         return self._recording.add(fn, reads, writes, name, cost, stream)
 
     def sync(self) -> int:

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import sys
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
 from types import CellType, FunctionType, MethodType, ModuleType
@@ -169,10 +170,19 @@ class Sandbox:
         stand_in.update(items) if isinstance(value, dict) else stand_in.extend(items.values())
         return stand_in
 
-    def namespace(self, real: dict[str, Any]) -> Namespace:
+    def namespace(self, real: dict[str, Any], slot: Slot | None = None) -> Namespace:
+        """Globals in a slot may be another dict on each call, as after unpickling by value."""
         if id(real) not in self._namespaces:
-            self._namespaces[id(real)] = Namespace(self, real)
-        return self._namespaces[id(real)]
+            is_modules = (
+                getattr(sys.modules.get(real.get("__name__", "")), "__dict__", None) is real
+            )
+            home = self.record.frame.constant(real) if slot is None or is_modules else slot
+            self._namespaces[id(real)] = Namespace(self, real, home)
+        namespace = self._namespaces[id(real)]
+        found = self.record.frame.constant(real) if slot is None else slot
+        if found != namespace.slot:
+            self.tests.test("is", max(found, namespace.slot), min(found, namespace.slot))
+        return namespace
 
     def callable_for(self, value: Any, slot: Slot) -> Callable[..., Any] | None:
         """What to run inside for a function from outside, or None if it is none."""
@@ -204,9 +214,8 @@ class Sandbox:
         self.compares_identities |= compares_identities(code)
         self._compares_bools |= compares_bools_by_identity(code)
         # Tested by code rather than by identity, so that a fresh lambda or closure still fits.
-        tests.expect("is", tests.attribute(slot, "__code__", name), code)
-        if slot >= 0:
-            tests.expect("is", tests.attribute(slot, "__globals__", name), function.__globals__)
+        tests.expect("equals", tests.attribute(slot, "__code__", name), code)
+        home = tests.attribute(slot, "__globals__", name) if slot >= 0 else None
         cells = []
         for at, (variable, cell) in enumerate(
             zip(code.co_freevars, function.__closure__ or (), strict=True)
@@ -219,7 +228,7 @@ class Sandbox:
             cells.append(self._cell(cell, place, variable))
         code, cells = converted(function, cells)
         enclosed = FunctionType(
-            code, self.namespace(function.__globals__), function.__name__, None, tuple(cells)
+            code, self.namespace(function.__globals__, home), function.__name__, None, tuple(cells)
         )
         for defaults in ("__defaults__", "__kwdefaults__"):
             if getattr(function, defaults) is not None:
@@ -262,6 +271,7 @@ class Sandbox:
             if (self.compares_identities and not issubclass(kind, tuple)) or written & {*alike}:
                 require_distinct(self.tests, alike)
         if assignments:
+            require_distinct(self.tests, [it.slot for it in self._namespaces.values()])
             self._refuse_shared_attributes()
         return assignments
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from anabranch.trace.frames import SANDBOX_MARK
 from anabranch.trace.sandbox.callees import in_position
+from anabranch.trace.script import Slot
 
 if TYPE_CHECKING:
     from anabranch.trace.sandbox.lifting import Sandbox
@@ -18,9 +19,9 @@ class Namespace(dict[str, Any]):
     So the dict itself holds exactly what the function has assigned.
     """
 
-    def __init__(self, sandbox: "Sandbox", real: dict[str, Any]) -> None:
+    def __init__(self, sandbox: "Sandbox", real: dict[str, Any], slot: Slot) -> None:
         self._sandbox, self._real = sandbox, real
-        self.slot = sandbox.record.frame.constant(real)
+        self.slot = slot
         sandbox.record.frame.names[self.slot] = f"the globals of {real.get('__name__')}"
         self._lifted: dict[str, Any] = {}
         self._own = {

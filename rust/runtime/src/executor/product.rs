@@ -15,7 +15,7 @@ pub struct MatMul {
 }
 
 enum Sizes {
-    Fixed(Product, Option<Weights>),
+    Fixed(Product, Option<Box<Weights>>),
     /// The strategy is chosen afresh for each run.
     Varying(Box<[View; 3]>),
 }
@@ -38,7 +38,7 @@ impl MatMul {
             && let Some(b) = self.operands[1].within(constants)
         {
             // SAFETY: by the caller's promise.
-            *weights = unsafe { Weights::new(product, b as *const u8) };
+            *weights = unsafe { Weights::new(product, b as *const u8) }.map(Box::new);
         }
     }
 
