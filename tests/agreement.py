@@ -4,6 +4,7 @@ import dataclasses
 import itertools
 
 import numpy as np
+import pytest
 
 import anabranch as ab
 
@@ -34,6 +35,24 @@ def assert_agrees(fn, *args, exact=True, **jit_options):
             assert np.array_equal(ours, theirs), f"{call}: wrote outside the arguments"
     assert jitted.cache_info().misses == 1, jitted.cache_info().retraces
     return jitted
+
+
+def assert_same_outcome(fn, *args, **options):
+    """Like `assert_agrees`, but if `fn` raises, so must the plan. Return the type of the error."""
+    try:
+        with np.errstate(all="ignore"):
+            fn(*Snapshot(args).arguments)
+    except (IndexError, ValueError) as expected:
+        run, before = Snapshot(args), Snapshot(args)
+        options.pop("exact", None)
+        with pytest.raises(type(expected)) as raised:
+            ab.jit(fn, strict=True, **options)(*run.arguments)
+        assert isinstance(raised.value, ab.Error)
+        for ours, theirs in zip(run.bytes_around(), before.bytes_around(), strict=True):
+            assert np.array_equal(ours, theirs), "wrote outside the arguments"
+        return type(expected)
+    assert_agrees(fn, *args, **options)
+    return None
 
 
 def address(array):

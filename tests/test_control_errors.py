@@ -265,7 +265,7 @@ def has_a_dtype_that_varies(x):
         uses_an_order_that_varies,
         has_a_dtype_that_varies,
         lambda x: ab.cond(x[0] > 0, lambda: True, lambda: False) is True,
-        lambda x: ab.fori_loop(0, 4, lambda i, it: it + x[i : i + 2].sum(), x),
+        lambda x: ab.fori_loop(1, 4, lambda i, it: it + x[::i].sum(), x),
         lambda x: ab.cond(x[0] > 0, lambda: "up", lambda: "down"),
         lambda x: ab.fori_loop(0, 3, lambda i, it: it + [5, 6, 7][i], x),
         lambda x: ab.cond(x[0] > 0, lambda: x[x > 1], lambda: x[x > 2]),
@@ -294,6 +294,6 @@ def test_recursion_through_cond_runs_as_plain_python():
 
 def test_state_whose_shape_depends_on_data_is_named():
     with pytest.raises(ab.Error, match=r"shape or type of the state\[1\] depends on data"):
-        ab.jit(lambda x: ab.fori_loop(0, 2, lambda i, it: (i, np.unique(x)), (0, x)), strict=True)(
-            ramp()
-        )
+        ab.jit(
+            lambda x: ab.fori_loop(0, 2, lambda i, it: (i, np.bincount(x > 0)), (0, x)), strict=True
+        )(ramp())

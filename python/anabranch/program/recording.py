@@ -126,6 +126,8 @@ class _Recording(Evaluation):
     def _typed(self, value: Any, given: Type) -> Any:
         """Holds a value to its type in the graph. An `Opaque` whose type is known gets memory."""
         shape, dtype = given
+        if isinstance(value, TracedArray) and value.window.varies:
+            value = Opaque(fallback.emit(np.copy, ((value,), {}), [], None), True)
         extents: Any = shape and tuple([feeds.extent(it, self._symbols) for it in shape])
         if isinstance(value, TracedArray | np.generic):
             _require_type(value, extents, dtype)

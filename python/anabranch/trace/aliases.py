@@ -58,7 +58,7 @@ def meetings(record: "Record", first: View, second: View) -> Iterator[tuple[View
 
     for a, b in itertools.product(places(first), places(second)):
         if a.storage is b.storage:
-            if a.overlaps(b):
+            if a.overlaps(b) if a.is_fixed and b.is_fixed else record.may_overlap(a, b):
                 yield a, b
         elif a.storage.slot is not None and b.storage.slot is not None:
             arrays = [array for it, array in record.inputs if it in (a.storage, b.storage)]
@@ -116,10 +116,10 @@ def _translate(view: View, dense: View, other: View) -> View | None:
     """The view that is to `other` as `view` is to `dense`, which fills its buffer."""
     if view == dense:
         return other
-    if dense.steps == other.steps or view.size == 0:
+    if dense.steps == other.steps or 0 in view.shape:
         offset, terms = other.offset + view.offset, other.terms + view.terms
         return view._replace(storage=other.storage, offset=offset, terms=terms)
-    if view.terms or view.dtype.itemsize > dense.dtype.itemsize:
+    if not view.is_fixed or dense.varies or view.dtype.itemsize > dense.dtype.itemsize:
         return None
 
     def index(offset: int) -> list[int]:

@@ -80,6 +80,54 @@ def _fixed_by_first() -> set[object]:
     )
 
 
+@cache
+def _ready_for_extents() -> set[object]:
+    """Functions whose implementations, unlike those not listed, allow for extents that vary."""
+    return (
+        _functions(
+            np,
+            """all allclose amax amin angle any append argmax argmin argwhere around array
+            asanyarray asarray ascontiguousarray asfortranarray astype atleast_1d atleast_2d
+            atleast_3d average broadcast_to can_cast clip column_stack common_type concatenate copy
+            copyto count_nonzero cumprod cumsum cumulative_prod cumulative_sum diagonal diff dot
+            dstack empty_like expand_dims flatnonzero flip fliplr flipud full full_like hstack imag
+            inner isclose iscomplexobj isneginf isposinf isrealobj isscalar iterable
+            matrix_transpose matvec max mean min moveaxis nan_to_num nancumprod nancumsum nanmax
+            nanmean nanmin nanprod nanstd nansum nanvar ndim nonzero ones_like outer prod ptp ravel
+            real reshape result_type roll round select shape sinc size stack std sum swapaxes take
+            trace transpose trapezoid tril triu var vdot vecdot vecmat vstack where zeros_like""",
+        )
+        | _functions(np.linalg, "matmul matrix_norm matrix_transpose norm vecdot vector_norm")
+        | _methods(
+            """all any argmax argmin astype clip conj conjugate copy cumprod cumsum diagonal dot
+            fill flatten max mean min nonzero prod ravel reshape round std sum swapaxes take trace
+            transpose var"""
+        )
+        | set(map(Attribute, ("T", "imag", "itemsize", "mT", "real", "shape", "size")))
+        | {operator.getitem, operator.setitem, divmod, len}
+    )
+
+
+def takes_extents(function: Any) -> bool:
+    return function in _ready_for_extents() or _ufunc_of(function) is not None
+
+
+def picks_elements(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether no vector in the result is longer than all the arguments together."""
+    return function in _PICKS and _named(function, args, kwargs).get("axis") is None
+
+
+def may_return_view(function: Any) -> bool:
+    """Whether a trial at one size cannot tell if the result is a view at another."""
+    return function in _VIEWS_BY_SHAPE
+
+
+_PICKS = _functions(
+    np,
+    """compress extract intersect1d setdiff1d setxor1d union1d unique unique_all unique_counts
+    unique_inverse unique_values""",
+) | _methods("compress")
+_VIEWS_BY_SHAPE = _functions(np, "ravel reshape squeeze") | _methods("ravel reshape squeeze view")
 _WRITES_FIRST = (
     _functions(np, "copyto fill_diagonal place put put_along_axis putmask")
     | _methods("fill partition put sort")

@@ -54,9 +54,10 @@ def _call(
     engine = "cuda" if has_own and may_use_cuda else "cpu"
     with operation(op.name):
         _require_recordable(op, inputs, attributes)
-        if (results := op._trace(inputs, attributes)) is not NotImplemented:
+        varies = any(type(it) is TracedArray and it.window.varies for it in inputs)
+        if not varies and (results := op._trace(inputs, attributes)) is not NotImplemented:
             return results
-        if any(isinstance(it, Opaque) for it in inputs):
+        if varies or any(isinstance(it, Opaque) for it in inputs):
             return _call_unshaped(sandbox, op, inputs, attributes)
         for position in declaration.writes:
             nodes.writable(inputs[position])

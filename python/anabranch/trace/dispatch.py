@@ -1,6 +1,7 @@
 """Routes each operation on a stand-in to the code that records it."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,19 @@ import numpy as np
 from anabranch.errors import Error
 from anabranch.trace import declared, fallback, functions, scalars, selections  # noqa: F401
 from anabranch.trace.arrays import operators, ufuncs
+from anabranch.trace.catalogue import takes_extents
 from anabranch.trace.operation import is_ufunc_error, operation
 from anabranch.trace.record import current
 from anabranch.trace.registry import IMPLEMENTATIONS, NoKernelError
-from anabranch.trace.values import Attribute, Method, Opaque, Scalar, leaves, map_leaves
+from anabranch.trace.values import (
+    Attribute,
+    Method,
+    Opaque,
+    Scalar,
+    TracedArray,
+    leaves,
+    map_leaves,
+)
 
 _SCALAR_METHODS = {"item", "conjugate", "is_integer", "bit_length", "as_integer_ratio", "astype"}
 
@@ -38,9 +48,14 @@ def route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
     if args and not kwargs and _works_on_scalars(function) and scalars.are_early(args):
         return scalars.compute(function, args)
     types = {type(leaf) for leaf in leaves((*args, *kwargs.values()))}
-    try:
-        if Opaque in types:
+    if Opaque in types:
+        with suppress(NoKernelError):
             return selections.apply(function, args, kwargs)
+        args, kwargs = map_leaves(selections.carried_out, (args, kwargs))
+        types = {type(leaf) for leaf in leaves((args, kwargs))}
+    try:
+        if Opaque in types or (_has_extents(args, kwargs) and not takes_extents(function)):
+            raise NoKernelError
         if function in operators.UFUNCS:
             return operators.apply(function, args)
         if isinstance(function, np.ufunc) and function not in IMPLEMENTATIONS:
@@ -59,6 +74,12 @@ def route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         if isinstance(cause, Error) or is_ufunc_error(cause):
             raise
     return fallback.call(function, args, kwargs)
+
+
+def _has_extents(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return current().has_extents and any(
+        type(leaf) is TracedArray and leaf.window.varies for leaf in leaves((args, kwargs))
+    )
 
 
 def _works_on_scalars(function: object) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.ops import Declaration
-from anabranch.trace import catalogue, scalars
+from anabranch.trace import bounded, catalogue, scalars, selections
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import constant
 from anabranch.trace.entries import Call, External
@@ -20,7 +20,16 @@ from anabranch.trace.invocation import Invocation
 from anabranch.trace.probe import Arguments, Probe, recordable
 from anabranch.trace.record import Array, current
 from anabranch.trace.script import Slot
-from anabranch.trace.values import Kind, Opaque, Scalar, Traced, TracedArray, leaves, map_leaves
+from anabranch.trace.values import (
+    Attribute,
+    Kind,
+    Opaque,
+    Scalar,
+    Traced,
+    TracedArray,
+    leaves,
+    map_leaves,
+)
 from anabranch.trace.views import View, stride_order
 
 _PLAIN_DATA = (
@@ -36,6 +45,13 @@ _PLAIN_DATA = (
     np.ndarray,
     np.ufunc,
 )
+_ANSWERS: dict[object, type] = {
+    len: int,
+    Attribute("size"): int,
+    Attribute("ndim"): int,
+    float: float,
+}
+"""Questions whose answer has one type, whatever they are asked of."""
 
 
 def is_recordable(leaf: object) -> bool:
@@ -62,12 +78,18 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     traced = [leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)]
     arrays = [leaf for leaf in traced if isinstance(leaf, TracedArray)]
 
+    if function in _ANSWERS and type(args[0]) is Opaque:
+        answer = current().allocate((), np.dtype(_ANSWERS[function]))
+        emit(function, arguments, [], [answer])
+        return TracedArray(answer, Kind.PYTHON_SCALAR)
     if any(isinstance(leaf, Opaque) for leaf in traced) or catalogue.only_writes(function):
         return _unprobed(function, arguments, written, arrays)
     fixed_shape = catalogue.has_fixed_shape(function, *arguments)
+    if any(it.window.varies for it in arrays):
+        return _varying(function, arguments, written, arrays, fixed_shape)
     # With nothing of the caller's among its arrays, the call is a constant. Its floats stay
     # run-time values unless they may decide a shape.
-    pins = [None if it.window.terms else it.window.storage.pins for it in arrays]
+    pins = [it.window.storage.pins if it.window.is_fixed else None for it in arrays]
     varies = any(pins) or len(traced) > len(arrays)
     is_constant = None not in pins and not written and not (varies and fixed_shape)
     probe = Probe(function, arguments, written, is_constant)
@@ -75,7 +97,38 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
         return _fixed(function, arguments, written, probe, is_constant)
     if any(probe.view_of(leaf) is not None for leaf in leaves(probe.result)):
         record.refuse(f"{name} returns a view that depends on the values in an array")
-    return split(Opaque(emit(function, arguments, written, None), False), probe.result)
+    return _unshaped(function, arguments, written, probe.result)
+
+
+def _unshaped(
+    function: Callable[..., Any], arguments: Arguments, written: list[Any], example: Any
+) -> Any:
+    if (
+        catalogue.picks_elements(function, *arguments)
+        and not written
+        and bounded.is_adoptable(example)
+    ):
+        return bounded.call(function, arguments, example, bounded.total_size(arguments), emit)
+    return split(Opaque(emit(function, arguments, written, None), False), example)
+
+
+def _varying(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    written: list[Any],
+    arrays: list[TracedArray],
+    fixed_shape: bool,
+) -> Any:
+    """The call is tried on the largest arrays that it may get, which bounds its result."""
+    probe = Probe(function, arguments, written, real=False, may_fail=True)
+    if written or probe.result is None:
+        return _unprobed(function, arguments, written, arrays)
+    is_view = any(probe.view_of(leaf) is not None for leaf in leaves(probe.result))
+    if is_view or catalogue.may_return_view(function):
+        current().refuse(f"{nodes.origin().name} makes a view of an array whose shape varies")
+    if fixed_shape and bounded.is_adoptable(probe.result):
+        return bounded.call(function, arguments, probe.result, None, emit)
+    return _unshaped(function, arguments, written, probe.result)
 
 
 def _unprobed(
@@ -166,6 +219,7 @@ def emit(
 ) -> Slot:
     """Add the node. With `outputs`, the result's leaves become those; else it is kept whole."""
     record = current()
+    arguments, written = map_leaves(selections.carried_out, (arguments, written))
     unique = {id(leaf): leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)}.values()
     objects = [leaf for leaf in unique if not isinstance(leaf, TracedArray)]
     arrays = [leaf for leaf in unique if isinstance(leaf, TracedArray)]
@@ -192,10 +246,7 @@ def emit(
 
 
 def run_time_slot(value: Traced) -> Slot:
-    """The slot that holds a scalar or an opaque value. A selection is carried out to get one."""
+    """The slot that holds a scalar or an opaque value."""
     assert isinstance(value, Scalar | Opaque)
-    if isinstance(value, Opaque) and value.selection is not None:
-        value.slot = emit(operator.getitem, (value.selection[:2], {}), [], None)
-        value.selection = None
     assert value.slot is not None
     return value.slot

@@ -41,7 +41,7 @@ class Foresight:
 
     def causes(self, view: View) -> Causes:
         own = self._causes.get(view.storage, _DATA if view.storage.pins is None else _NONE)
-        return own.union(*(self._causes.get(symbol, _NONE) for symbol, _ in view.terms))
+        return own.union(*(self._causes.get(symbol, _NONE) for symbol in view.symbols))
 
     def _follow_causes(self, node: Node) -> None:
         kind, _, symbol, inputs, outputs = node
@@ -87,7 +87,7 @@ def _joint_pins(operands: Sequence[Operand]) -> frozenset[Slot] | None:
     pins: frozenset[Slot] = frozenset()
     for operand in operands:
         if isinstance(operand, View):
-            if operand.storage.pins is None or operand.terms:
+            if operand.storage.pins is None or not operand.is_fixed:
                 return None
             pins |= operand.storage.pins
     return pins if len(pins) <= _MOST_PINS else None

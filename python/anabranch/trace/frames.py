@@ -31,6 +31,12 @@ def is_users(frame: FrameType) -> bool:
     return SANDBOX_MARK in frame.f_globals
 
 
+def expects_extents(frame: FrameType) -> bool:
+    """Whether the frame is the tracer's own. Any other sees a varying extent as a traced int."""
+    module = frame.f_globals.get("__name__", "")
+    return bool(module.startswith("anabranch.trace.")) and ".sandbox" not in module
+
+
 def under_handler() -> bool:
     """Whether an exception raised now would reach an `except` or a `finally` of the user's."""
     return any(frame.f_lasti in span for frame in user_frames() for span in _guarded(frame.f_code))

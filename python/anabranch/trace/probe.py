@@ -10,6 +10,7 @@ import numpy as np
 from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
+from anabranch.trace.extents import widest
 from anabranch.trace.record import Array, current
 from anabranch.trace.values import Scalar, TracedArray, map_leaves
 from anabranch.trace.views import DType, View, byte_span
@@ -21,8 +22,14 @@ class Probe:
     """A trial of the call, on real values if it is a constant and otherwise on dummies."""
 
     def __init__(
-        self, function: Callable[..., Any], arguments: Arguments, written: list[Any], real: bool
+        self,
+        function: Callable[..., Any],
+        arguments: Arguments,
+        written: list[Any],
+        real: bool,
+        may_fail: bool = False,
     ) -> None:
+        """With `may_fail`, the result of a trial that fails is None."""
         self._written, self._real = written, real
         causes = []
         # Given equal abscissae, LAPACK prints a complaint that cannot be silenced.
@@ -37,6 +44,9 @@ class Probe:
                 causes.append(cause)
             else:
                 return
+        if may_fail:
+            self.result = None
+            return
         if catalogue.blames_arguments(causes[0], real):
             raise causes[0]
         current().refuse(f"{nodes.origin().name} could not be tried out ({causes[0]})")
@@ -47,7 +57,7 @@ class Probe:
         if not isinstance(leaf, TracedArray):
             return leaf
         if id(leaf) not in self._samples:
-            array = make(leaf.window)
+            array = make(leaf.window._replace(shape=widest(leaf.shape)))
             array.flags.writeable = any(leaf is target for target in self._written)
             self._samples[id(leaf)] = leaf, array
         return leaf.kind.present(self._samples[id(leaf)][1])

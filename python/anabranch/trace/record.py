@@ -13,6 +13,7 @@ from anabranch.engines import reference
 from anabranch.errors import error
 from anabranch.trace import aliases
 from anabranch.trace.entries import Call, External, Origin
+from anabranch.trace.extents import ZERO, Length, VaryingError, varies, widest
 from anabranch.trace.foresight import COUNTER, Foresight
 from anabranch.trace.frames import under_handler, user_frames
 from anabranch.trace.refusals import OverBudget, Unrecordable
@@ -29,6 +30,7 @@ from anabranch.trace.views import (
     View,
     byte_span,
     dense_strides,
+    whole,
 )
 
 Array = np.ndarray[Any, Any]
@@ -38,6 +40,9 @@ MOST_OPERATIONS = 100_000
 """The budget for unrolling. An operation is one of the user's, or an iteration."""
 MOST_NODES = 400_000
 MOST_BYTES = 2**56
+_ROOM, _ROOM_PER_INPUT_BYTE = 2**28, 16
+"""The most that is set aside for an array whose shape varies. A larger bound may be far more than
+the array ever needs, so NumPy then allocates it at run time."""
 
 
 class Record:
@@ -86,6 +91,10 @@ class Record:
         """Given to new branches. Those of one group share a stream switch where they can."""
         self.region = self._top = Region()
         self.symbol_regions: dict[int, Region] = {}
+        self.symbols: dict[object, int] = {}
+        """The latest symbol for each way of computing one."""
+        self.has_extents = False
+        """Whether any shape may vary at run time."""
         self.without_effects: Callable[[object], AbstractContextManager[None]] = nullcontext  # type: ignore[assignment]
         """Refuses if Python objects change inside the `with`, be they global or reached from the
         argument. It is the sandbox that can tell."""
@@ -151,10 +160,33 @@ class Record:
             self.region, region.is_open = outer, False
             region.handle = self.graph.close_region()
 
+    @contextmanager
+    def before_regions_in(self, outer: Region) -> Iterator[None]:
+        """Makes nodes go to an open region, ahead of the branch or loop that is being traced."""
+        inner = []
+        while self.region is not outer:
+            inner.append((self.region, self.graph.close_region()))
+            self.region.is_open, self.region = False, self.region.parent
+        try:
+            yield
+        finally:
+            for self.region, handle in reversed(inner):
+                self.graph.reopen_region(handle)
+                self.region.is_open = True
+
     def is_visible(self, view: View) -> bool:
         """Whether a node may use the view here."""
-        regions = (view.storage.region, *(self.symbol_regions[it] for it, _ in view.terms))
-        return all(region.is_open for region in regions)
+        return view.storage.region.is_open and self.are_bound(view.symbols)
+
+    def are_bound(self, symbols: Sequence[int]) -> bool:
+        return all(self.symbol_regions[symbol].is_open for symbol in symbols)
+
+    def fits(self, view: View) -> bool:
+        """Whether the planner can prove that the view stays in its buffer."""
+        return self.graph.fits(_fields(view.as_native()))
+
+    def may_overlap(self, first: View, second: View) -> bool:
+        return self.graph.may_overlap(_fields(first.as_native()), _fields(second.as_native()))
 
     def add_symbol(self, extent: int, region: Region, below: Offset | None = None) -> int:
         """A number that is bound in the region. It is less than `extent`, and than `below`."""
@@ -175,6 +207,8 @@ class Record:
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
         """A new dense temporary, with its axes in memory in the given order."""
+        if self.has_extents and varies(shape):
+            return self._allocate_bounded(shape, dtype, order)
         strides = dense_strides(shape, dtype.itemsize, order)
         _, size = byte_span(shape, strides, dtype.itemsize)
         if size > MOST_BYTES:
@@ -182,6 +216,20 @@ class Record:
         layout = Layout(dtype, shape, strides)
         storage = Storage(self.graph.add_buffer(size), size, layout, self.region)
         return View(storage, dtype, 0, (), shape, strides)
+
+    def _allocate_bounded(self, shape: Shape, dtype: DType, order: Sequence[int] | None) -> View:
+        size = math.prod(widest(shape)) * dtype.itemsize
+        if size > _ROOM and all(size > _ROOM_PER_INPUT_BYTE * it.size for it, _ in self.inputs):
+            raise VaryingError("the bound on the size of an array is too large")
+        view = self.allocate(widest(shape), dtype, order)
+        self.pad(view.storage, shape)
+        return view.restrided(shape, view.strides)
+
+    def pad(self, storage: Storage, shape: Shape) -> None:
+        """Note that a buffer is laid out for the bounds of this shape."""
+        storage.extents, storage.pins = shape, None
+        if not whole(storage).is_dense():
+            storage.doubt = Doubt.STRIDES
 
     def add_input(self, array: Array, slot: Slot) -> View:
         layout = Layout.of(array)
@@ -296,7 +344,7 @@ class Record:
         if kind == "matmul" or (kind == "reduce" and op in ("add", "multiply")):
             shape = inputs[0].shape
             summed = [n for axis, n in enumerate(shape) if attribute >> axis & 1] or shape[-1:]
-            self.longest_sum = max(self.longest_sum, math.prod(summed))
+            self.longest_sum = max(self.longest_sum, math.prod(widest(summed)))
 
         elif kind == "convolution":
             self.longest_sum = max(self.longest_sum, math.prod(inputs[1].shape[2:]))
@@ -321,7 +369,7 @@ class Record:
 
     def contents(self, view: View, purpose: str) -> Array:
         """The values that a view holds by now, if they do not depend on the caller's arrays."""
-        if view.storage.pins is None or view.terms:
+        if view.storage.pins is None or not view.is_fixed:
             if self.refusal is None:
                 self.sites.causes = self.foresight.causes(view)
             is_data = None in self.sites.causes or not self.sites.causes
@@ -332,10 +380,16 @@ class Record:
         except reference.FailedCheckError:
             self.refuse("an index is out of bounds")
 
-    def count(self, length: int) -> View:
+    def count(self, length: Length) -> View:
         """A new array of the int64 values from 0 up to `length`."""
-        result = self.allocate((length,), COUNTER.dtype)
-        self.add("copy", [result._replace(storage=self._counting())], [result])
+        return self.count_from(ZERO, (length,))
+
+    def count_from(self, start: Offset, shape: Shape) -> View:
+        """The same from a form that is not negative. Without an axis it is the form's value."""
+        result = self.allocate(shape, COUNTER.dtype)
+        terms = tuple((symbol, 8 * coefficient) for symbol, coefficient in start[1])
+        counter = result._replace(storage=self._counting(), offset=8 * start[0], terms=terms)
+        self.add("copy", [counter], [result])
         return result
 
     def load(self, symbol: int, value: View) -> None:
@@ -343,11 +397,7 @@ class Record:
         self.graph.add_node("index", None, symbol, [_fields(value)], [], self._number("load"))
 
     def value_of(self, symbol: int) -> View:
-        result = self.allocate((), COUNTER.dtype)
-        self.add(
-            "copy", [result._replace(storage=self._counting(), terms=((symbol, 8),))], [result]
-        )
-        return result
+        return self.count_from((0, ((symbol, 1),)), ())
 
     def _counting(self) -> Storage:
         if self._counter is None:

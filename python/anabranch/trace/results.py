@@ -3,20 +3,22 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
 from anabranch import devices
-from anabranch.trace import aliases, fallback, scalars
+from anabranch.trace import aliases, fallback, scalars, selections
 from anabranch.trace.control.trees import Unordered
-from anabranch.trace.entries import External, Origin
+from anabranch.trace.entries import External
+from anabranch.trace.extents import Offset, form_of
 from anabranch.trace.record import Array, Record
 from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
 from anabranch.trace.values import Kind, Mixed, Traced, TracedArray
-from anabranch.trace.views import Place, View
+from anabranch.trace.views import Place, Storage, View, whole
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,11 @@ class Results:
         self._exported: dict[int, tuple[object, Slot]] = {}
         self._handed_out: set[Slot] = set()
         self._downloads: dict[Slot, Slot] = {}
+        self._trimmed: dict[Storage, tuple[View, Slot]] = {}
 
     def export(self, value: Any) -> Slot:
         """The slot that will hold the real counterpart of a value from the sandbox."""
+        value = selections.carried_out(value)
         if (slot := self._sandbox.slot_of(value)) is not None:
             return slot
         if id(value) not in self._exported:
@@ -56,7 +60,6 @@ class Results:
         if kind is Mixed:
             return self._mixed(value)
         if isinstance(value, Traced):
-            record.origin = Origin(record.location(), "indexing by a mask")
             return fallback.run_time_slot(value)
         if kind in (dict, Unordered):
             return after.call(dict, after.make("tuple", *map(self.export, dict.items(value))))
@@ -116,22 +119,48 @@ class Results:
             if slot not in self._downloads:
                 self._downloads[slot] = self.after.call(devices.to_host, slot)
             slot, is_on_device = self._downloads[slot], False
+        if storage.extents is not None:
+            kept, slot = self._trim(view, slot, is_on_device)
+            if view == kept:
+                return slot if writeable or is_on_device else self.after.call(_read_only, slot)
         offset = view.offset - storage.start
-        if layout[:4] == storage.layout[:4] and offset == 0 and not view.terms:
+        if view.is_fixed and offset == 0 and layout[:4] == storage.layout[:4]:
             if is_object and slot >= 0:
                 return slot
             if origin in ("output", "result") and slot not in self._handed_out:
                 self._handed_out.add(slot)
                 return slot
-        if is_on_device:
-            shift = self.after.make("evaluate", detail=(offset, view.terms))
-            return self.after.call(partial(devices.view, *layout[:3]), slot, shift)
-        return self.after.make("view", slot, detail=(layout, offset, view.terms))
+        return self._view(layout, (offset, view.terms), slot, is_on_device)
+
+    def _view(self, layout: Layout, offset: Offset, owner: Slot, is_on_device: bool) -> Slot:
+        after = self.after
+        if not is_on_device:
+            return after.make("view", owner, detail=(layout, *offset))
+        forms = (offset, *map(form_of, layout.shape))
+        shift, *extents = (after.make("evaluate", detail=form) for form in forms)
+        shape, strides = after.make("tuple", *extents), self._record.frame.constant(layout.strides)
+        return after.call(partial(devices.view, layout.dtype), shape, strides, owner, shift)
 
     def _allocation(self, layout: Layout) -> Slot:
         if (device := self._record.device) is None:
             return self.before.make("allocate", detail=layout)
         return self.before.call(partial(devices.empty, device, *layout[:3]))
+
+    def _trim(self, view: View, slot: Slot, is_on_device: bool) -> tuple[View, Slot]:
+        """A copy of an array without the room for its bounds, and the view that it stands for."""
+        storage = view.storage
+        # Views keep their offsets and strides in the copy only if there are no gaps to close.
+        kept = whole(storage) if whole(storage).is_dense() else view
+        if storage not in self._trimmed:
+            layout = Layout(kept.dtype, kept.shape, kept.strides)
+            slot = self._view(layout, (kept.offset, kept.terms), slot, is_on_device)
+            # On a device, giving the room back is not worth a launch.
+            if not (is_on_device and kept.is_dense()):
+                slot = self.after.call(methodcaller("copy", "K"), slot)
+            self._trimmed[storage] = kept, slot
+        if self._trimmed[storage][0] != kept:
+            self._record.refuse("it returns several views of an array whose shape varies")
+        return self._trimmed[storage]
 
 
 def _first_flagged(default: Array, *choices: Array) -> Array:
@@ -140,6 +169,12 @@ def _first_flagged(default: Array, *choices: Array) -> Array:
         if choices[position]:
             return choices[position + 1]
     return default
+
+
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _by_code(code: Array, codes: list[int], *options: object) -> object:

@@ -2,9 +2,9 @@
 
 Elementwise work on a selection is done on every element, a reduction masks it, and assignment
 through the same mask is a select. So the usual uses need no array whose size depends on data.
+For any other use the selection is carried out, once.
 """
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -13,17 +13,40 @@ import numpy as np
 
 from anabranch import ops
 from anabranch.trace import values
-from anabranch.trace.arrays import indexing, nodes, operators, reductions
+from anabranch.trace.arrays import indexing, masks, nodes, operators, reductions, sizes
 from anabranch.trace.arrays.operands import prepare
 from anabranch.trace.arrays.subscripts import parse
+from anabranch.trace.extents import varies
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Attribute, Method, Opaque, Selection, TracedArray, leaves
+from anabranch.trace.views import Shape
 
 _REDUCTIONS = {
     key: name
     for name in ("sum", "prod", "any", "all", "max", "min", "mean")
     for key in (Method(name), getattr(np, name))
 }
+_QUESTIONS: dict[object, Callable[[Shape], Any]] = {
+    len: lambda shape: sizes.number(shape[0]),
+    Attribute("size"): sizes.count,
+    Attribute("shape"): lambda shape: tuple(map(sizes.number, shape)),
+    Attribute("ndim"): len,
+}
+
+
+def carried_out(value: Any) -> Any:
+    """The array that a selection is. Any other value is returned as it is."""
+    if type(value) is not Opaque:
+        return value
+    if (selection := value.selection) is not None:
+        record = current()
+        # Where it was made, so that every later path and iteration finds the one array.
+        with record.before_regions_in(selection.region), record.operation("indexing by a mask"):
+            indices = masks.positions(selection.mask.window, selection.meaning)
+            value.array = indexing.getitem(selection.values, tuple(map(TracedArray, indices)))
+        value.selection = None
+    return value if value.array is None else value.array
 
 
 def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -39,9 +62,9 @@ def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         return _reduce(_REDUCTIONS[function], selection, *args[1:], **kwargs)
     if function == Attribute("dtype"):
         return selection.values.dtype
-    if function == Attribute("size"):
-        size = _count(selection) * math.prod(selection.values.shape[selection.mask.ndim :])
-        return values.apply(int, size)
+    if function in _QUESTIONS:
+        count = masks.count(selection.mask.window, selection.meaning)
+        return _QUESTIONS[function]((count, *selection.values.shape[selection.mask.ndim :]))
     if kwargs or not _is_elementwise(function, len(args)):
         raise NoKernelError
     return _map(function, args, selection)
@@ -77,7 +100,10 @@ def _map(function: Callable[..., Any], args: tuple[Any, ...], selection: Selecti
     if function not in operators.IN_PLACE or not isinstance(args[0], Opaque):
         if function in operators.IN_PLACE:
             raise NoKernelError
-        return Opaque(None, True, selection._replace(values=values.apply(function, *operands)))
+        mapped = values.apply(function, *operands)
+        return Opaque(None, True, selection._replace(values=mapped, region=current().region))
+    if args[0].selection is None or args[0].selection.region is not current().region:
+        raise NoKernelError  # The update has to last beyond this branch or iteration.
     updated = values.apply(function, values.apply(np.copy, operands[0]), *operands[1:])
     args[0].selection = selection._replace(values=updated)
     return args[0]
@@ -91,10 +117,6 @@ def _assign(array: Any, index: Any, selection: Selection) -> None:
     indexing.select_into(subscript.window, mask, selection.values.window)
 
 
-def _count(selection: Selection) -> Any:
-    return values.apply(np.sum, selection.mask)
-
-
 def _reduce(name: str, selection: Selection, axis: Any = None) -> Any:
     array, mask = selection.values, selection.mask
     if axis is not None and (type(axis) is not int or axis != 0):
@@ -104,7 +126,7 @@ def _reduce(name: str, selection: Selection, axis: Any = None) -> Any:
     options: dict[str, Any] = {"axis": axes, "where": where}
     if name in ("max", "min"):
         ufunc = np.maximum if name == "max" else np.minimum
-        if array.dtype.kind == "c" or array.size == 0:
+        if array.dtype.kind == "c" or 0 in array.shape or varies(array.shape[mask.ndim :]):
             raise NoKernelError
         message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
         nodes.require(values.apply(np.any, mask).window, ValueError, message)

@@ -15,10 +15,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch import devices
-from anabranch.trace.frames import is_users
+from anabranch.trace.extents import Extent
+from anabranch.trace.frames import expects_extents, is_users
 from anabranch.trace.record import Array, active, current
 from anabranch.trace.script import Slot
-from anabranch.trace.views import DType, Shape, View
+from anabranch.trace.views import DType, Region, Shape, View
 
 BINARY_OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -243,6 +244,8 @@ class TracedArray(_Subscriptable):
 
     @property
     def shape(self) -> Shape:
+        if self.window.varies and not expects_extents(sys._getframe(1)):
+            return apply(Attribute("shape"), self)  # type: ignore[no-any-return]
         return self.window.shape
 
     @property
@@ -251,6 +254,8 @@ class TracedArray(_Subscriptable):
 
     @property
     def size(self) -> int:
+        if self.window.varies and not expects_extents(sys._getframe(1)):
+            return apply(Attribute("size"), self)  # type: ignore[no-any-return]
         return self.window.size
 
     @property
@@ -270,9 +275,11 @@ class TracedArray(_Subscriptable):
         self.imag[...] = value
 
     def __len__(self) -> int:
-        if not self.shape:
+        if not (shape := self.window.shape):
             raise TypeError("len() of unsized object")
-        return self.shape[0]
+        if isinstance(shape[0], Extent):
+            current().refuse("a length depends on a loop or on the values in an array")
+        return int(shape[0])
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -311,18 +318,20 @@ class Selection(NamedTuple):
     values: TracedArray
     mask: TracedArray
     meaning: int
+    region: Region
 
 
 class Opaque(_Subscriptable):
     """An object that exists only at run time, such as an array whose shape depends on data."""
 
-    __slots__ = ("has_axes", "selection", "slot")
+    __slots__ = ("array", "has_axes", "selection", "slot")
 
     def __init__(
         self, slot: Slot | None, has_axes: bool, selection: Selection | None = None
     ) -> None:
         self.slot, self.selection = slot, selection
-        """One of the two is set."""
+        self.array: TracedArray | None = None
+        """What a selection became when it was carried out. One of the three is set."""
         self.has_axes = has_axes
         """Whether it is known to be an array of at least one dimension."""
 
@@ -345,6 +354,12 @@ class Opaque(_Subscriptable):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self.concrete("a length")))
+
+
+def length(value: Any) -> Any:
+    """`len`, which unlike the built-in can give an int that exists only at run time."""
+    is_late = type(value) is Opaque or (type(value) is TracedArray and value.window.varies)
+    return apply(len, value) if is_late else len(value)
 
 
 def leaves(tree: Any) -> Iterator[Any]:

@@ -8,21 +8,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from anabranch.trace.extents import Extent, Length, VaryingError, most, symbols_of, varies, widest
+from anabranch.trace.extents import Offset as Offset
 from anabranch.trace.script import Layout, Slot
 
 if TYPE_CHECKING:
     from anabranch.trace.aliases import Link
 
-Shape = tuple[int, ...]
+Shape = tuple[Length, ...]
+"""That of a view may also hold an `Extent`, which only the code that expects one gets to see."""
 DType = np.dtype[Any]
-Offset = tuple[int, tuple[tuple[int, int], ...]]
-"""A constant and `(symbol, coefficient)` terms."""
 
 
 class Region:
     """The whole function, a branch or a part of a loop. Its buffers and symbols end with it."""
 
     def __init__(self, parent: "Region | None" = None, repeats: bool = False) -> None:
+        self.parent: Region = parent or self
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.loop: Region = self if repeats or parent is None else parent.loop
         """The innermost region around this one that may run many times, or else the function."""
@@ -75,6 +77,8 @@ class Storage:
     doubt = Doubt.NONE
     place = Place.DEVICE
     integer: Integer | None = None
+    extents: Shape | None = None
+    """The shape of the array that owns the bytes, if it varies. `layout` has its bounds."""
 
     def __init__(
         self, buffer: int, size: int, layout: Layout, region: Region, start: int = 0
@@ -86,7 +90,7 @@ class Storage:
         """Where that array is at run time, unless it is a temporary."""
         self.writes = 0
         self.meaning: int | None = None
-        """Equal for masks that hold the same because they were computed the same way."""
+        """Equal for masks and integers that are equal because they were computed the same way."""
         self.pins: frozenset[Slot] | None = frozenset()
         """The scalars that decide the contents, or None if the caller's arrays do."""
         self.data: np.ndarray[Any, Any] | None = None
@@ -112,12 +116,35 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def varies(self) -> bool:
+        """Whether its shape is known only at run time."""
+        return Extent in map(type, self.shape)
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it is the same elements of its buffer on every run."""
+        return not self.terms and Extent not in map(type, self.shape)
+
+    @property
+    def symbols(self) -> list[int]:
+        return [symbol for symbol, _ in self.terms] + symbols_of(self.shape)
+
+    @property
+    def is_foreseen(self) -> bool:
+        """Whether its contents can be worked out while tracing."""
+        return self.storage.pins is not None and self.is_fixed
+
+    @property
     def steps(self) -> Shape:
         """The strides, with 0 for those that lead to no element."""
-        return tuple(it if n > 1 else 0 for n, it in zip(self.shape, self.strides, strict=True))
+        pairs = zip(self.shape, self.strides, strict=True)
+        return tuple(0 if n in (0, 1) else stride for n, stride in pairs)
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
         return View(self.storage, self.dtype, self.offset, self.terms, tuple(shape), tuple(strides))
+
+    def resized(self, axis: int, extent: Length) -> "View":
+        return self._replace(shape=(*self.shape[:axis], extent, *self.shape[axis + 1 :]))
 
     def transposed(self, axes: Sequence[int]) -> "View":
         return self.restrided([self.shape[a] for a in axes], [self.strides[a] for a in axes])
@@ -140,7 +167,7 @@ class View(NamedTuple):
         if extra < 0 or any(
             a not in (1, b) for a, b in zip(self.shape, shape[extra:], strict=True)
         ):
-            raise ValueError(
+            raise (VaryingError if self.varies or varies(shape) else ValueError)(
                 f"could not broadcast an array from shape {self.shape} into shape {shape}"
             )
         kept = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
@@ -149,7 +176,7 @@ class View(NamedTuple):
     def compact(self) -> "View":
         """The view with its broadcast axes cut to one element."""
         pairs = zip(self.shape, self.strides, strict=True)
-        return self.restrided([n if stride else min(n, 1) for n, stride in pairs], self.strides)
+        return self.restrided([n if stride or n == 0 else 1 for n, stride in pairs], self.strides)
 
     def as_dtype(self, dtype: DType, shift: int = 0) -> Self:
         return self._replace(dtype=dtype, offset=self.offset + shift)
@@ -159,12 +186,17 @@ class View(NamedTuple):
         return self if self.dtype.isnative else self.as_dtype(self.dtype.newbyteorder("="))
 
     def is_contiguous(self, order: str = "C") -> bool:
+        """Whether it is on every run."""
         run, step = self.dtype.itemsize, -1 if order == "C" else 1
         for extent, stride in zip(self.shape[::step], self.strides[::step], strict=True):
-            if extent != 1 and stride != run:
-                return self.size == 0
-            run *= extent
+            if extent != 1 and (stride != run or not run):
+                return 0 in self.shape
+            run *= 0 if type(extent) is Extent else extent
         return True
+
+    def is_dense(self) -> bool:
+        """Whether it is contiguous with its axes in some order."""
+        return self.transposed(stride_order(self.strides)).is_contiguous()
 
     def is_column_major(self) -> bool:
         """Whether NumPy takes order "A" to mean "F" for it."""
@@ -172,15 +204,15 @@ class View(NamedTuple):
 
     def may_repeat_elements(self) -> bool:
         reach = self.dtype.itemsize
-        for stride, extent in sorted(zip(map(abs, self.strides), self.shape, strict=True)):
+        for stride, extent in sorted(zip(map(abs, self.strides), widest(self.shape), strict=True)):
             if extent > 1 and stride < reach:
-                return self.size > 0
+                return 0 not in self.shape
             reach += stride * (extent - 1)
         return False
 
     def overlaps(self, other: "View") -> bool:
         """Whether two views of one buffer may share a byte."""
-        if self.terms or other.terms:
+        if not (self.is_fixed and other.is_fixed):
             return True
         # No element is touched, so the arrays need no memory.
         first, second = (
@@ -194,8 +226,12 @@ class View(NamedTuple):
 
     def reshaped(self, shape: Shape) -> "View | None":
         """The same elements in row-major order under another shape, if strides can express it."""
-        if self.is_contiguous():
+        if self.is_contiguous() and not varies(shape[1:]):
             return self.restrided(shape, dense_strides(shape, self.dtype.itemsize))
+        if self.varies:
+            long = self.without_axes([axis for axis, n in enumerate(self.shape) if n == 1])
+            wanted = long.with_axes([axis for axis, n in enumerate(shape) if n == 1])
+            return wanted if wanted.shape == shape else None
         # Runs of axes that step evenly through memory, from the innermost out.
         runs: list[list[int]] = []
         for extent, stride in zip(self.shape[::-1], self.strides[::-1], strict=True):
@@ -224,6 +260,11 @@ class View(NamedTuple):
         return axes if order == "A" else stride_order(self.strides)
 
 
+def whole(storage: Storage) -> View:
+    dtype, shape, strides = storage.layout[:3]
+    return View(storage, dtype, storage.start, (), storage.extents or shape, strides)
+
+
 def stride_order(strides: Shape) -> list[int]:
     """The axes, from the longest stride to the shortest."""
     return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
@@ -233,7 +274,7 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
     strides = [0] * len(shape)
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = itemsize
-        itemsize *= shape[axis] or 1
+        itemsize *= most(shape[axis]) or 1
     return tuple(strides)
 
 

@@ -10,7 +10,7 @@ use anabranch_core::ir::{
 };
 use anabranch_core::ops::Callee;
 use anabranch_core::schedule::Phase;
-use anabranch_core::{pipeline, verify};
+use anabranch_core::{overlap, pipeline, verify};
 
 use anabranch_core::schedule::Streams;
 use anabranch_runtime::pool;
@@ -135,6 +135,14 @@ impl Graph {
     /// Whether the view can be shown to stay in its buffer.
     fn fits(&self, view: &Bound<'_, PyAny>) -> PyResult<bool> {
         Ok(verify::verify_view(&self.graph, &convert::view(view)?).is_ok())
+    }
+
+    fn may_overlap(&self, first: &Bound<'_, PyAny>, second: &Bound<'_, PyAny>) -> PyResult<bool> {
+        Ok(overlap::may_overlap(
+            &convert::view(first)?,
+            &convert::view(second)?,
+            &self.graph.symbols,
+        ))
     }
 
     /// `attribute` is the mask of a reduction, the axis of a scan or the symbol of an index.

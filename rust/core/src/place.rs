@@ -111,7 +111,9 @@ fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
     }
     let mut matrix = result.clone();
     matrix.axes = result.axes[result.axes.len() - 2..].iter().cloned().collect();
-    operands_suit && graph.widest(&matrix).dense_bytes().is_some()
+    let has_rows = matrix.strides()[1] == result.dtype.size();
+    operands_suit
+        && if result.has_fixed_layout() { matrix.dense_bytes().is_some() } else { has_rows }
 }
 
 /// The one stride with which the axes from `first` on can be walked in row-major order.

@@ -1,5 +1,13 @@
 """The core of NumPy, recorded as nodes. `functions` builds the rest from it."""
 
-from anabranch.trace.arrays import convolution, creation, indexing, matmul, reductions, shapes
+from anabranch.trace.arrays import (
+    convolution,
+    creation,
+    indexing,
+    masks,
+    matmul,
+    reductions,
+    shapes,
+)
 
-__all__ = ["convolution", "creation", "indexing", "matmul", "reductions", "shapes"]
+__all__ = ["convolution", "creation", "indexing", "masks", "matmul", "reductions", "shapes"]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes, numbers, sizes, slicing
 from anabranch.trace.arrays.operands import (
     as_array,
     dtype_of,
@@ -14,8 +14,10 @@ from anabranch.trace.arrays.operands import (
     operand,
     prepare,
     require_castable,
+    type_of,
     weak_type,
 )
+from anabranch.trace.extents import Extent, form_of
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, Traced, TracedArray
@@ -38,8 +40,8 @@ def as_order(order: Any, default: str) -> str:
 
 @implements(np.empty)
 def empty(shape: Any, dtype: Any = None, order: str = "C") -> TracedArray:
-    shape, order = as_shape(shape), as_order(order, "C")
-    if min(shape, default=0) < 0:
+    shape, order = sizes.as_extents(shape), as_order(order, "C")
+    if sizes.is_negative(shape):
         raise ValueError("negative dimensions are not allowed")
     if order not in ("C", "F") or len(shape) > 64:
         raise NoKernelError
@@ -55,8 +57,8 @@ def empty_like(
 ) -> TracedArray:
     model, order = as_array(a).window, as_order(order, "K")
     dtype = model.dtype if dtype is None else nodes.supported(dtype)
-    shape = model.shape if shape is None else as_shape(shape)
-    if len(shape) != model.ndim or min(shape, default=0) < 0:
+    shape = model.shape if shape is None else sizes.as_extents(shape)
+    if len(shape) != model.ndim or sizes.is_negative(shape):
         by_columns = order == "F" or (order == "A" and model.is_column_major())
         return empty(shape, dtype, "F" if by_columns else "C")
     return TracedArray(current().allocate(shape, dtype, model.memory_order(order)))
@@ -191,6 +193,8 @@ def astype_function(x: Any, dtype: Any, /, *, copy: bool = True) -> TracedArray:
 @implements(np.arange)
 def arange(*bounds: Any, dtype: Any = None) -> TracedArray:
     """Integer ranges take no memory. Any other is evaluated while tracing, as a constant."""
+    if any(map(slicing.is_late, bounds)):
+        return _late_range(*bounds, dtype=dtype)
     if not all(type(bound) is int and abs(bound) < 2**62 for bound in bounds) or bounds[2:] == (0,):
         raise NoKernelError
     span, dtype = range(*bounds), nodes.supported(nodes.INT64 if dtype is None else dtype)
@@ -208,4 +212,22 @@ def arange(*bounds: Any, dtype: Any = None) -> TracedArray:
     for op, amount, neutral in (("multiply", span.step, 1), ("add", span.start, 0)):
         if amount != neutral:
             values = nodes.elementwise(op, [values, np.int64(amount)], nodes.INT64)
+    return as_array(TracedArray(values), dtype)
+
+
+def _late_range(start: Any, stop: Any = None, step: Any = 1, *, dtype: Any) -> TracedArray:
+    start, stop = (0, start) if stop is None else (start, stop)
+    start, stop = (sizes.number(it) if type(it) is Extent else it for it in (start, stop))
+    dtype = nodes.supported(nodes.INT64 if dtype is None else dtype)
+    are_ints = all(type_of(it) is int for it in (start, stop)) and type(step) is int
+    if not are_ints or not 0 < abs(step) < 2**62 or dtype not in (nodes.INT64, np.float64):
+        raise NoKernelError
+    if dtype.kind == "f" and max(map(abs, numbers.known(start)[:2])) > 2**52:
+        raise NoKernelError
+    width = sizes.extent(stop - start if step > 0 else start - stop, if_negative=None)
+    values = current().count(lengths.length(lengths.divided_up(form_of(width), abs(step))))
+    if step != 1:
+        values = lengths.compute("multiply", values, np.int64(step))
+    if type(start) is not int or start:
+        values = lengths.compute("add", values, slicing.int64(start))
     return as_array(TracedArray(values), dtype)

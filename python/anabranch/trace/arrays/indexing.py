@@ -6,13 +6,16 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import aliases
-from anabranch.trace.arrays import nodes, ufuncs
+from anabranch.trace.arrays import lengths, masks, nodes, slicing, ufuncs
 from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare, stored, type_of
 from anabranch.trace.arrays.subscripts import Subscript, parse
+from anabranch.trace.extents import Extent, varies
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError, implements
-from anabranch.trace.values import Opaque, Selection, Traced, TracedArray, map_leaves
-from anabranch.trace.views import Doubt, View, broadcast_shapes, iteration_order, stride_order
+from anabranch.trace.values import Opaque, Selection, TracedArray, map_leaves
+from anabranch.trace.views import Doubt, View, iteration_order, stride_order
+
+_MISMATCH = IndexError, "shape mismatch: indexing arrays could not be broadcast together"
 
 
 def _with_constant_masks(index: Any) -> Any:
@@ -20,7 +23,7 @@ def _with_constant_masks(index: Any) -> Any:
 
     def resolve(item: Any) -> Any:
         is_mask = isinstance(item, TracedArray) and item.dtype.kind == "b"
-        if is_mask and item.window.storage.pins == frozenset() and not item.window.terms:
+        if is_mask and item.window.storage.pins == frozenset() and item.window.is_fixed:
             return item.concrete("a mask")
         return item
 
@@ -28,12 +31,13 @@ def _with_constant_masks(index: Any) -> Any:
 
 
 @implements(operator.getitem, run_time_ints=True)
-def getitem(array: Any, index: Any) -> Traced:
+def getitem(array: Any, index: Any) -> Any:
     source = as_array(array)
     subscript = parse(source.window, _with_constant_masks(index))
     window = subscript.window
-    if subscript.masks:
+    if list(subscript.masks) == [0] and not subscript.arrays:
         return Opaque(None, True, _selection(subscript))
+    _replace_masks(subscript)
     if subscript.arrays:
         return TracedArray(_gather(subscript))
     if subscript.is_element:
@@ -41,6 +45,18 @@ def getitem(array: Any, index: Any) -> Traced:
     if subscript.is_copy:
         return TracedArray(nodes.copy(window, order=window.memory_order()))
     return source.viewed(window)
+
+
+def _replace_masks(subscript: Subscript) -> None:
+    """Replace each mask by the indices at which it holds, which cannot be out of bounds."""
+    if not subscript.masks:
+        return
+    axes = dict(zip(subscript.arrays, subscript.source_axes, strict=True))
+    for at, mask in subscript.masks.items():
+        indices = masks.positions(mask.window, nodes.meaning(mask.window))
+        subscript.arrays.update(enumerate(indices, at))
+    subscript.arrays, subscript.masks = dict(sorted(subscript.arrays.items())), {}
+    subscript.source_axes = [axes.get(at, at) for at in subscript.arrays]
 
 
 def leading_mask(subscript: Subscript) -> TracedArray:
@@ -55,7 +71,7 @@ def _selection(subscript: Subscript) -> Selection:
     values, kept = (
         TracedArray(nodes.copy(view, order=view.memory_order())) for view in (window, mask)
     )
-    return Selection(values, kept, nodes.meaning(mask))
+    return Selection(values, kept, nodes.meaning(mask), current().region)
 
 
 def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
@@ -64,19 +80,25 @@ def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
     """
     window, at = subscript.window, subscript.position
     try:
-        common = broadcast_shapes([index.shape for index in subscript.arrays.values()])
+        common = lengths.common_shape([index.shape for index in subscript.arrays.values()])
     except ValueError as cause:
         raise IndexError(f"shape mismatch: indexing arrays: {cause}") from None
     rest = window.without_axes(list(subscript.arrays))
     indexed = window.transposed(list(subscript.arrays))
     shape = (*rest.shape[:at], *common, *rest.shape[at:])
     strides = (*rest.strides[:at], *[0] * len(common), *rest.strides[at:])
-    if 0 in indexed.shape and 0 not in common:
+    if 0 in indexed.shape and 0 not in common and not varies(common):
         raise IndexError("an index is out of bounds for an axis with size 0")
-    if rest.size == 0 and 0 not in common:
-        _check_unused_indices(subscript)
-    indices = [index.broadcast(common) for index in subscript.arrays.values()]
-    inner = iteration_order(indices, len(common)) if rest.size == 1 else range(len(common))
+    may_be_unused = 0 in map(lengths.least, rest.shape)
+    indices = []
+    for (at_axis, index), axis in zip(subscript.arrays.items(), subscript.source_axes, strict=True):
+        index, extent = lengths.stretched(index, common, _MISMATCH), window.shape[at_axis]
+        # NumPy checks indices even if another axis is empty, where a loop would never see them.
+        if isinstance(extent, Extent) or may_be_unused:
+            index = slicing.within(index, axis, extent)
+        indices.append(index)
+    is_single = set(rest.shape) <= {1}
+    inner = iteration_order(indices, len(common)) if is_single else range(len(common))
     by_stride = stride_order(rest.strides)
     order = [
         *(at + axis for axis in inner),
@@ -85,15 +107,6 @@ def _indexed(subscript: Subscript) -> tuple[View, list[Operand], list[int]]:
     others = [axis for axis in range(len(shape)) if not at <= axis < at + len(common)]
     view = window.restrided(shape + indexed.shape, strides + indexed.strides)
     return nodes.raw(view), [index.with_axes(others).broadcast(shape) for index in indices], order
-
-
-def _check_unused_indices(subscript: Subscript) -> None:
-    """NumPy checks indices even if another axis is empty, where a loop would never see them."""
-    for axis, view in subscript.arrays.items():
-        index: Any = TracedArray(view)
-        extent = subscript.window.shape[axis]
-        message = f"an index is out of bounds for an axis with size {extent}"
-        nodes.require(((index >= -extent) & (index < extent)).window, IndexError, message)
 
 
 def _gather(subscript: Subscript) -> View:
@@ -142,8 +155,13 @@ def setitem(array: Any, index: Any, value: Any) -> None:
             select_into(target, mask.window.with_axes(range(at)), nodes.spread(converted, trailing))
             return
         subscript = parse(source, _with_constant_masks(index))
-        if subscript.masks:
-            raise NoKernelError
+        if (
+            subscript.masks
+            and converted.ndim > 1
+            and source.ndim == next(iter(subscript.masks.values())).ndim
+        ):
+            raise NoKernelError  # NumPy accepts only a vector here.
+        _replace_masks(subscript)
     if subscript.arrays:
         _scatter(subscript, converted)
     elif (subscript.is_element and converted.ndim) or _reads_its_own_writes(target, converted):
@@ -154,10 +172,11 @@ def setitem(array: Any, index: Any, value: Any) -> None:
 
 def _differ_in_pace(target: View, source: View) -> bool:
     """Whether two vectors may run the same way with different strides."""
-    if target.ndim != 1 or not source.size == source.shape[-1] == target.size:
+    is_alike = target.varies or source.varies or source.size == source.shape[-1] == target.size
+    if target.ndim != 1 or not is_alike:
         return True
     step, source_step = target.strides[0], source.strides[-1]
-    return step != source_step and step * source_step > 0
+    return bool(step != source_step and step * source_step > 0)
 
 
 def _reads_its_own_writes(target: View, source: Operand) -> bool:
@@ -168,7 +187,10 @@ def _reads_its_own_writes(target: View, source: Operand) -> bool:
     """
     if not isinstance(source, View) or target.ndim != 1:
         return False
-    if source.size != target.size or target.size < 2 or source.shape[-1] != target.size:
+    if target.varies or source.varies:
+        if source.shape[-1:] in ((), (1,)):
+            return False
+    elif source.size != target.size or target.size < 2 or source.shape[-1] != target.size:
         return False
     meetings = aliases.meetings(current(), target, source)
     risks = [pair for pair in meetings if _differ_in_pace(*pair)]
@@ -181,7 +203,12 @@ def _reads_its_own_writes(target: View, source: Operand) -> bool:
     if not risks or source.storage is not target.storage:
         return bool(risks)
     (step,), source_step = target.strides, source.strides[-1]
-    if target.terms != source.terms or target.dtype != source.dtype:
+    if (
+        target.varies
+        or source.varies
+        or target.terms != source.terms
+        or target.dtype != source.dtype
+    ):
         return True
     points = np.arange(target.size)
     written, read = target.offset + step * points, source.offset + source_step * points

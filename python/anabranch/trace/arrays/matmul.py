@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.arrays.operands import as_array, deliver
 from anabranch.trace.arrays.reductions import reduce_view
+from anabranch.trace.extents import most
 from anabranch.trace.record import current
 from anabranch.trace.registry import implements
-from anabranch.trace.views import View, broadcast_shapes, iteration_order
+from anabranch.trace.views import View, iteration_order
 
 _LIBRARY_DTYPES = "fdFD"
 _LONG_DOT = 1024
@@ -25,10 +26,13 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
     vectors = [axis for axis, view in ((-2, a), (-1, b)) if view.ndim == 1]
     a, b = a.with_axes([0] * (a.ndim == 1)), b.with_axes([1] * (b.ndim == 1))
     if a.shape[-1] != b.shape[-2]:
-        raise ValueError(f"matmul: mismatch in the core dimension of shapes {shapes}")
-    batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
+        failure = ValueError, f"matmul: mismatch in the core dimension of shapes {shapes}"
+        depth = lengths.tightest([a.shape[-1], b.shape[-2]])
+        a = lengths.matched(a, a.ndim - 1, depth, failure)
+        b = lengths.matched(b, b.ndim - 2, depth, failure)
+    batch = lengths.common_shape([a.shape[:-2], b.shape[:-2]])
     working = nodes.accumulator(dtype)
-    a, b = (nodes.cast_view(view, working).broadcast(batch + view.shape[-2:]) for view in (a, b))
+    a, b = (lengths.stretched(nodes.cast_view(it, working), batch + it.shape[-2:]) for it in (a, b))
     result = nodes.cast_view(product(a, b), dtype)
     return deliver(result.without_axes([axis % result.ndim for axis in vectors]), out, "same_kind")
 
@@ -38,8 +42,13 @@ def product(a: View, b: View) -> View:
     batches = [view.without_axes([rank - 2, rank - 1]) for view in (a, b)]
     order = [*iteration_order(batches, rank - 2), rank - 2, rank - 1]
     result = current().allocate((*batch, m, n), a.dtype, order)
-    is_few_dots = m * n == 1 or (m == n == 2 and k >= _LONG_DOT)
-    if a.dtype.char in _LIBRARY_DTYPES and k > 1 and not is_few_dots and result.size:
+    is_few_dots = m == n == 1 or (m == n == 2 and most(k) >= _LONG_DOT)
+    if (
+        a.dtype.char in _LIBRARY_DTYPES
+        and most(k) > 1
+        and not is_few_dots
+        and 0 not in result.shape
+    ):
         current().add("matmul", [a, b], [result])
         return result
     # Inner products, outer products and integers do better as loops, which also fuse.

@@ -7,11 +7,12 @@ import numpy as np
 
 from anabranch.errors import error
 from anabranch.ops import DTYPE_NAMES
+from anabranch.trace.arrays import lengths
 from anabranch.trace.entries import Origin
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, TracedArray
-from anabranch.trace.views import DType, Shape, Storage, View, broadcast_shapes, iteration_order
+from anabranch.trace.views import DType, Shape, Storage, View, iteration_order
 
 BOOL, INT64 = np.dtype(np.bool), np.dtype(np.int64)
 _VIEW_OR_COPY = "reshape ravel array asarray asanyarray ascontiguousarray asfortranarray".split()  # noqa: SIM905
@@ -37,7 +38,7 @@ raw = View.as_native
 
 
 def spread(operand: Operand, shape: Shape) -> Operand:
-    return operand.broadcast(shape) if isinstance(operand, View) else operand
+    return lengths.stretched(operand, shape) if isinstance(operand, View) else operand
 
 
 def fitted(value: Operand, shape: Shape) -> Operand:
@@ -52,16 +53,22 @@ def elementwise(
 ) -> View:
     """A new array. Its layout follows the operands' unless `order` is given."""
     record = current()
-    shape = broadcast_shapes([operand.shape for operand in operands])
+    shape = lengths.common_shape([operand.shape for operand in operands])
     inputs = [spread(operand, shape) for operand in operands]
     if order is None:
         order = iteration_order([it for it in inputs if isinstance(it, View)], len(shape))
     result = record.allocate(shape, dtype, order)
     record.add("elementwise", inputs, [result], op)
-    if dtype.kind == "b":
-        key = (op, result[1:], *map(_identity, inputs))
-        result.storage.meaning = record.meanings.setdefault(key, len(record.meanings))
+    if dtype.kind == "b" or (dtype.kind in "iu" and not shape):
+        _note_meaning(op, inputs, result)
     return result
+
+
+def _note_meaning(op: str, inputs: Sequence[Operand], result: View) -> None:
+    """Masks and integers are told by how they were computed, since they decide shapes."""
+    meanings = current().meanings
+    key = (op, result[1:], *map(_identity, inputs))
+    result.storage.meaning = meanings.setdefault(key, len(meanings))
 
 
 def meaning(view: View) -> int:
@@ -122,6 +129,8 @@ def assign(target: View, value: Operand) -> None:
 def copy(value: Operand, dtype: DType | None = None, order: Sequence[int] | None = None) -> View:
     result = current().allocate(value.shape, value.dtype if dtype is None else dtype, order)
     assign(result, value)
+    if not result.shape and result.dtype.kind in "iu":
+        _note_meaning("copy", [value], result)
     return result
 
 
@@ -156,13 +165,16 @@ def writable(target: object) -> View:
 def by_layout(source: View, result: TracedArray) -> TracedArray:
     """A result that NumPy makes a view or a copy, as the layout of the source allows."""
     # A function that only reshapes on the way to its result does not show which it was.
-    if source.storage.doubt and origin().name in _VIEW_OR_COPY:
+    is_unsure = source.storage.doubt or (
+        source.varies and result.window.storage is not source.storage
+    )
+    if is_unsure and origin().name in _VIEW_OR_COPY:
         source.storage.is_frozen = result.window.storage.is_frozen = True
     return result
 
 
 def require_known_layout(view: View) -> None:
-    if view.storage.doubt:
+    if view.storage.doubt or (view.varies and view.ndim > 1):
         current().refuse("it uses the layout of an array, which depends on a branch or loop")
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from anabranch.errors import error
 from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
+from anabranch.trace.extents import varies
 from anabranch.trace.record import Array, Operand, current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import (
@@ -206,6 +207,8 @@ def _nested_shape(nested: Any) -> Shape:
         return nested.shape if isinstance(nested, TracedArray) else ()
     shapes = {_nested_shape(item) for item in nested}
     if len(shapes) > 1:
+        if any(map(varies, shapes)):
+            raise NoKernelError
         raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
     return (len(nested), *next(iter(shapes), ()))
 
@@ -223,7 +226,7 @@ def deliver(result: View, out: Any, casting: str = "unsafe") -> TracedArray:
         return nodes.returned(result)
     target = nodes.writable(out)
     if target.shape != result.shape:
-        if target.size > result.size:
+        if target.varies or result.varies or target.size > result.size:
             raise NoKernelError  # Some functions broadcast to their output, and others raise.
         raise ValueError(f"out has shape {target.shape}, but the result has shape {result.shape}")
     require_castable(result.dtype, target.dtype, casting)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.arrays.operands import as_array, deliver, mask_of, operand
 from anabranch.trace.arrays.shapes import ravel
 from anabranch.trace.record import current
@@ -51,7 +51,7 @@ def reduce_view(ufunc: np.ufunc, values: View, axes: Shape) -> View:
     record, start = current(), identity(ufunc, values.dtype)
     shape = tuple(1 if axis in axes else extent for axis, extent in enumerate(values.shape))
     result = record.allocate(shape, values.dtype, iteration_order([values], values.ndim))
-    if values.size == 0:
+    if 0 in values.shape:
         nodes.assign(result, start)
     else:
         strides = [0 if axis in axes else stride for axis, stride in enumerate(result.strides)]
@@ -97,10 +97,9 @@ def reduce(
     if initial is UNSET and ufunc.identity is None:
         if where is not True:
             raise NoKernelError
-        if any(source.shape[axis] == 0 for axis in axes):
-            raise ValueError(
-                f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
-            )
+        message = f"zero-size array to reduction operation {ufunc.__name__} which has no identity"
+        for axis in axes:
+            lengths.require_elements(source.shape[axis], (ValueError, message))
     working = nodes.accumulator(dtype)
     values = nodes.cast_view(nodes.cast_view(source, dtype), working)
     if where is not True:

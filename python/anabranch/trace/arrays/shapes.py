@@ -8,14 +8,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes, sizes
 from anabranch.trace.arrays.creation import as_order, as_shape
 from anabranch.trace.arrays.flat import Flat
 from anabranch.trace.arrays.operands import as_array, type_of
+from anabranch.trace.extents import most, varies, widest
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Attribute, Kind, TracedArray
-from anabranch.trace.views import dense_strides
+from anabranch.trace.views import Shape, View, dense_strides
 
 
 def _like(original: Any, result: TracedArray) -> TracedArray:
@@ -27,7 +28,9 @@ def _like(original: Any, result: TracedArray) -> TracedArray:
 
 @implements(np.reshape)
 def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> TracedArray:
-    array, wanted, order = as_array(a), as_shape(shape), as_order(order, "C")
+    array, wanted, order = as_array(a), sizes.as_extents(shape), as_order(order, "C")
+    if array.window.varies or varies(wanted):
+        return _reshape_varying(array, wanted, order, copy)
     known = math.prod(extent for extent in wanted if extent >= 0)
     unknown = sum(extent < 0 for extent in wanted)
     shape = tuple(array.size // max(known, 1) if extent < 0 else extent for extent in wanted)
@@ -51,6 +54,44 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
     return result if copy else nodes.by_layout(array.window, result)
 
 
+def _reshape_varying(
+    array: TracedArray, shape: Shape, order: str, copy: bool | None
+) -> TracedArray:
+    """Axes of extent 1 may come and go, and all others may become one."""
+    window, long = array.window, [extent for extent in shape if extent != 1]
+    if order != "C" or copy is not None:
+        raise NoKernelError
+    if long == [-1]:
+        window = flattened(window)
+        shape = tuple(window.shape[0] if extent == -1 else 1 for extent in shape)
+    elif [extent for extent in window.shape if extent != 1] != long:
+        raise NoKernelError
+    view = window.reshaped(shape)
+    assert view is not None
+    result = array.viewed(view) if view.storage is array.window.storage else TracedArray(view)
+    return (
+        result
+        if len(long) == sum(n != 1 for n in array.shape)
+        else nodes.by_layout(array.window, result)
+    )
+
+
+def flattened(view: View) -> View:
+    """The elements in row-major order. It is a view where strides allow that on every run."""
+    record, long = current(), [extent for extent in view.shape if extent != 1]
+    if not varies(long[1:]):
+        shape = (math.prod(long),)
+        return view.reshaped(shape) or nodes.copy(view).restrided(shape, [view.dtype.itemsize])
+    size = nodes.in_memory(lengths.size(long))
+    room = math.prod(widest(long))
+    count = lengths.length(lengths.bind(("product", *long), room, lambda: size))
+    result = record.allocate((count,), view.dtype)
+    target = result.restrided((*view.shape, most(count)), (*[0] * view.ndim, *result.strides))
+    slots = lengths.row_major_positions(view.shape)
+    record.add("scatter", [nodes.raw(view), slots], [nodes.raw(target)])
+    return result
+
+
 @implements("reshape")
 def reshape_method(
     a: Any, first: Any, *others: Any, order: str = "C", copy: bool | None = None
@@ -67,7 +108,12 @@ def ravel(a: Any, order: str = "C") -> TracedArray:
         nodes.require_known_layout(array.window)
     ordered = array.window.transposed(array.window.memory_order(order))
     copy = not ordered.is_contiguous() or None
-    result = reshape(array.viewed(ordered), -1 if array.size else 0, copy=copy)
+    if ordered.varies:
+        line = flattened(ordered)
+        line = nodes.copy(line) if copy and line.storage is ordered.storage else line
+        result = TracedArray(line) if copy else array.viewed(line)
+    else:
+        result = reshape(array.viewed(ordered), -1 if array.size else 0, copy=copy)
     return nodes.by_layout(ordered, result)
 
 
@@ -96,10 +142,10 @@ def transpose_method(a: Any, *axes: Any) -> TracedArray:
 
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> TracedArray:
-    if min(shape := as_shape(shape), default=0) < 0:
+    if sizes.is_negative(shape := sizes.as_extents(shape)):
         raise ValueError("all elements of broadcast shape must be non-negative")
     window = as_array(array).window.broadcast(shape)
-    if math.prod(filter(None, shape)) > sys.maxsize:
+    if math.prod(filter(None, widest(shape))) > sys.maxsize:
         raise ValueError(f"an array of shape {shape} is too big")
     return TracedArray(window, writeable=False)
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes, numbers
+from anabranch.trace.arrays import lengths, nodes, slicing
 from anabranch.trace.arrays.operands import as_array, view_of
+from anabranch.trace.extents import ZERO, most, plus, shifted
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Scalar, Traced, TracedArray, is_traced
-from anabranch.trace.views import Offset, View
+from anabranch.trace.views import View
 
 
 @dataclass
@@ -43,47 +43,59 @@ def parse(source: View, index: Any) -> Subscript:
             f"too many indices for array: it has {source.ndim} axes, but {used} were indexed"
         )
 
-    result = Subscript(source, is_element=kinds == ["integer"] * source.ndim)
-    offset, terms, axis = source.offset, source.terms, 0
-    shape: list[int] = []
-    strides: list[int] = []
-    starts: list[int] = []
     if "rest" not in kinds:
         items.append(_classify(...))
-    for kind, item in items:
-        starts.append(len(shape))
-        if kind == "new":
-            shape.append(1)
-            strides.append(0)
-        elif kind == "slice":
-            span, parts = _span(item, source.shape[axis])
-            terms += tuple((symbol, by * source.strides[axis]) for symbol, by in parts)
-            offset += span.start * source.strides[axis] if span else 0
-            shape.append(len(span))
-            strides.append(source.strides[axis] * (span.step if len(span) > 1 else 1))
-            axis += 1
-        elif kind == "integer":
-            if isinstance(item, Traced):
-                result.is_copy |= item.python_type() is np.ndarray
-                first, parts = _position(item, axis, source.shape[axis])
-                offset += first * source.strides[axis]
-                terms += tuple((symbol, by * source.strides[axis]) for symbol, by in parts)
-            else:
-                offset += _checked(item, axis, source.shape[axis]) * source.strides[axis]
-            axis += 1
-        else:
-            count = source.ndim - used if kind == "rest" else item.ndim if kind == "mask" else 1
-            if kind != "rest":
-                _add_array(result, item, len(shape), axis, source.shape[axis : axis + count])
-            shape += source.shape[axis : axis + count]
-            strides += source.strides[axis : axis + count]
-            axis += count
-    result.window = View(source.storage, source.dtype, offset, terms, tuple(shape), tuple(strides))
+    window, starts = _select(source, items, source.ndim - used, proves=True)
+    if not window.is_fixed and not current().fits(window):
+        # A proof leant on a symbol that has cancelled out, as `j` has in `x[j:i][-1]`.
+        window, starts = _select(source, items, source.ndim - used, proves=False)
+        if not current().fits(window):
+            current().refuse("a subscript cannot be proved to stay inside its array")
+    result = Subscript(window, is_element=kinds == ["integer"] * source.ndim)
+    for (kind, item), (at, axis) in zip(items, starts, strict=True):
+        if kind in ("array", "mask"):
+            _add_array(result, item, at, axis)
+        elif kind == "integer" and isinstance(item, Traced):
+            result.is_copy |= item.python_type() is np.ndarray
 
     advanced = [at for at, kind in enumerate(kinds) if kind in ("integer", "array", "mask")]
     if advanced and advanced[-1] - advanced[0] == len(advanced) - 1:
-        result.position = starts[advanced[0]]
+        result.position = starts[advanced[0]][0]
     return result
+
+
+def _select(
+    source: View, items: list[tuple[str, Any]], rest: int, proves: bool
+) -> tuple[View, list[tuple[int, int]]]:
+    """What integers, slices and new axes select, and each item's axis in it and in the source."""
+    offset, axis = (source.offset, source.terms), 0
+    shape: list[int] = []
+    strides: list[int] = []
+    starts = []
+    for kind, item in items:
+        starts.append((len(shape), axis))
+        if kind == "new":
+            shape.append(1)
+            strides.append(0)
+            continue
+        count, first = 1, ZERO
+        if kind == "slice":
+            first, length, step = slicing.span(item, source.shape[axis], proves)
+            first = ZERO if length == 0 else first
+            shape.append(length)
+            strides.append(source.strides[axis] * (1 if length in (0, 1) else step))
+        elif kind == "integer":
+            first = slicing.position(item, axis, source.shape[axis], proves)
+        else:
+            count = rest if kind == "rest" else item.ndim if kind == "mask" else 1
+            shape += source.shape[axis : axis + count]
+            strides += source.strides[axis : axis + count]
+        if first[1]:
+            offset = plus(offset, first, source.strides[axis])
+        elif first[0]:
+            offset = shifted(offset, first[0] * source.strides[axis])
+        axis += count
+    return View(source.storage, source.dtype, *offset, tuple(shape), tuple(strides)), starts
 
 
 def _classify(item: Any) -> tuple[str, Any]:
@@ -116,59 +128,23 @@ def _classify(item: Any) -> tuple[str, Any]:
     return "mask", item
 
 
-def _checked(index: int, axis: int, extent: int) -> int:
-    if not -extent <= index < extent:
-        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {extent}")
-    return index % extent
-
-
-def _span(item: slice, extent: int) -> tuple[range, tuple[tuple[int, int], ...]]:
-    """What a slice selects, and the terms by which that moves, as `i : i + 2` does in a loop."""
-    if type(item.start) is type(item.stop) is TracedArray:
-        start, stop = numbers.known(item.start), numbers.known(item.stop)
-        is_inside = min(start.low, stop.low) >= 0 and max(start.high, stop.high) <= extent
-        if start.form and stop.form and dict(start.form[1]) == dict(stop.form[1]) and is_inside:
-            step = 1 if item.step is None else operator.index(item.step)
-            if step > 0:
-                span = range(start.form[0], stop.form[0], step)
-                return span, start.form[1] if span else ()
-    return range(*item.indices(extent)), ()
-
-
-def _position(index: Any, axis: int, extent: int) -> Offset:
-    """An integer that is known only at run time. Unless it is sure to fit, as a loop's index may
-    be, it is checked when the Plan gets to it.
-    """
-    known = numbers.known(index) if isinstance(index, TracedArray) else None
-    if known is not None and known.form is not None:
-        for start in (0, -extent):
-            if start <= known.low and known.high < start + extent:
-                return known.form[0] - start, known.form[1]
-    if scalars.are_early([index]) and not -extent <= index < extent:
-        _checked(index.concrete(), axis, extent)
-    if extent == 0:
-        raise IndexError(f"an index is out of bounds for axis {axis} with size 0")
-    record = current()
-    symbol = record.add_symbol(extent, record.region)
-    origin = nodes.origin()._replace(axes=(axis,))
-    record.add("index", [view_of(index, nodes.INT64)], [], attribute=symbol, origin=origin)
-    return 0, ((symbol, 1),)
-
-
-def _add_array(result: Subscript, item: Any, at: int, axis: int, extents: tuple[int, ...]) -> None:
+def _add_array(result: Subscript, item: Any, at: int, axis: int) -> None:
     indices = [item]
     if item.dtype.kind == "b":
+        extents = result.window.shape[at : at + item.ndim]
         if item.shape != extents:
-            raise IndexError(
-                f"boolean index of shape {item.shape} did not match axes of shape {extents}"
-            )
+            message = f"boolean index of shape {item.shape} did not match axes of shape {extents}"
+            for step, extent in enumerate(item.shape):
+                failure = IndexError, message
+                result.window = lengths.matched(result.window, at + step, extent, failure)
         if isinstance(item, TracedArray):
             result.masks[at] = item
             return
         indices = list(np.nonzero(item))
     for step, index in enumerate(indices):
+        extent = result.window.shape[at + step]
         if isinstance(index, np.ndarray) and index.size:
             for extreme in (index.min(), index.max()):
-                _checked(int(extreme), axis + step, extents[step])
+                slicing.checked(int(extreme), axis + step, most(extent))
         result.arrays[at + step] = view_of(index, nodes.INT64)
         result.source_axes.append(axis + step)

@@ -9,7 +9,7 @@ import numpy as np
 from anabranch import ops
 from anabranch.errors import error
 from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import (
     as_array,
@@ -21,6 +21,7 @@ from anabranch.trace.arrays.operands import (
     result_type,
     weak_type,
 )
+from anabranch.trace.extents import varies
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Scalar, TracedArray, apply
@@ -76,7 +77,7 @@ def call(
         result = nodes.elementwise(
             "where", [mask, nodes.cast(result, kept), nodes.cast(target, kept)], kept
         )
-    nodes.assign(target, result.broadcast(target.shape))
+    nodes.assign(target, result)
     return out  # type: ignore[no-any-return]
 
 
@@ -124,6 +125,8 @@ def _power(operands: list[Operand], mask: Operand | None) -> tuple[str, list[Ope
         allowed = nodes.elementwise("greater_equal", [exponent, exponent.dtype.type(0)], BOOL)
         if mask is not None:
             allowed = nodes.elementwise("where", [mask, allowed, np.True_], BOOL)
+        if varies(base.shape):
+            allowed = lengths.stretched(allowed, lengths.common_shape([allowed.shape, base.shape]))
         if 0 not in base.shape:
             nodes.require(
                 allowed, ValueError, "Integers to negative integer powers are not allowed."
@@ -151,8 +154,12 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **options: Any) -> Any:
 
 
 @implements(np.where, run_time_ints=True)
-def where(condition: Any, x: Any, y: Any, /) -> TracedArray:
-    choices = [prepare(x), prepare(y)]
+def where(condition: Any, /, *given: Any) -> Any:
+    if len(given) != 2:
+        if given or not isinstance(condition, TracedArray) or not condition.ndim:
+            raise NoKernelError
+        return apply(np.nonzero, condition)
+    choices = [prepare(it) for it in given]
     dtype = result_type(*choices)
     operands = [
         nodes.cast(operand(it, None if _WHERE_WRAPS and weak_type(it) is int else dtype), dtype)
@@ -188,7 +195,9 @@ def clip(
     values = [array, prepare(low), prepare(high)]
     dtype = result_type(*values)
     result = nodes.elementwise("clip", [operand(value, dtype) for value in values], dtype)
-    return deliver(result if out is None else result.broadcast(out.shape), out, "same_kind")
+    return deliver(
+        result if out is None else lengths.stretched(result, out.shape), out, "same_kind"
+    )
 
 
 def _is_beyond(bound: Any, beyond: Any, limit: int) -> bool:

@@ -65,6 +65,8 @@ def bound(value: Any) -> int | TracedArray:
 
 
 def _require_one_element(array: Any) -> None:
+    if type(array) is TracedArray and array.window.varies:
+        current().refuse("a condition is an array whose shape varies")
     if array.size != 1:
         message = f"a predicate must be a scalar, not an array of shape {array.shape}"
         raise _bad(ValueError, f"{message}; use any() or all()")

@@ -21,6 +21,7 @@ from anabranch.trace.control.sharing import (
     sharing_of,
     whole,
 )
+from anabranch.trace.extents import symbols_of, varies
 from anabranch.trace.record import Operand, current
 from anabranch.trace.values import Kind, Mixed, Opaque, Scalar, TracedArray
 from anabranch.trace.views import Doubt, DType, Place, Shape, Storage, View
@@ -116,6 +117,8 @@ class Join:
 
     def _form(self, position: int, leaf: Any) -> Form:
         if type(leaf) is TracedArray:
+            if not current().are_bound(symbols_of(leaf.shape)):
+                current().refuse(f"the shape of {self.names[position]} depends on a path")
             return Form(leaf.kind, leaf.dtype, leaf.shape)
         if type(leaf) is Opaque:
             current().refuse(f"the shape or type of {self.names[position]} depends on data")
@@ -130,6 +133,8 @@ class Join:
         forms, name = self.cells[position].forms, self.names[position]
         for other in forms:
             if other.shape != form.shape:
+                if varies(other.shape + form.shape):
+                    current().refuse(f"the shape of {name} depends on a path")
                 shapes = f"{other.shape} and {form.shape}"
                 disagree(ValueError, self.subject, f"shape: {name} has {shapes}")
             kinds = {other.kind, form.kind}
@@ -162,7 +167,9 @@ class Join:
     def _sharing(self, leaves: Sequence[Any]) -> dict[int, Sharing]:
         arrays = {at: _array(leaves[at]) for at in sorted(self.cells)}
         return {
-            at: sharing_of(it.window) for at, it in arrays.items() if it is not None and it.size
+            at: sharing_of(it.window)
+            for at, it in arrays.items()
+            if it is not None and 0 not in it.shape
         }
 
     def allocate(self) -> None:
@@ -284,10 +291,12 @@ def _stand_ins(cell: Cell) -> dict[int, TracedArray]:
             continue
         orders = list(cell.layouts.values()) or [list(range(len(form.shape)))]
         view = variable(form.dtype, form.shape, orders[-1])
-        long_axes = {tuple(axis for axis in it if form.shape[axis] > 1) for it in orders}
+        long_axes = {tuple(axis for axis in it if form.shape[axis] not in (0, 1)) for it in orders}
         doubt = Doubt.STRIDES if cell.layouts.keys() - {view.steps} else Doubt.NONE
-        view.storage.doubt = max(cell.doubt, Doubt.ORDER if len(long_axes) > 1 else doubt)
         view.storage.place = min(cell.places, default=Place.DEVICE)
+        view.storage.doubt = max(
+            cell.doubt, view.storage.doubt, Doubt.ORDER if len(long_axes) > 1 else doubt
+        )
         view.storage.is_frozen = cell.is_frozen or len(cell.access) > 1
         options[form.code] = TracedArray(view, writeable=cell.access != {False})
     return options

@@ -12,6 +12,7 @@ from anabranch.trace.arrays.nodes import BOOL
 from anabranch.trace.record import Operand
 from anabranch.trace.values import TracedArray
 from anabranch.trace.views import Storage, View
+from anabranch.trace.views import whole as whole
 
 
 class Sharing(NamedTuple):
@@ -20,11 +21,6 @@ class Sharing(NamedTuple):
     exact: dict[View, list[Operand]]
     """Itself and its homes, each with flags of which any one says so."""
     vague: dict[Storage, View]
-
-
-def whole(storage: Storage) -> View:
-    dtype, shape, strides = storage.layout[:3]
-    return View(storage, dtype, storage.start, (), shape, strides)
 
 
 def is_writeable_as(array: TracedArray, home: View) -> bool:

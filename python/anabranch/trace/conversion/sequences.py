@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch.trace import selections
 from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.control import extremes, inputs
+from anabranch.trace.extents import varies
 from anabranch.trace.record import current
-from anabranch.trace.values import Mixed, Scalar, TracedArray
+from anabranch.trace.values import Mixed, Scalar, TracedArray, length
 from anabranch.trace.views import ANY_INTEGER
 
 _CONTAINERS = (list, tuple, range, str, dict, TracedArray)
@@ -77,16 +79,19 @@ def known_length(items: Any) -> int | None:
     sources = list(parts(items))
     if not all(isinstance(it, Sized) and issubclass(type(it), _CONTAINERS) for it in sources):
         return None
+    if any(type(it) is TracedArray and varies(it.shape[:1]) for it in sources):
+        return None
     # `len` fails on a range of more than 2**63 items.
     return min((len(it[: 2**62] if type(it) is range else it) for it in sources), default=0)
 
 
 def counted(items: Any) -> Counted:
     """A call that Python would reject is uncountable too, so that Python gets to reject it."""
+    items = selections.carried_out(items)
     if type(items) is range:
         return _range(items.start, items.stop, items.step)
     if type(items) is TracedArray and items.ndim:
-        return Counted(0, len(items), items.__getitem__)
+        return Counted(0, length(items), items.__getitem__)
     if type(items) is not Described:
         raise UncountableError(f"it goes through a {_name(items)}")
     function, args, options = items
@@ -150,5 +155,5 @@ def _zipped(sources: list[Counted], strict: Any = False) -> Counted:
     lengths = [it.length for it in sources]
     if strict and not all(type(it) is int and it == lengths[0] for it in lengths):
         raise UncountableError("it zips what may differ in length")
-    length = reduce(extremes.smallest, lengths)
-    return Counted(0, length, lambda index: tuple(it.at(index) for it in sources))
+    shortest = reduce(extremes.smallest, lengths)
+    return Counted(0, shortest, lambda index: tuple(it.at(index) for it in sources))

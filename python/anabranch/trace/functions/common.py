@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import nodes, slicing
 from anabranch.trace.arrays.operands import as_array, deliver
+from anabranch.trace.extents import Length
 from anabranch.trace.registry import Function, NoKernelError, implements
 from anabranch.trace.values import Traced, TracedArray, is_traced, map_leaves
 from anabranch.trace.views import DType, dense_strides
@@ -44,9 +45,7 @@ def known(value: Any) -> Any:
     """An argument that decides shapes, as plain values. It must not depend on the caller's data."""
 
     def resolve(leaf: Any) -> Any:
-        if isinstance(leaf, TracedArray) and (
-            leaf.window.storage.pins is None or leaf.window.terms
-        ):
+        if slicing.is_late(leaf):
             raise NoKernelError
         return leaf.concrete("a size") if isinstance(leaf, Traced) else leaf
 
@@ -90,7 +89,7 @@ def along(axis: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * axis, index)
 
 
-def between(array: Any, axis: int, start: int | None, stop: int | None) -> Any:
+def between(array: Any, axis: int, start: Length, stop: Length) -> Any:
     return array[along(axis, slice(start, stop))]
 
 

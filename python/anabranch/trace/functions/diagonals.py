@@ -5,22 +5,26 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from anabranch.trace.arrays import creation, nodes
+from anabranch.trace.arrays import creation, lengths, nodes, sizes
+from anabranch.trace.extents import form_of, minus
 from anabranch.trace.functions.common import array_of, cast, composite, known_int, laid_out
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import TracedArray
 
 
+def _count(size: Any) -> Any:
+    return creation.arange(sizes.extent(size, if_negative=None))
+
+
 def _diagonal_numbers(rows: Any, columns: Any) -> Any:
     """For each element of a matrix, how far it is above the main diagonal."""
-    down: Any = creation.arange(known_int(rows))
-    across: Any = creation.arange(known_int(rows if columns is None else columns))
+    down, across = (_count(it) for it in (rows, rows if columns is None else columns))
     return across - down[:, None]
 
 
 @implements(np.eye)
 def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> Any:
-    result = creation.empty((known_int(N), known_int(N if M is None else M)), dtype, order)
+    result = creation.empty((N, N if M is None else M), dtype, order)
     result[...] = _diagonal_numbers(N, M) == known_int(k)
     return result
 
@@ -62,7 +66,9 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
     if axes[0] == axes[1]:
         raise ValueError("axis1 and axis2 cannot be the same")
     window = np.moveaxis(array, axes, (-2, -1))[..., max(-offset, 0) :, max(offset, 0) :].window
-    shape = (*window.shape[:-2], min(window.shape[-2:]))
+    rows, columns = map(form_of, window.shape[-2:])
+    excess = lengths.positive(minus(rows, columns), rows)
+    shape = (*window.shape[:-2], lengths.length(minus(rows, excess)))
     strides = (*window.strides[:-2], sum(window.strides[-2:]))
     return TracedArray(window.restrided(shape, strides), writeable=False)
 

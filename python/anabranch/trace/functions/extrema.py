@@ -5,9 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace.arrays import creation, reductions
-from anabranch.trace.functions.common import array_of, composite, finish, known_int, laid_out
+from anabranch.trace.arrays import creation, lengths, reductions
+from anabranch.trace.extents import varies, widest
+from anabranch.trace.functions.common import (
+    array_of,
+    common_dtype,
+    composite,
+    finish,
+    known_int,
+    laid_out,
+)
 from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import TracedArray
 
 
 def _position_of(name: str) -> None:
@@ -18,15 +27,26 @@ def _position_of(name: str) -> None:
         shape = [extent if at in axes else 1 for at, extent in enumerate(array.shape)]
         if array.dtype.kind == "c":
             raise NoKernelError
-        if (count := math.prod(shape)) == 0:
-            raise ValueError(f"attempt to get arg{name} of an empty sequence")
-        wins = array == getattr(array, name)(axes, keepdims=True)
+        failure = ValueError, f"attempt to get arg{name} of an empty sequence"
+        for extent in shape:
+            lengths.require_elements(extent, failure)
+        count = math.prod(widest(shape))
+        start = reductions.identity(
+            np.maximum if name == "max" else np.minimum, common_dtype(array)
+        )
+        options: dict[str, Any] = {"initial": start} if varies(shape) else {}
+        wins = array == getattr(array, name)(axes, keepdims=True, **options)
         if array.dtype.kind == "f":
             # With a NaN about, the extreme is NaN and equals nothing, so the first NaN wins.
             wins = wins | np.isnan(array)
         # Narrow positions fill twice the lanes, and more CPUs have a vector minimum for them.
-        numbers = creation.arange(count, dtype=np.int32 if count < 2**30 else np.intp)
-        positions = np.where(wins, numbers.reshape(shape), count).min(axes, keepdims=keepdims)
+        dtype = np.int32 if count < 2**30 else np.intp
+        if varies(shape):
+            numbers = array_of(TracedArray(lengths.row_major_positions(tuple(shape))), dtype)
+            options = {"initial": count}
+        else:
+            numbers = creation.arange(count, dtype=dtype).reshape(shape)
+        positions = np.where(wins, numbers, count).min(axes, keepdims=keepdims, **options)
         return finish(laid_out(positions.astype(np.intp)), out)
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.arrays.operands import require_castable, weak_type
+from anabranch.trace.extents import form_of, plus, varies
 from anabranch.trace.functions.axes import at_least
 from anabranch.trace.functions.common import (
     array_of,
@@ -51,6 +52,17 @@ def _joint_order(arrays: Sequence[Any]) -> list[int]:
     return order
 
 
+def _alike(part: Any, first: Any, free_axis: int | None = None) -> Any:
+    """The part with the extents of the first, where only the run can tell if it has them."""
+    window, failure = part.window, (ValueError, "all the input array dimensions must match exactly")
+    if part.ndim != first.ndim or not varies(part.shape + first.shape):
+        return part
+    for axis, extent in enumerate(first.shape):
+        if axis != free_axis:
+            window = lengths.matched(window, axis, extent, failure)
+    return TracedArray(window)
+
+
 @composite(np.concatenate)
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -62,6 +74,7 @@ def concatenate(
     if not (first := parts[0]).ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = normalize_axis_index(axis or 0, first.ndim)
+    parts = [_alike(part, first, axis) for part in parts]
     before, after = first.shape[:axis], first.shape[axis + 1 :]
     for part in parts:
         if part.ndim != first.ndim or part.shape != (*before, part.shape[axis], *after):
@@ -75,17 +88,23 @@ def concatenate(
         dtype = common_dtype(*parts) if dtype is None else nodes.supported(dtype)
         out = TracedArray(current().allocate(shape, dtype, _joint_order(parts)))
     elif nodes.writable(out).shape != shape:
+        if varies(shape + out.shape):
+            raise NoKernelError
         raise ValueError("Output array is the wrong shape")
     for part in parts:
         require_castable(part.dtype, out.dtype, casting)
-    for part, (start, stop) in zip(parts, pairwise(bounds), strict=True):
-        nodes.assign(between(out, axis, start, stop).window, part.window)
+    whole = out.window
+    for part, start in zip(parts, bounds, strict=False):
+        offset, terms = plus((whole.offset, whole.terms), form_of(start), whole.strides[axis])
+        place = whole._replace(offset=offset, terms=terms, shape=part.shape)
+        nodes.assign(place, part.window)
     return out
 
 
 @composite(np.stack)
 def stack(arrays: Any, axis: int = 0, out: Any = None, **options: Any) -> Any:
     parts = [array_of(item) for item in _items(arrays)]
+    parts = [_alike(part, parts[0]) for part in parts]
     if len({part.shape for part in parts}) > 1:
         raise ValueError("all input arrays must have the same shape")
     axis = normalize_axis_index(axis, parts[0].ndim + 1)

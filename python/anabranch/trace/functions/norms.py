@@ -39,8 +39,8 @@ def _vector_norm(array: Any, order: Any, axes: Shape, keepdims: bool) -> Any:
 
 
 def _largest(magnitudes: Any, axes: Shape, keepdims: bool) -> Any:
-    if magnitudes.size == 0:  # An error or zero, by NumPy's version.
-        raise NoKernelError
+    if magnitudes.window.varies or 0 in magnitudes.shape:
+        return magnitudes.max(axes, keepdims=keepdims, initial=0)
     return magnitudes.max(axes, keepdims=keepdims)
 
 

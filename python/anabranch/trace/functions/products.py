@@ -29,6 +29,11 @@ def _conjugated(array: Any) -> Any:
 def _contract(a: Any, b: Any, of_a: Sequence[int], of_b: Sequence[int]) -> Any:
     """The sum of products over pairs of axes, as a new array in C order."""
     summed = [a.shape[axis] for axis in of_a]
+    is_late = a.window.varies or b.window.varies
+    if is_late and len(summed) == 1 and max(a.ndim, b.ndim) <= 2:
+        return (a if of_a[0] == a.ndim - 1 else a.T) @ (b.T if of_b[0] else b)
+    if is_late:
+        raise NoKernelError
     if summed != [b.shape[axis] for axis in of_b]:
         raise ValueError(f"shapes {a.shape} and {b.shape} not aligned")
     rows = [axis for axis in range(a.ndim) if axis not in of_a]

@@ -7,14 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from anabranch.trace.arrays import creation
-from anabranch.trace.functions.common import array_of, composite, known, with_axes
+from anabranch.trace.arrays import creation, lengths, slicing
+from anabranch.trace.extents import form_of, minus, most
+from anabranch.trace.functions.common import along, array_of, between, composite, known, with_axes
 from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import leaves
+from anabranch.trace.views import View
 
 
 @composite(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array = array_of(a)
+    if array.window.varies or any(map(slicing.is_late, leaves(shift))):
+        return _roll_late(array, shift, axis)
     if axis is None:
         return roll(array.ravel(), shift, 0).reshape(array.shape)
     pairs = np.broadcast(known(shift), normalize_axis_tuple(axis, array.ndim, allow_duplicate=True))
@@ -27,6 +32,30 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     for block in itertools.product(*map(_moves, shifts, array.shape)):
         targets, sources = zip(*block, (..., ...), strict=True)
         result[targets] = array[sources]
+    return result
+
+
+def _roll_late(array: Any, shift: Any, axis: Any) -> Any:
+    if isinstance(shift, tuple | list) or isinstance(axis, tuple | list) or not array.ndim:
+        raise NoKernelError
+    if axis is None and array.ndim > 1:
+        return _roll_late(array.ravel(), shift, 0).reshape(array.shape)
+    axis = normalize_axis_index(axis or 0, array.ndim)
+    amount, extent = slicing.integer(shift), array.shape[axis]
+    if (abs(amount) >= 2**63) if type(amount) is int else amount.dtype.char in "LQ":
+        raise NoKernelError
+    size = form_of(extent)
+
+    def remainder() -> View:
+        divisor = lengths.compute("maximum", lengths.value(size), np.int64(1))
+        return lengths.compute("remainder", slicing.int64(amount), divisor)
+
+    key = "remainder", slicing.identity(amount), size
+    moved = lengths.bind(key, most(extent) - 1, remainder, (size, -1))
+    head, tail = lengths.length(moved), lengths.length(minus(size, moved))
+    result = creation.empty_like(array)
+    result[along(axis, slice(head, None))] = between(array, axis, None, tail)
+    result[along(axis, slice(head))] = between(array, axis, tail, None)
     return result
 
 

@@ -1,12 +1,11 @@
 """Means, spreads and counts."""
 
-import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import lengths, nodes, sizes
 from anabranch.trace.arrays.operands import prepare
 from anabranch.trace.functions.common import (
     array_of,
@@ -17,6 +16,7 @@ from anabranch.trace.functions.common import (
     with_axes,
 )
 from anabranch.trace.registry import NoKernelError
+from anabranch.trace.values import TracedArray
 from anabranch.trace.views import Shape
 
 
@@ -28,8 +28,10 @@ def _axes(axis: Any, ndim: int) -> Shape:
 
 def _count(array: Any, axes: Shape, keepdims: bool, where: Any) -> Any:
     if where is True:
-        return np.intp(math.prod(array.shape[axis] for axis in axes))
-    return np.broadcast_to(array_of(where), array.shape).sum(axes, np.intp, keepdims=keepdims)
+        count = sizes.count(tuple(array.shape[axis] for axis in axes))
+        return np.intp(count) if type(count) is int else nodes.returned(count.window)
+    mask: Any = TracedArray(lengths.stretched(array_of(where).window, array.shape))
+    return mask.sum(axes, np.intp, keepdims=keepdims)
 
 
 def _per_item(total: Any, count: Any) -> Any:

@@ -34,6 +34,8 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     if not np.can_cast(index.dtype, np.intp) or mode not in ("raise", "wrap", "clip"):
         raise NoKernelError
     index, extent = cast(index, np.intp), array.shape[axis]
+    if mode != "raise" and array.window.varies:
+        raise NoKernelError
     if mode != "raise" and extent:
         index = index % extent if mode == "wrap" else index.clip(0, extent - 1)
     if not index.ndim:

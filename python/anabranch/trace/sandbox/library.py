@@ -28,7 +28,7 @@ from anabranch.trace.sandbox.plainness import (
     is_plain_named_tuple,
     is_plain_value,
 )
-from anabranch.trace.values import Traced, apply, leaves
+from anabranch.trace.values import Traced, apply, leaves, length
 
 UNKNOWN: Any = object()
 
@@ -46,7 +46,7 @@ _IMPURE_NUMPY = """array2string array_repr array_str as_strided asmatrix bmat fr
     may_share_memory nested_iters printoptions save savetxt savez savez_compressed set_printoptions
     setbufsize seterr seterrcall shares_memory show_config show_runtime test""".split()  # noqa: SIM905
 _PURE_BUILTINS = """abs ascii bin bool chr complex dict divmod enumerate filter float format
-    frozenset hex int iter len list map next object oct ord pow range repr reversed
+    frozenset hex int iter list map next object oct ord pow range repr reversed
     round set setattr slice sorted str bytes tuple type zip NotImplemented""".split()  # noqa: SIM905
 _AS_THEY_ARE = {
     id(value)
@@ -215,6 +215,7 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
         (super, introspection.Super),
         (dataclasses.replace, introspection.replace),
         (sum, folds.total),
+        (len, length),
         (max, folds.largest),
         (min, folds.smallest),
         (any, folds.some),

@@ -1,0 +1,69 @@
+"""Gives the result of a NumPy call an array in the Plan, when its shape has a bound.
+
+The call copies its result into that array and reports the extents, so what follows has kernels.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from anabranch.errors import error
+from anabranch.trace.arrays import lengths, nodes
+from anabranch.trace.extents import widest
+from anabranch.trace.probe import Arguments, recordable
+from anabranch.trace.record import Array, current
+from anabranch.trace.values import Kind, TracedArray, leaves, map_leaves
+from anabranch.trace.views import View, stride_order
+
+Emit = Callable[[Callable[..., Any], Arguments, list[Any], list[View | None]], object]
+
+
+def total_size(arguments: Arguments) -> int:
+    """A bound on the elements of all the arguments together."""
+    return sum(math.prod(widest(getattr(leaf, "shape", ()))) for leaf in leaves(arguments))
+
+
+def is_adoptable(example: Any) -> bool:
+    return all(type(it) is np.ndarray or isinstance(it, np.generic) for it in leaves(example))
+
+
+def call(
+    function: Callable[..., Any], arguments: Arguments, example: Any, room: int | None, emit: Emit
+) -> Any:
+    """`example` is a result at the arguments' largest. A vector may be as long as `room`."""
+    record, homes = current(), []
+    for leaf in leaves(example):
+        shape = (room,) if room is not None and leaf.ndim == 1 else leaf.shape
+        order = stride_order(leaf.strides)
+        homes.append(TracedArray(record.allocate(shape, recordable(leaf.dtype), order)))
+    reports = [TracedArray(record.allocate((it.ndim,), nodes.INT64)) for it in homes]
+    emit(_run, ((function, *arguments, homes, reports), {}), [*homes, *reports], [])
+    pending = zip(homes, reports, strict=True)
+
+    def stand_in(leaf: Any) -> TracedArray:
+        home, report = (it.window for it in next(pending))
+        cells = (report.without_axes([0]).as_dtype(report.dtype, 8 * at) for at in range(home.ndim))
+        shape = tuple(map(_reported, cells, home.shape))
+        record.pad(home.storage, shape)
+        kind = Kind.ARRAY if type(leaf) is np.ndarray else Kind.NUMPY_SCALAR
+        return TracedArray(home.restrided(shape, home.strides), kind)
+
+    return map_leaves(stand_in, example)
+
+
+def _reported(cell: View, bound: int) -> Any:
+    return lengths.length(lengths.bind(cell, bound, lambda: cell))
+
+
+def _run(
+    function: Callable[..., Any], args: Any, kwargs: Any, homes: list[Array], reports: list[Array]
+) -> None:
+    results = leaves(function(*args, **kwargs))
+    for result, home, report in zip(results, homes, reports, strict=True):
+        corner: Any = (*map(slice, result.shape), ...)
+        part = home[corner]
+        if (part.dtype, part.shape) != (result.dtype, result.shape):
+            raise error(RuntimeError, "the dtype or the bounds of a result depend on data")
+        part[...], report[...] = result, result.shape
