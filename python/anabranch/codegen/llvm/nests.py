@@ -58,7 +58,8 @@ class _Nest:
         for slot, register in registers:
             if register["home"] is None:
                 # LLVM would drop the bounds check on an index that was never written.
-                b.do(f"store [{register['bytes']} x i8] zeroinitializer, ptr {slot}")
+                b.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+                b.do(f"call void @llvm.memset.p0.i64(ptr {slot}, i8 0, i64 {register['bytes']}, i1 0)")
             else:
                 self._copy(slot, f"%array{register['home']}", register["bytes"])
         self._block(self.nest["statements"])
