@@ -5,7 +5,7 @@ use crate::cluster::Clusters;
 use crate::error::{Error, Problem};
 use crate::fuse::fuse;
 use crate::hazards::{Tie, hazards};
-use crate::ir::{Closure, Graph, IdVec, Mode, NestId, Node, Op, View};
+use crate::ir::{Closure, Graph, IdVec, NestId, Node, Op, View};
 use crate::isolate::isolate_overlaps;
 use crate::lower::{Kernels, lower};
 use crate::nest::{self, Draft, Nest};
@@ -146,10 +146,11 @@ impl Pipeline<'_, '_> {
     ) -> Result<(), Error> {
         let Op::Closed(closed) = &nodes[unit.nodes[0]].op else { return Ok(()) };
         let mode = closed.mode();
-        let begins_nest = mode != Mode::Instructions && self.draft.is_none();
+        let begins_nest = mode.is_nest && self.draft.is_none();
         if begins_nest {
             self.draft = Some(Draft::default());
         }
+        self.draft.iter_mut().for_each(|draft| draft.note_loop(closed));
         unit.plan_regions(nodes, |operands, it| self.run_region(graph, operands, it, options))?;
         if let Some(draft) = self.draft.take_if(|_| begins_nest) {
             let threads = if self.thrift == Thrift::None { options.threads } else { 1 };

@@ -1,11 +1,27 @@
 """Writes one LLVM function as text, which is many times quicker than `llvmlite.ir`."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from enum import Enum
 from typing import NamedTuple
 
 THOROUGHLY = "; optimise thoroughly\n"
 """The first line of a module that leaves hoisting and vectorising to LLVM."""
+
+_GROUP = "!0"
+_ROLLED = '!{!"llvm.loop.unroll.runtime.disable"}'
+_ADDRESSING = re.compile(r"  (?:(%\w+) = )?(getelementptr|load|store) .*?, ptr (%\w+)")
+
+
+class Hint(Enum):
+    """What LLVM is told of a loop."""
+
+    FINAL = (_ROLLED, '!{!"llvm.loop.isvectorized", i32 1}')
+    ROLLED = (_ROLLED,)
+    NONE = ()
+    INDEPENDENT = (f'!{{!"llvm.loop.parallel_accesses", {_GROUP}}}',)
+    """The accesses that `Builder.independent` has marked do not depend on other iterations."""
 
 
 class Value(NamedTuple):
@@ -54,7 +70,7 @@ class Builder:
     def variable(self, llvm_type: str) -> str:
         """A stack slot in the entry block, which LLVM turns into registers."""
         name = self.fresh("%slot")
-        self._lines.insert(1, f"  {name} = alloca {llvm_type}")
+        self._lines[0] += f"\n  {name} = alloca {llvm_type}"
         return name
 
     def declare(self, line: str) -> None:
@@ -66,11 +82,8 @@ class Builder:
         self._lines.append(f"{block}:")
 
     @contextmanager
-    def loop(self, start: str, stop: str, step: int = 1, *, is_final: bool = True) -> Iterator[str]:
-        """Repeat the enclosed code for `range(start, stop, step)`; yields the i64 counter.
-
-        The counter is never negative. LLVM may vectorise the loop unless it `is_final`.
-        """
+    def loop(self, start: str, stop: str, step: int = 1, hint: Hint = Hint.FINAL) -> Iterator[str]:
+        """Repeat the enclosed code for `range(start, stop, step)`; yields the i64 counter."""
         head, body, latch, after = (self.fresh(n) for n in ("head", "body", "latch", "after"))
         before, following = self.block, self.fresh("%next")
         self.do(f"br label %{head}")
@@ -83,12 +96,23 @@ class Builder:
         self.do(f"br label %{latch}")
         self.start(latch)
         self.do(f"{following} = add nuw nsw i64 {counter}, {step}")
-        hints, node = '!{!"llvm.loop.unroll.runtime.disable"}', f"!{int(is_final)}"
-        if is_final:
-            hints += ', !{!"llvm.loop.isvectorized", i32 1}'
-        self.declare(f"{node} = distinct !{{{node}, {hints}}}")
+        node = f"!{list(Hint).index(hint) + 1}"
+        self.declare(f"{_GROUP} = distinct !{{}}")
+        self.declare(f"{node} = distinct !{{{', '.join([node, *hint.value])}}}")
         self.do(f"br label %{head}, !llvm.loop {node}")
         self.start(after)
+
+    @contextmanager
+    def independent(self, arrays: Iterable[str]) -> Iterator[None]:
+        """Mark the loads and stores that the enclosed code makes in these arrays."""
+        first, addresses = len(self._lines), set(arrays)
+        yield
+        for position, line in enumerate(self._lines[first:], first):
+            if (found := _ADDRESSING.match(line)) and found[3] in addresses:
+                if found[2] == "getelementptr":
+                    addresses.add(found[1])
+                else:
+                    self._lines[position] += f", !llvm.access.group {_GROUP}"
 
     def extreme(self, which: str, first: str, second: str) -> str:
         """The minimum or maximum of two i64, named as in LLVM: "smin", "umax"."""

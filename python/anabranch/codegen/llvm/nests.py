@@ -14,7 +14,7 @@ from typing import Any
 from anabranch.codegen.kernel import Kernel
 from anabranch.codegen.llvm import values
 from anabranch.codegen.llvm.body import Arguments
-from anabranch.codegen.llvm.builder import THOROUGHLY, Builder
+from anabranch.codegen.llvm.builder import THOROUGHLY, Builder, Hint
 from anabranch.codegen.llvm.loops import TABLES, render_inline
 from anabranch.codegen.native import target
 
@@ -40,6 +40,12 @@ def render(description: str, symbol: str) -> str:
     status = b.emit(f"call i64 @nest({', '.join(f'ptr {it}' for it in passed)})")
     b.do(f"ret i64 {status}")
     return THOROUGHLY + b.module(f"i64 @{symbol}({TABLES}) nounwind")
+
+
+def _hint(loop: Fields) -> Hint:
+    if loop["independent"]:
+        return Hint.INDEPENDENT
+    return Hint.ROLLED if any("body" in it or it.get("extents") for it in loop["body"]) else Hint.NONE
 
 
 class _Nest:
@@ -163,7 +169,12 @@ class _Nest:
             def on_line(first: str, slope: str) -> str:
                 return b.emit(f"add nsw i64 {first}, {b.emit(f'mul nsw i64 {counter}, {slope}')}")
 
-            with self._count(trips, loop["pace"]) as counter:
+            # The last array holds temporaries, which every iteration uses again.
+            arrays = range(self.nest["arrays"] - 1 if loop["independent"] else 0)
+            with (
+                self._count(trips, loop["pace"], _hint(loop)) as counter,
+                b.independent(f"%array{number}" for number in arrays),
+            ):
                 self.symbols[loop["index"]] = on_line(start, loop["step"])
                 self.checked = {symbol: on_line(*line[:2]) for symbol, line in checked.items()}
                 self._block(loop["body"])
@@ -187,17 +198,17 @@ class _Nest:
         return b.emit(f"icmp ult i64 {furthest}, {extent}")
 
     @contextmanager
-    def _count(self, trips: str, pace: str) -> Iterator[str]:
+    def _count(self, trips: str, pace: str, hint: Hint) -> Iterator[str]:
         b = self.b
         if pace != "strips":
-            with b.loop("0", trips, is_final=False) as counter:
+            with b.loop("0", trips, hint=hint) as counter:
                 yield counter
                 if pace != "brief":
                     self._poll("1")
             return
         with b.loop("0", trips, _FUEL) as first:
             last = b.extreme("smin", b.emit(f"add nsw i64 {first}, {_FUEL}"), trips)
-            with b.loop(first, last, is_final=False) as counter:
+            with b.loop(first, last, hint=hint) as counter:
                 yield counter
             self._poll(b.emit(f"sub i64 {last}, {first}"))
 

@@ -4,6 +4,7 @@ Each function first tries to prove its answer from the forms of loop indices, an
 computed. With `proves=False` it always has it computed.
 """
 
+import itertools
 import operator
 from typing import Any, NamedTuple
 
@@ -159,7 +160,8 @@ def position(index: Any, axis: int, extent: Length, proves: bool = True) -> Offs
     if type(index) is int and (type(extent) is not Extent or abs(index) > extent.most):
         return checked(index, axis, most(extent)), ()
     size = form_of(extent)
-    if proves and type(index) in (int, TracedArray) and (form := known_form(index)) is not None:
+    form = known_form(index) if type(index) in (int, TracedArray) else None
+    if proves and form is not None:
         for candidate in (form, plus(form, size)):
             if is_at_most(ZERO, candidate) and is_at_most(shifted(candidate, 1), size):
                 return candidate
@@ -179,6 +181,10 @@ def position(index: Any, axis: int, extent: Length, proves: bool = True) -> Offs
         symbol = record.symbols[key] = record.add_symbol(extent, record.region)
         origin = nodes.origin()._replace(axes=(axis,))
         record.add("index", [view_of(index, nodes.INT64)], [], attribute=symbol, origin=origin)
+        if form is not None and is_at_most(ZERO, form):
+            # It never wraps, so iterations that index by it can still be told apart.
+            for sides in itertools.permutations([form, (0, ((symbol, 1),))]):
+                record.graph.add_fact(*minus(*sides))
     return 0, ((symbol, 1),)
 
 

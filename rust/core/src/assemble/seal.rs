@@ -1,7 +1,7 @@
 //! Turns a unit that is a loop into the launch of its nest.
 
 use super::Unit;
-use crate::ir::{Graph, IdVec, Mode, NestId, Node, Storage};
+use crate::ir::{Graph, IdVec, Mode, NestId, Node, Storage, Threads};
 use crate::nest::{Draft, Nest, Operand, PlannedLoop, build};
 use crate::plan::{ARENA_ALIGNMENT, Instruction, NestLaunch, Sharing};
 
@@ -25,7 +25,8 @@ impl Unit {
             address: view.into(),
             bytes: view.size() * view.dtype.size(),
             is_written: position >= reads,
-            is_private: mode == Mode::Nest && graph.buffers[view.buffer].storage != Storage::Input,
+            is_private: mode.threads.is_none()
+                && graph.buffers[view.buffer].storage != Storage::Input,
         });
         let mut symbols = Vec::new();
         node.for_each_symbol(&mut |it| symbols.extend((!symbols.contains(&it)).then_some(it)));
@@ -38,8 +39,8 @@ impl Unit {
         };
         let (nest, arguments) = build(&planned, draft);
 
-        let sharing = match (mode, &self.instruction) {
-            (Mode::ParallelNest { work, saves }, &Instruction::For { step, .. }) => {
+        let sharing = match (mode.threads, &self.instruction) {
+            (Some(Threads { work, saves }), &Instruction::For { step, .. }) => {
                 let saves = saves && threads > 1;
                 let written = planned.operands.iter().enumerate().filter(|(_, it)| it.is_written);
                 let saved: Vec<_> =

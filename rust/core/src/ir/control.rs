@@ -33,19 +33,23 @@ impl Region {
     }
 }
 
-/// How the loop that a region belongs to runs, unless it lies inside a nest.
+/// How the loop that a region belongs to runs. By default it is instructions of the Plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Mode {
-    #[default]
-    Instructions,
-    /// As one kernel.
-    Nest,
-    /// As one kernel whose iterations, of about so many additions each, may run side by side.
-    ParallelNest {
-        work: i64,
-        /// Whether it can fail after it has written to the caller's arrays.
-        saves: bool,
-    },
+pub struct Mode {
+    /// It is one kernel, or part of one.
+    pub is_nest: bool,
+    /// Its ops are scalar, and its iterations may run side by side in vector lanes.
+    pub lanes: bool,
+    /// Its iterations may run on several threads, unless it is part of another nest.
+    pub threads: Option<Threads>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Threads {
+    /// The likely time for one iteration, in additions.
+    pub work: i64,
+    /// Whether the loop can fail after it has written to the caller's arrays.
+    pub saves: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -178,8 +182,8 @@ pub enum Closed {
 
 impl Closed {
     pub fn mode(&self) -> Mode {
-        let Self::Control(control) = self else { return Mode::Instructions };
-        control.regions().next().map_or(Mode::Instructions, |closure| closure.mode)
+        let Self::Control(control) = self else { return Mode::default() };
+        control.regions().next().map_or(Mode::default(), |closure| closure.mode)
     }
 
     pub fn effects(&self) -> Effects {

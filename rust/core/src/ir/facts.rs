@@ -33,6 +33,15 @@ impl Facts {
         }
     }
 
+    /// The symbol in terms of earlier ones, if two of its facts say that it equals them.
+    pub fn value(&self, symbol: SymbolId) -> Option<Expr> {
+        let (facts, atom) = (self.0.get(&symbol)?, Atom::Symbol(symbol));
+        let is_zero = |fact: &&Expr| facts.iter().any(|other| *fact + other == Expr::default());
+        let fact =
+            facts.iter().filter(is_zero).find(|it| it.terms().contains(&(atom.clone(), 1)))?;
+        Some(&Expr::from(atom) - fact)
+    }
+
     /// Bounds that hold wherever the symbols of `expr` and those in `context` are bound. `None`
     /// if they never all are.
     pub fn bounds(

@@ -1,6 +1,6 @@
 //! Translates a planned loop into a nest, and the launch that gives it its arguments.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ir::{Formula, Location, Memory, Nest, Pace, Register, Statement};
 use super::numbers::Numbers;
@@ -47,6 +47,7 @@ struct Builder<'a> {
     planned: &'a PlannedLoop<'a>,
     kernels: IdVec<KernelId, Kernel>,
     sizes: IdVec<RegisterId, i64>,
+    independent: FxHashSet<SymbolId>,
     numbers: Numbers,
     registers: Vec<Register>,
     numbered: FxHashMap<RegisterId, usize>,
@@ -77,6 +78,7 @@ pub fn build(planned: &PlannedLoop, draft: Draft) -> (Nest, Arguments) {
         planned,
         kernels: draft.kernels.into_table(),
         sizes: draft.registers,
+        independent: draft.independent,
         numbers: Numbers::default(),
         memories: memories.collect(),
         registers,
@@ -106,12 +108,16 @@ impl Builder<'_> {
                 let inputs = [start.clone(), trips(start, stop, step)].into_iter().chain(given);
                 let [start, trips] = [(); 2].map(|()| Formula::Symbol(self.numbers.fresh()));
                 bind_given(self);
+                let independent = self.independent.contains(&index);
                 let index = self.numbers.bind(index);
                 let Block { statements: body, points } = self.region(0);
                 // Whatever the trips, so that the code does not depend on them.
                 let pace = pace(points, i64::MAX);
                 let spans = spans(index, &start, step, &body);
-                (inputs.collect(), Statement::For { index, start, step, trips, pace, spans, body })
+                (
+                    inputs.collect(),
+                    Statement::For { index, start, step, trips, pace, independent, spans, body },
+                )
             }
             Instruction::While { ref predicate, .. } => {
                 bind_given(self);
@@ -174,12 +180,16 @@ impl Builder<'_> {
                 let trips = trips(start, stop, step);
                 let most = trips.bounds(self.planned.ranges).high.max(1);
                 let [start, trips] = [start, &trips].map(|it| self.numbers.formula(it));
+                let independent = self.independent.contains(&index);
                 let index = self.numbers.bind(index);
                 let Block { statements: body, points } = self.block(body);
                 let pace = pace(points, most);
                 let points = points.saturating_mul(most);
                 let spans = spans(index, &start, step, &body);
-                (Statement::For { index, start, step, trips, pace, spans, body }, points)
+                (
+                    Statement::For { index, start, step, trips, pace, independent, spans, body },
+                    points,
+                )
             }
             _ => unreachable!("a loop with any other instruction is not a nest"),
         }

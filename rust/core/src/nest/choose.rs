@@ -2,13 +2,15 @@
 //!
 //! The number of threads plays no part, so it cannot change a result.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
 use super::products;
 use crate::ir::{
-    Control, Expr, Graph, Interval, Mode, Node, Op, Origin, Region, Storage, SymbolId, SymbolRanges,
+    Control, Expr, Graph, Interval, Mode, Node, Op, Origin, Region, Storage, SymbolId,
+    SymbolRanges, Threads,
 };
 use crate::overlap::has_independent_iterations;
 use crate::place::has_kernel;
@@ -48,6 +50,8 @@ struct Survey {
     /// The points of the largest op.
     largest: i64,
     code: i64,
+    /// Those of ops on arrays count too.
+    has_loop: bool,
     has_parallel_loop: bool,
     /// Why they cannot be part of a nest.
     obstacle: Option<&'static str>,
@@ -129,6 +133,7 @@ impl Chooser<'_> {
             work: points.saturating_mul(1 + i64::from(graph.cost(node))),
             largest: points,
             code: if points > 1 { ARRAY_CODE } else { 1 },
+            has_loop: !extents.is_empty(),
             has_parallel_loop: false,
             obstacle,
         }
@@ -152,8 +157,8 @@ impl Chooser<'_> {
         let work = iteration.work.saturating_mul(trips);
 
         let (mode, reason) = self.judge(control, iteration, work);
-        let is_parallel = matches!(mode, Mode::ParallelNest { .. });
-        if mode != Mode::Instructions {
+        let is_parallel = mode.threads.is_some();
+        if mode.is_nest {
             for inner in &mut self.verdicts[position..] {
                 let reason = "it is part of the kernel of the loop around it";
                 *inner = Verdict { is_in_kernel: true, is_parallel: false, reason, ..*inner };
@@ -164,7 +169,8 @@ impl Chooser<'_> {
             }
         }
         self.verdicts[position] = Verdict { is_parallel, reason, ..self.verdicts[position] };
-        Survey { work, has_parallel_loop: is_parallel || iteration.has_parallel_loop, ..iteration }
+        let has_parallel_loop = is_parallel || iteration.has_parallel_loop;
+        Survey { work, has_loop: true, has_parallel_loop, ..iteration }
     }
 
     fn judge(&self, control: &Control, iteration: Survey, work: i64) -> (Mode, &'static str) {
@@ -174,31 +180,32 @@ impl Chooser<'_> {
             .or((iteration.code > MOST_CODE).then_some("its body is too long for one kernel"))
             .or((iteration.largest > SHARED_POINTS).then_some(LARGE));
         if let Some(reason) = refusal {
-            return (Mode::Instructions, reason);
+            return (Mode::default(), reason);
         }
+        let is_independent = LazyCell::new(|| has_independent_iterations(self.graph, control));
+        let lanes = !iteration.has_loop && *is_independent;
+        let nest = |threads| Mode { is_nest: true, lanes, threads };
         let serial = match control {
             Control::While { .. } | Control::If { .. } => {
                 "only a counted loop without exits can use several threads"
             }
             _ if work < THREADED_WORK => "it has too little work for several threads",
-            _ if !has_independent_iterations(control, &self.graph.symbols) => {
-                "its iterations may depend on each other"
-            }
+            _ if !*is_independent => "its iterations may depend on each other",
             Control::For { body, .. } => {
                 let saved = bytes_to_save(self.graph, body);
                 if saved.saturating_mul(WORK_PER_SAVED_BYTE) <= work {
-                    let mode = Mode::ParallelNest { work: iteration.work, saves: saved > 0 };
-                    return (mode, "its iterations are independent");
+                    let threads = Threads { work: iteration.work, saves: saved > 0 };
+                    return (nest(Some(threads)), "its iterations are independent");
                 }
                 "it writes to an argument, and an iteration may fail"
             }
         };
         if iteration.has_parallel_loop {
-            (Mode::Instructions, "a loop inside it runs on all threads")
+            (Mode::default(), "a loop inside it runs on all threads")
         } else if iteration.largest > SMALL_POINTS {
-            (Mode::Instructions, LARGE)
+            (Mode::default(), LARGE)
         } else {
-            (Mode::Nest, serial)
+            (nest(None), serial)
         }
     }
 
@@ -235,6 +242,7 @@ impl Survey {
             work: self.work.saturating_add(other.work),
             largest: self.largest.max(other.largest),
             code: self.code + other.code,
+            has_loop: self.has_loop || other.has_loop,
             has_parallel_loop: self.has_parallel_loop || other.has_parallel_loop,
             obstacle: self.obstacle.or(other.obstacle),
         }

@@ -140,6 +140,9 @@ pub enum Statement {
         /// None, if it is negative.
         trips: Formula,
         pace: Pace,
+        /// Set only for a loop of scalar ops, with no loop inside it: no iteration writes a byte of
+        /// an array that another touches. The arena is not among those arrays.
+        independent: bool,
         /// If all of them stay in range, the body may run without those checks.
         spans: Vec<Span>,
         body: Vec<Statement>,

@@ -16,7 +16,9 @@ pub use choose::Verdict;
 pub(crate) use choose::choose;
 pub use ir::{Nest, STOPPED};
 
-use crate::ir::{Graph, IdVec, RegisterId, Storage};
+use rustc_hash::FxHashSet;
+
+use crate::ir::{Closed, Graph, IdVec, RegisterId, Storage, SymbolId};
 use crate::lower::Kernels;
 
 /// A cache line: scalars, and such vectors as a point in space.
@@ -28,9 +30,19 @@ pub(crate) struct Draft {
     pub kernels: Kernels,
     /// The bytes of each.
     registers: IdVec<RegisterId, i64>,
+    /// The indices of the loops whose iterations may share vectors.
+    independent: FxHashSet<SymbolId>,
 }
 
 impl Draft {
+    pub fn note_loop(&mut self, closed: &Closed) {
+        if let Closed::Control(control) = closed
+            && closed.mode().lanes
+        {
+            self.independent.extend(control.index());
+        }
+    }
+
     /// Takes a region's small temporaries out of its arena.
     pub fn claim_registers(&mut self, graph: &mut Graph) {
         for buffer in graph.buffers.values_mut() {

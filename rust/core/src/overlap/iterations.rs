@@ -9,14 +9,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::may_overlap;
 use crate::ir::{
-    Atom, Axis, BufferId, Control, Expr, Interval, Node, SymbolId, SymbolRanges, View,
+    Atom, Axis, BufferId, Control, Expr, Graph, Interval, Node, SymbolId, SymbolRanges, View,
 };
 
 /// Pairs of views to compare before a dependence is assumed.
 const MOST_PAIRS: usize = 1 << 14;
 
 struct Twins<'a> {
-    ranges: &'a SymbolRanges,
+    graph: &'a Graph,
     index: SymbolId,
     inner: FxHashSet<SymbolId>,
     /// How far the later iteration's index is from the earlier one's.
@@ -26,7 +26,7 @@ struct Twins<'a> {
 }
 
 /// True only of a For in which no iteration writes a byte that another reads or writes.
-pub fn has_independent_iterations(control: &Control, ranges: &SymbolRanges) -> bool {
+pub fn has_independent_iterations(graph: &Graph, control: &Control) -> bool {
     let &Control::For { index, step, ref body, .. } = control else { return false };
     let locals = body.all_locals();
     let mut inner = FxHashSet::default();
@@ -39,11 +39,11 @@ pub fn has_independent_iterations(control: &Control, ranges: &SymbolRanges) -> b
     });
 
     let mut restated = SymbolRanges::default();
-    let Interval { low, high } = ranges[index];
+    let Interval { low, high } = graph.symbols[index];
     let later =
         restated.push(Interval { low: 1, high: (high.saturating_sub(low) / step.abs()).max(1) });
     let distance = &Expr::from(Atom::Symbol(later)) * &step.into();
-    let mut twins = Twins { ranges, index, inner, distance, restated, symbols: Default::default() };
+    let mut twins = Twins { graph, index, inner, distance, restated, symbols: Default::default() };
     let mut pairs = 0;
     accesses.values().filter(|all| all.iter().any(|&(_, writes)| writes)).all(|all| {
         let [first, second] = [false, true].map(|is_later| -> Vec<(View, bool)> {
@@ -67,8 +67,15 @@ impl Twins<'_> {
     }
 
     fn symbol(&mut self, symbol: SymbolId, is_later: bool) -> Expr {
+        // A checked index is replaced only where that helps, since its own range is the tighter.
+        let index = Atom::Symbol(self.index);
+        let moves = |value: &Expr| value.terms().iter().any(|(atom, _)| *atom == index);
+        if let Some(value) = self.graph.facts.value(symbol).filter(moves) {
+            return value.substitute(&mut |earlier| self.symbol(earlier, is_later));
+        }
         let twin = self.symbols.entry((symbol, is_later && self.inner.contains(&symbol)));
-        let twin = Atom::Symbol(*twin.or_insert_with(|| self.restated.push(self.ranges[symbol])));
+        let twin =
+            Atom::Symbol(*twin.or_insert_with(|| self.restated.push(self.graph.symbols[symbol])));
         let twin = Expr::from(twin);
         if is_later && symbol == self.index { &twin + &self.distance } else { twin }
     }
