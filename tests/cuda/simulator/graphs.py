@@ -18,7 +18,7 @@ _live = set()
 DRIVER = {}
 
 
-class _Refusal(Exception):  # noqa: N818
+class _Refusal(Exception):
     pass
 
 

@@ -54,6 +54,8 @@ class Launch:
 
 
 class RawKernel:
+    __module__ = cupy.RawKernel.__module__  # The tracer knows it by this.
+
     def __init__(self, code, name, options=()):
         self.code, self.name, self.options = code, name, options
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from cuda.bindings import driver as bindings
 
 
-class Violation(AssertionError):  # noqa: N818
+class Violation(AssertionError):
     """What a GPU would fault on, or leave undefined."""
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from anabranch.codegen.cuda.launch import Work
 from anabranch.codegen.cuda.lowering import copy
 from anabranch.engines.cuda.control import MOST_OPERATIONS, Operation
-from anabranch.engines.cuda.driver import Device
-from anabranch.engines.cuda.driver.device import Memory
+from anabranch.engines.cuda.driver import Device, Memory
 from anabranch.engines.cuda.steps import Control, Kernels, Lane, Node, Step
-from anabranch.engines.cuda.views import View
+from anabranch.engines.cuda.table import VECTOR_BYTES
+from anabranch.engines.cuda.views import View, stretches
 
 MOST_STAGED_AHEAD = 256 << 20
 """Beyond this many bytes, only the operands of loops get a block to themselves."""
@@ -72,16 +72,31 @@ class Builder:
             self._staged_bytes += size
             staged = view.placed(self.allocate(size), strides)
             lane = self.start.lane.branch(-len(self._staged) - 1)
-            at, awaited, self._awaited = (
-                Cursor(self.start.nodes, self._fills, lane),
-                self._awaited,
-                (),
-            )
-            self.copy(at, view, staged)
-            self._staged[view, strides], self._awaited = (staged, at.after), awaited
+            ahead = Cursor([], self._fills, lane)
+            self.copy(ahead, view, staged)
+            self.start.nodes += ahead.nodes
+            self._staged[view, strides] = staged, ahead.after
         staged, copies = self._staged[view, strides]
         self._awaited += copies
         return staged
+
+    def stand_ins(self, views: list[View]) -> dict[View, View]:
+        """Views at fixed addresses, with the same strides and overlaps. Nothing is copied yet."""
+        families: dict[object, list[View]] = {}
+        for view in views:
+            families.setdefault(view.pointer.address.terms, []).append(view)
+        found = {}
+        for family in families.values():
+            homes = stretches(view.span for view in family)
+            shifts = {
+                # The remainder keeps each element as aligned as it was.
+                start: self.allocate(length + start % VECTOR_BYTES) - start + start % VECTOR_BYTES
+                for start, length in dict.fromkeys(homes.values())
+            }
+            for view in family:
+                address = view.pointer.address.constant + shifts[homes[view.span[0]][0]]
+                found[view] = view.placed(address, view.strides)
+        return found
 
     def finish(self) -> list[Node]:
         for lane in self.start.lane.family():

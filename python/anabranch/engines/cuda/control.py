@@ -71,10 +71,10 @@ def control_call(
     return Call(source(signals), f"control{capacity}", (1, 1, 1), (1, 1, 1), words)
 
 
-def fill_call(first: int, count: int, signals: bool) -> Call:
-    """The values are the first of its words, and start as zeros."""
-    page = min(it for it in PAGES if it >= count)
-    words = struct.pack(f"<{8 * page}xqq", first, count)
+def fill_call(start: int, stop: int, signals: bool) -> Call:
+    """For these cells. Their values are the first of its words, and start as zeros."""
+    page = min(it for it in PAGES if it >= stop - start)
+    words = struct.pack(f"<{8 * page}xqq", start, stop - start)
     return Call(source(signals), f"fill{page}", (1, 1, 1), (page, 1, 1), words)
 
 
@@ -114,8 +114,8 @@ extern "C" __global__ void controlSIZE(long long* table, char* scratch, Operatio
             const unsigned char* bytes = (const unsigned char*)value;
             unsigned long long loaded = 0;
             #pragma unroll
-            for (int byte = 0; byte < 8; ++byte)
-                if (!stopped && byte < constant) loaded |= (unsigned long long)bytes[byte] << 8 * byte;
+            for (int at = 0; at < 8; ++at)
+                if (!stopped && at < constant) loaded |= (unsigned long long)bytes[at] << 8 * at;
             value = loaded;
             break;
         }

@@ -1,24 +1,16 @@
 """Carries out a host instruction between two graphs."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch.engines.cuda import steps
-from anabranch.engines.cuda.description import Host, Key
-from anabranch.engines.cuda.driver import Device
-from anabranch.engines.cuda.views import View, value_of
+from anabranch.engines.cuda.description import Host
+from anabranch.engines.cuda.driver import Device, Stream
+from anabranch.engines.cuda.state import State
+from anabranch.engines.cuda.views import View, stretches, value_of
 from anabranch.ops.declaration import Array
 from anabranch.trace.views import byte_span
-
-
-class Run(steps.Run, Protocol):
-    device: Device
-    objects: dict[Key, Any]
-
-    def settled_cells(self, views: Sequence[View]) -> Sequence[int]:
-        """Those that the views depend on. It waits for the device only if it has to."""
 
 
 class _Located(NamedTuple):
@@ -34,28 +26,28 @@ class _Located(NamedTuple):
         return self.address - start, size
 
 
-def call(host: Host, inputs: list[View], outputs: list[View], run: Run) -> None:
+def call(host: Host, inputs: list[View], outputs: list[View], state: State, stream: Stream) -> None:
     for key in host.releases:
-        run.objects.pop(key, None)
-    views, device = [*inputs, *outputs], run.device
-    cells = run.settled_cells(views)
+        state.objects.pop(key, None)
+    views, device = [*inputs, *outputs], state.device
+    cells = state.cells_for(views, stream)
     located = [_locate(view, cells) for view in views]
     passed, returned = located[: len(views) - host.results], located[len(views) - host.results :]
-    objects = [run.objects[key] for key in host.objects]
+    objects = [state.objects[key] for key in host.objects]
     if host.place == "host":
-        arrays = _download(run, passed)
+        arrays = _download(device, stream, passed)
         for array in arrays[: len(inputs)]:
             array.flags.writeable = False
         value = host.function(*objects, *arrays)
         for array, target in zip(arrays[len(inputs) :], passed[len(inputs) :], strict=True):
-            _upload(run, array, target)
+            _upload(device, stream, array, target)
     else:
         value = host.function(*objects, *(device.view(None, *it) for it in passed))
     if returned:
         for array, target in zip(value, returned, strict=True):
-            _store(run, array, target)
+            _store(device, stream, array, target)
     else:
-        run.objects[host.target] = value
+        state.objects[host.target] = value
 
 
 def _locate(view: View, cells: Sequence[int]) -> _Located:
@@ -63,36 +55,31 @@ def _locate(view: View, cells: Sequence[int]) -> _Located:
     return _Located(value_of(view.pointer.address, cells), view.dtype, tuple(shape), view.strides)
 
 
-def _download(run: Run, views: list[_Located]) -> list[Array]:
+def _download(device: Device, stream: Stream, views: list[_Located]) -> list[Array]:
     """Copies that overlap as the views do."""
-    stretches: list[list[int]] = []
-    homes = {}
-    for low, size in sorted({view.span for view in views if view.span[1]}):
-        if not stretches or low >= stretches[-1][1]:
-            stretches.append([low, low])
-        stretches[-1][1], homes[low] = max(stretches[-1][1], low + size), stretches[-1][0]
-    copies = {low: run.device.read(low, high - low, run.stream) for low, high in stretches}
+    homes = stretches(view.span for view in views if view.span[1])
+    copies = {it[0]: device.read(*it, stream) for it in dict.fromkeys(homes.values())}
 
     def copy_of(view: _Located) -> Array:
         if not view.span[1]:
             return np.empty(view.shape, view.dtype)
-        home = homes[view.span[0]]
+        home, _ = homes[view.span[0]]
         return np.ndarray(view.shape, view.dtype, copies[home], view.address - home, view.strides)
 
     return [copy_of(view) for view in views]
 
 
-def _upload(run: Run, array: Any, target: _Located) -> None:
+def _upload(device: Device, stream: Stream, array: Any, target: _Located) -> None:
     """The array has the target's strides, and whatever is in the gaps between its elements."""
     low, size = target.span
     first = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-    run.device.copy(low, first - (target.address - low), size, run.stream)
+    device.copy(low, first - (target.address - low), size, stream)
 
 
-def _store(run: Run, array: Any, target: _Located) -> None:
+def _store(device: Device, stream: Stream, array: Any, target: _Located) -> None:
     assert (array.shape, array.dtype) == (target.shape, target.dtype), "the caller checks results"
     if array.strides != target.strides or array.nbytes != target.span[1]:
-        [copy] = _download(run, [target])
-        copy[...] = array if isinstance(array, np.ndarray) else run.device.download(array)
+        [copy] = _download(device, stream, [target])
+        copy[...] = array if isinstance(array, np.ndarray) else device.download(array)
         array = copy
-    _upload(run, array, target)
+    _upload(device, stream, array, target)

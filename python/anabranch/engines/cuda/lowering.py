@@ -15,8 +15,9 @@ from anabranch.engines.cuda.building import Builder, Cursor, join_control
 from anabranch.engines.cuda.control import Code, Operation
 from anabranch.engines.cuda.description import Check, Description, Instruction, Streams
 from anabranch.engines.cuda.replay import capture_function
+from anabranch.engines.cuda.state import State
 from anabranch.engines.cuda.steps import Conditional, Eager, Node, interleave
-from anabranch.engines.cuda.table import Addresses, Location, Sum, Table
+from anabranch.engines.cuda.table import Addresses, Location, Sum
 from anabranch.engines.cuda.views import View
 
 _PREDICATE_BYTES, _INDEX_BYTES = 1, 8
@@ -24,14 +25,12 @@ _PREDICATE_BYTES, _INDEX_BYTES = 1, 8
 
 class Lowering:
     def __init__(
-        self, plan: Description, builder: Builder, table: Table, addresses: Addresses
+        self, plan: Description, builder: Builder, addresses: Addresses, state: State
     ) -> None:
-        self._plan, self._builder, self._addresses = plan, builder, addresses
+        self._plan, self._builder, self._addresses, self._state = plan, builder, addresses, state
         self._kernels = [Kernel.parse(text) for text in plan.kernels]
-        self._flags = count(table.first_flag)
+        self._flags, self._checks = count(state.table.first_flag), state.checks
         self._switches: dict[int, Node] = {}
-        self.checks: list[Check] = []
-        """By the numbers that a failure reports."""
         self.uncaptured: dict[int, str] = {}
         """The host instructions that were meant to be captured, each with the reason."""
 
@@ -76,8 +75,8 @@ class Lowering:
         words: list[int],
         checks: list[Check],
     ) -> Launch:
-        first_check = len(self.checks)
-        self.checks += checks
+        first_check = len(self._checks)
+        self._checks += checks
         return Launch(
             self._kernels[kernel],
             [self._addresses.pointer(it)._replace(private=private) for it, private in pointers],
@@ -99,9 +98,9 @@ class Lowering:
     def _index(self, at: Cursor, source: Location, symbol: int, check: Check) -> None:
         operations = self._load(source, _INDEX_BYTES)
         assert check[1] is not None
-        operations.append(Operation(Code.BOUND, len(self.checks), check[1][1]))
+        operations.append(Operation(Code.BOUND, len(self._checks), check[1][1]))
         operations.append(Operation(Code.STORE, self._addresses.cell(symbol)))
-        self.checks.append(check)
+        self._checks.append(check)
         self._builder.add_control(at, operations)
 
     def _load(self, location: Location, size: int) -> list[Operation]:
@@ -165,7 +164,8 @@ class Lowering:
             node.needs_host for node in inside.nodes
         )
         if inside.nodes:
-            self._builder.add(at, Conditional(flag, loops, inside.nodes, on_device))
+            is_set = partial(self._state.is_set, flag)
+            self._builder.add(at, Conditional(flag, loops, inside.nodes, on_device, is_set))
 
     def _host(self, at: Cursor, number: int, read: list[Any], written: list[Any]) -> None:
         host = self._plan.hosts[number]
@@ -175,7 +175,7 @@ class Lowering:
             if reason is None:
                 return
             self.uncaptured[number] = reason
-        self._builder.add(at, Eager(partial(hosts.call, host, inputs, outputs)))
+        self._builder.add(at, Eager(partial(hosts.call, host, inputs, outputs, self._state)))
 
     def _capture(
         self, at: Cursor, function: Callable[..., object], inputs: list[View], outputs: list[View]
@@ -184,11 +184,11 @@ class Lowering:
         builder, views = self._builder, [*inputs, *outputs]
         if not all(view.has_fixed_shape for view in views):
             return "the shapes of its arrays vary within a call"
-        staged = {
-            view: view.placed(builder.allocate(view.nbytes), view.dense_strides())
-            for view in dict.fromkeys(views)
-            if view.address is None
-        }
+        places = {(view.pointer.memory, view.pointer.address.terms) for view in views}
+        for target in (view.pointer for view in outputs):
+            if any(it[0] == target.memory and it[1] != target.address.terms for it in places):
+                return "whether its arrays overlap varies within a call"
+        staged = builder.stand_ins([view for view in views if view.address is None])
         arrays = [
             builder.device.view(None, it.address or 0, it.dtype, it.shape, it.strides)
             for it in (staged.get(view, view) for view in views)

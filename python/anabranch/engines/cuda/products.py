@@ -7,7 +7,7 @@ copied to or from a block that stays put. Generated kernels read the table, and 
 import math
 from typing import NamedTuple
 
-from anabranch.codegen.cuda.launch import Extent, Launch, Pointer, Word
+from anabranch.codegen.cuda.launch import Extent, Launch, Word
 from anabranch.codegen.cuda.products import matmul
 from anabranch.engines.cuda.building import Builder, Cursor
 from anabranch.engines.cuda.driver import Matrix, Product
@@ -19,6 +19,8 @@ from anabranch.engines.cuda.views import ALLOCATION_ALIGNMENT, View, alignment_o
 WORTH_STAGING = 1 << 18
 """A product of fewer terms takes less time than the launch of one more copy."""
 MOST_EXTENT = 2**31 - 1
+_RESULT, _BIAS = 2, 3
+"""The numbers of operands, after the two factors."""
 
 
 class _Operand(NamedTuple):
@@ -39,7 +41,7 @@ def add(
     if not c.nbytes:
         return following
     if _suits_library(views):
-        bias = _bias(c, following[0]) if following else None
+        bias = _bias(c, following[0]) if following and c.dtype.kind != "c" else None
         if bias is not None and _add_library(builder, at, views, bias, tf32):
             return following[1:]
         if _add_library(builder, at, views, None, tf32):
@@ -51,7 +53,7 @@ def add(
 
 
 def _suits_library(views: list[View]) -> bool:
-    a, b, c = views
+    a, _, c = views
     if c.dtype.name not in DATA_TYPES or not all(view.has_fixed_shape for view in views):
         return False
     *batch, rows, columns = c.shape
@@ -114,37 +116,33 @@ def _folded(view: View, axes: int) -> int | None:
 def _add_library(
     builder: Builder, at: Cursor, views: list[View], bias: View | None, tf32: bool
 ) -> bool:
-    """False if the library has no algorithm. Then nothing has been added."""
-    operands = [_operand(view, is_result=number == 2) for number, view in enumerate(views)]
+    """False if the library has no algorithm."""
+    operands = [_operand(view, is_result=number == _RESULT) for number, view in enumerate(views)]
     # The library is column-major, so it makes a row-major product as the transpose of one.
-    flips = _is_row_major(operands[2].view)
+    flips = _is_row_major(operands[_RESULT].view)
     if bias is not None and not flips:
         return False
     order = (1, 0, 2) if flips else (0, 1, 2)
     matrices = [_matrix(operands[number].view, flips) for number in order]
-    dtype, batch = views[2].dtype.name, operands[2].view.shape[0]
-    if bias is not None:
-        bias_address = _place_bias(builder, at, bias)
-    product = Product(dtype, batch, matrices, None if bias is None else bias_address, tf32)
+    dtype, batch = views[_RESULT].dtype.name, operands[_RESULT].view.shape[0]
+    steady_bias = None if bias is None else _steady_bias(builder, at, bias)
+    product = Product(dtype, batch, matrices, steady_bias and steady_bias.address, tf32)
     if (workspace := product.choose(builder.device)) is None:
         return False
 
     staged = [_stage(builder, at, number, it) for number, it in enumerate(operands)]
-    if bias is not None and bias_address != bias.address:
-        builder.copy(at, bias, bias.placed(bias_address, bias.dense_strides()))
     at.lane.scratch_bytes = max(at.lane.scratch_bytes, workspace)
     addresses = [staged[number].pointer.address.constant for number in order]
     builder.add(at, Library(product, addresses, at.lane))
-    if operands[2].source is not None:
-        builder.copy(at, staged[2], operands[2].source)
+    if (result := operands[_RESULT].source) is not None:
+        builder.copy(at, staged[_RESULT], result)
     return True
 
 
-def _place_bias(builder: Builder, at: Cursor, bias: View) -> int:
-    address = bias.address
-    if address is None or address % ALLOCATION_ALIGNMENT or bias.strides != bias.dense_strides():
-        return _block(builder, at, 3, bias.nbytes)
-    return address
+def _steady_bias(builder: Builder, at: Cursor, bias: View) -> View:
+    address, strides = bias.address, (bias.dtype.itemsize,)
+    suits = address is not None and not address % ALLOCATION_ALIGNMENT and bias.strides == strides
+    return _stage(builder, at, _BIAS, _Operand(bias, None if suits else bias, strides, bias.nbytes))
 
 
 def _operand(view: View, is_result: bool) -> _Operand:
@@ -199,7 +197,7 @@ def _stage(builder: Builder, at: Cursor, number: int, operand: _Operand) -> View
     if builder.stages_ahead(at, source):
         return builder.stage_ahead(source, strides, size)
     staged = source.placed(_block(builder, at, number, size), strides)
-    if number < 2:
+    if number != _RESULT:
         builder.copy(at, source, staged)
     return staged
 

@@ -2,12 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 from anabranch.engines.cuda import control
 from anabranch.engines.cuda.control import Code
-from anabranch.engines.cuda.driver import Arguments, Capture, Device, Executable, Graph, Handles
-from anabranch.engines.cuda.driver.device import Memory
+from anabranch.engines.cuda.driver import (
+    Arguments,
+    Capture,
+    Device,
+    Executable,
+    Graph,
+    Handles,
+    Memory,
+    Stage,
+    Stream,
+)
 from anabranch.engines.cuda.steps import (
     Child,
     Conditional,
@@ -17,11 +25,9 @@ from anabranch.engines.cuda.steps import (
     Kernels,
     Library,
     Node,
-    Run,
     Step,
 )
 
-Stage = Callable[[Any], None]
 Body = tuple[Graph, list[Node], dict[int, int]]
 """A graph, what goes into it, and the handle of the loop that it is the body of, by its cell."""
 
@@ -34,17 +40,17 @@ class Replay:
         self._fills: list[tuple[int, Fill]] = []
         device.load(_sources(nodes))
         self.stages = self._stages(nodes)
-        """To be called in order, with a `Run`."""
+        """To be called in order."""
 
     def _stages(self, nodes: list[Node]) -> list[Stage]:
         stages: list[Stage] = []
         for level in _levels(nodes):
             if not level[0].needs_host:
-                stages.append(partial(_launch, self._instantiate(level)))
+                stages.append(self._instantiate(level).launch)
                 continue
             for step in (node.step for node in level):
                 if isinstance(step, Conditional):
-                    stages.append(partial(_drive, step.cell, step.loops, self._stages(step.body)))
+                    stages.append(partial(_drive, step.is_set, step.loops, self._stages(step.body)))
                 else:
                     assert isinstance(step, Eager)
                     stages.append(step.run)
@@ -150,13 +156,11 @@ def _levels(nodes: list[Node]) -> list[list[Node]]:
     return [levels[number] for number in sorted(levels)]
 
 
-def _launch(executable: Executable, run: Run) -> None:
-    executable.launch(run.stream)
-
-
-def _drive(cell: int, loops: bool, stages: list[Stage], run: Run) -> None:
-    while run.cells()[cell]:
+def _drive(
+    is_set: Callable[[Stream], bool], loops: bool, stages: list[Stage], stream: Stream
+) -> None:
+    while is_set(stream):
         for stage in stages:
-            stage(run)
+            stage(stream)
         if not loops:
             break

@@ -1,21 +1,20 @@
 """The path of a call: from its objects to a launch."""
 
-import struct
 import weakref
-from functools import reduce
-from operator import or_
+from operator import attrgetter, mod
 from typing import Any
 
 import numpy as np
 
 from anabranch.engines.cuda.description import Description, Key, walk
-from anabranch.engines.cuda.driver import Device, DeviceArray
+from anabranch.engines.cuda.driver import Device
 from anabranch.engines.cuda.instance import Instance
-from anabranch.engines.cuda.table import VECTOR_BYTES
+from anabranch.engines.cuda.table import VECTOR_BYTES, packer
 from anabranch.engines.cuda.views import alignment_of, dtype_named
 from anabranch.ops.declaration import Array
 
-_float_bytes = struct.Struct("<d").pack
+_address = attrgetter("data.ptr")
+_FLOATS = {float, np.float64}
 
 
 class DevicePlan:
@@ -39,53 +38,51 @@ class DevicePlan:
         self._first_on_host = self._first_array + len(keys["array"])
         self._first_object = self._first_on_host + len(keys["host array"])
         self._needs_host = bool(plan.hosts or keys["host array"])
+        self._pack_floats = packer(len(self._scalars), len(self._arrays), floats=True)
+        self._pack_bytes = packer(len(self._scalars), len(self._arrays), floats=False)
         self._idle: list[Instance] = []
         """One for each call that has been in progress at the same time."""
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
-        scalars = [
-            _float_bytes(it) if type(it) is float else it.tobytes()
-            for it in operands[: self._first_array]
-        ]
-        arrays = operands[self._first_array : self._first_on_host]
         if self._needs_host:
-            return self._call_with_host(scalars, arrays, operands)
-        addresses = [array.data.ptr for array in arrays]
-        instance = self._take(addresses)
+            return self._call_with_host(operands)
+        first = self._first_array
+        instance, words = self._take(operands[:first], [*map(_address, operands[first:])])
         try:
-            return (instance.run(scalars, addresses),)
+            return (instance.run(words),)
         finally:
             self._idle.append(instance)
 
-    def _call_with_host(
-        self, scalars: list[bytes], arrays: tuple[DeviceArray, ...], operands: tuple[Any, ...]
-    ) -> tuple[Any, ...]:
+    def _call_with_host(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         device = self._device
         uploads = [device.upload(it) for it in operands[self._first_on_host : self._first_object]]
         results = {key: device.empty(*layout) for key, layout in self._results.items()}
-        addresses = [array.data.ptr for array in (*arrays, *uploads, *results.values())]
-        instance = self._take(addresses)
-        objects = instance.objects = dict(zip(self.operands, operands, strict=True)) | results
+        arrays = *operands[self._first_array : self._first_on_host], *uploads, *results.values()
+        instance, words = self._take(operands[: self._first_array], [*map(_address, arrays)])
+        objects = instance.state.objects = dict(zip(self.operands, operands, strict=True)) | results
         try:
-            symbols = instance.run(scalars, addresses)
+            symbols = instance.run(words)
         finally:
-            instance.objects = {}
+            instance.state.objects = {}
             self._idle.append(instance)
         return symbols, *(objects.get(key) for key in self._plan.kept)
 
-    def _take(self, addresses: list[int]) -> Instance:
+    def _take(self, scalars: tuple[Any, ...], addresses: list[int]) -> tuple[Instance, bytes]:
+        """An instance that suits the call, and the cells that the call fills."""
+        if _FLOATS.issuperset(map(type, scalars)):
+            words = self._pack_floats(*scalars, *addresses)
+        else:
+            words = self._pack_bytes(*map(_bytes, scalars), *addresses)
         try:
             instance = self._idle.pop()
         except IndexError:
-            return self._capture(addresses, {})
-        if reduce(or_, addresses, 0) % VECTOR_BYTES and any(
-            map(int.__mod__, addresses, instance.alignments.values())
-        ):
+            return self._capture(addresses, {}), words
+        alignments = instance.alignments
+        if words != instance.state.words and any(map(mod, addresses, alignments.values())):
             # Alignments only ever fall, so this soon ends. The old arena is freed first.
-            alignments = instance.alignments
             del instance
-            return self._capture(addresses, alignments)
-        return instance
+            return self._capture(addresses, alignments), words
+        return instance, words
 
     def _capture(self, addresses: list[int], earlier: dict[Key, int]) -> Instance:
         plan, device = self._plan, self._device
@@ -99,6 +96,10 @@ class DevicePlan:
         for number, reason in instance.uncaptured.items():
             plan.hosts[number].warn_uncaptured(reason)
         return instance
+
+
+def _bytes(scalar: Any) -> bytes:
+    return np.asarray(scalar).tobytes()
 
 
 def _result_layouts(plan: Description) -> dict[Key, tuple[Any, ...]]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from anabranch.codegen.cuda.launch import Call
 from anabranch.engines.cuda.control import Operation
-from anabranch.engines.cuda.driver import Graph, Product
+from anabranch.engines.cuda.driver import Graph, Product, Stage, Stream
 
 
 @dataclass(eq=False)
@@ -29,15 +29,6 @@ class Lane:
         yield self
         for lane in self.branches.values():
             yield from lane.family()
-
-
-class Run(Protocol):
-    """One call, as the steps that the host carries out see it."""
-
-    stream: Any
-
-    def cells(self) -> Sequence[int]:
-        """The table, once the device has got this far. It raises if a kernel has failed."""
 
 
 class Fill(NamedTuple):
@@ -74,12 +65,14 @@ class Conditional(NamedTuple):
     loops: bool
     body: list["Node"]
     on_device: bool
+    is_set: Callable[[Stream], bool]
+    """Reads the cell, for when the host drives."""
 
 
 class Eager(NamedTuple):
     """Work that cannot be captured. The graph is split around it."""
 
-    run: Callable[[Any], None]
+    run: Stage
 
 
 Step = Fill | Kernels | Library | Control | Child | Conditional | Eager

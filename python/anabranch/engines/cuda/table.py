@@ -9,7 +9,8 @@
 | flags | Whether a branch or a loop goes ahead | Control kernels |
 """
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from anabranch.codegen.cuda.launch import STATUS_CELLS, Extent, Pointer, Word
@@ -40,9 +41,16 @@ class Table:
         self.first_symbol = self.first_array + arrays
         self.first_flag = self.first_symbol + symbols
         self.size = self.first_flag + flags
+        self.address = 0
 
-    def scalar_offset(self, number: int) -> int:
-        return 8 * STATUS_CELLS + 16 * number
+    def scalar_address(self, number: int) -> int:
+        return self.address + 8 * STATUS_CELLS + 16 * number
+
+
+def packer(scalars: int, arrays: int, *, floats: bool) -> Callable[..., bytes]:
+    """Makes a call's cells of its scalars, which are floats or else bytes, and its addresses."""
+    scalar = "d8x" if floats else "16s"
+    return struct.Struct(f"<{8 * STATUS_CELLS}x{scalar * scalars}{arrays}Q").pack
 
 
 class Addresses:

@@ -4,10 +4,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from anabranch.engines.cuda.driver import Device
+from anabranch.engines.cuda.driver import Device, Stream, Tenancy
 from anabranch.engines.cuda.replay import Replay, capture_function
 from anabranch.engines.cuda.steps import Eager, Node, Step, interleave
-from anabranch.engines.cuda.tenancy import Tenancy
 
 Position = tuple[int, int]
 """A stream, and a place in it."""
@@ -29,7 +28,6 @@ class TaskGraph:
         device.bind()
         self._device, self._tenancy = device, Tenancy(device)
         self.uncaptured: dict[Position, str] = {}
-        self.stream: Any = None
         senders: dict[Position, list[Position]] = {}
         for sender, receiver in events:
             senders.setdefault(receiver, []).append(sender)
@@ -52,15 +50,10 @@ class TaskGraph:
 
     def launch(self) -> None:
         """Queue all tasks on the current stream. One thread at a time may call this."""
-        stream = self.stream = self._tenancy.enter()
-        try:
-            for stage in self._stages:
-                stage(self)
-        finally:
-            self._tenancy.leave(stream)
+        self._tenancy.run(self._stages)
 
 
-def _call(task: Task, run: object) -> None:
+def _call(task: Task, stream: Stream) -> None:
     task()
 
 

@@ -1,14 +1,14 @@
 """The operands of instructions, with their addresses in terms of the table."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anabranch.codegen.cuda.launch import Extent, Operand, Pointer, Word
 from anabranch.ops.declaration import DTYPE_NAMES
-from anabranch.trace.views import dense_strides, stride_order
+from anabranch.trace.views import byte_span
 
 ALLOCATION_ALIGNMENT = 256
 """Of whatever CUDA allocates."""
@@ -43,12 +43,14 @@ class View(NamedTuple):
         return math.prod(self.shape) * self.dtype.itemsize
 
     @property
+    def span(self) -> tuple[int, int]:
+        """Its lowest address, without the part that varies, and its length."""
+        start, length = byte_span(self.shape, self.strides, self.dtype.itemsize)
+        return self.pointer.address.constant - start, length
+
+    @property
     def operand(self) -> Operand:
         return Operand(self.pointer, DTYPE_NAMES[self.dtype], self.strides)
-
-    def dense_strides(self) -> tuple[int, ...]:
-        """With its axes in the same order in memory."""
-        return dense_strides(self.shape, self.dtype.itemsize, stride_order(self.strides))
 
     def placed(self, address: int, strides: Sequence[int]) -> "View":
         return View(Pointer(Word(address)), self.dtype, self.extents, tuple(strides))
@@ -63,6 +65,20 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 def value_of(word: Word, cells: Sequence[int]) -> int:
     return word.constant + sum(factor * cells[cell] for cell, factor in word.terms)
+
+
+def stretches(spans: Iterable[tuple[int, int]]) -> dict[int, tuple[int, int]]:
+    """For the start of each `(start, length)`, the same for it and all that it overlaps."""
+    groups: list[list[int]] = []
+    ends: list[int] = []
+    for start, length in sorted(spans):
+        if not ends or start >= ends[-1]:
+            groups.append([])
+            ends.append(start)
+        groups[-1].append(start)
+        ends[-1] = max(ends[-1], start + length)
+    pairs = zip(groups, ends, strict=True)
+    return {start: (group[0], end - group[0]) for group, end in pairs for start in group}
 
 
 def alignment_of(most: int, *distances: int) -> int:

@@ -4,8 +4,16 @@ Nothing here decides anything, and each failure becomes an `ab.Error`.
 """
 
 from anabranch.engines.cuda.driver.blas import Matrix, Product
-from anabranch.engines.cuda.driver.device import Device, DeviceArray, connect, current_ordinal
+from anabranch.engines.cuda.driver.device import (
+    Device,
+    DeviceArray,
+    Memory,
+    Stream,
+    connect,
+    current_ordinal,
+)
 from anabranch.engines.cuda.driver.graphs import Arguments, Capture, Executable, Graph, Handles
+from anabranch.engines.cuda.driver.tenancy import Stage, Tenancy
 
 __all__ = [
     "Arguments",
@@ -16,7 +24,11 @@ __all__ = [
     "Graph",
     "Handles",
     "Matrix",
+    "Memory",
     "Product",
+    "Stage",
+    "Stream",
+    "Tenancy",
     "connect",
     "current_ordinal",
 ]

@@ -1,7 +1,7 @@
 """One GPU: its memory, streams, events and kernels."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from anabranch.codegen.cuda.compiler import compile_cubins
 from anabranch.codegen.cuda.launch import Call
-from anabranch.engines.cuda.driver.libraries import checked, package
+from anabranch.engines.cuda.driver.libraries import checked, ours, package
 from anabranch.errors import error
 from anabranch.ops.declaration import Array
 from anabranch.trace.views import byte_span
@@ -20,18 +20,19 @@ DeviceArray = Any
 Memory = Any
 """A `cupy.cuda.MemoryPointer`. Its address is `.ptr`."""
 Stream = Any
-Event = Any
 
 CONDITIONALS_SINCE = 12_040
-"""Version 12.3 has conditional nodes too, but not with the memset and memcpy nodes of cuBLAS."""
+"""They came with 12.3, but PyTorch and Warp too ask for 12.4."""
 _COMPUTE_CAPABILITY = 75, 76
 """The attributes for the major and the minor number."""
 
 
-@checked
 def current_ordinal() -> int:
-    ordinal: int = package("cupy").cuda.runtime.getDevice()
-    return ordinal
+    runtime = package("cupy").cuda.runtime
+    try:
+        return runtime.getDevice()  # type: ignore[no-any-return]
+    except RuntimeError as cause:
+        raise ours(cause) from cause
 
 
 @cache
@@ -68,12 +69,14 @@ class Device:
     def allocate(self, size: int) -> Memory:
         return self._cupy.cuda.alloc(size)
 
-    @checked
     def empty(
-        self, shape: Iterable[int], dtype: Any, strides: Iterable[int] | None = None
+        self, shape: Sequence[int], dtype: Any, strides: Sequence[int] | None = None
     ) -> DeviceArray:
         """The strides must be dense."""
-        return self._cupy.ndarray(tuple(shape), dtype, None, strides and tuple(strides))
+        try:
+            return self._cupy.ndarray(shape, dtype, None, strides)
+        except (MemoryError, RuntimeError) as cause:
+            raise ours(cause) from cause
 
     def view(
         self, owner: object, address: int, dtype: Any, shape: Iterable[int], strides: Iterable[int]
@@ -137,19 +140,7 @@ class Device:
         return self._cupy.cuda.Stream(non_blocking=True)
 
     @checked
-    def event(self) -> Event:
-        return self._cupy.cuda.Event(disable_timing=True)
-
-    @checked
-    def record(self, event: Event, stream: Stream) -> None:
-        self.runtime.eventRecord(event.ptr, stream.ptr)
-
-    @checked
-    def wait(self, stream: Stream, event: Event) -> None:
-        self.runtime.streamWaitEvent(stream.ptr, event.ptr)
-
-    @checked
-    def synchronize(self, stream_or_event: Stream | Event) -> None:
+    def synchronize(self, stream_or_event: Any) -> None:
         stream_or_event.synchronize()
 
     def load(self, sources: Iterable[str]) -> None:
@@ -165,9 +156,8 @@ class Device:
         return module
 
     @checked
-    def function(self, call: Call) -> Callable[..., None]:
-        function: Callable[..., None] = self._modules[call.source].get_function(call.name)
-        return function
+    def function(self, call: Call) -> Any:
+        return self._modules[call.source].get_function(call.name)
 
     @checked
     def launch(self, call: Call, table: int, scratch: int, stream: Stream) -> None:

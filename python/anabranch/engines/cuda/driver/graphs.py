@@ -13,6 +13,7 @@ from anabranch.engines.cuda.driver.libraries import (
     checked,
     driver_function,
     failure,
+    ours,
     package,
 )
 from anabranch.errors import Error
@@ -151,23 +152,26 @@ class Executable:
         """Take now the device memory that the first launch would."""
         self._runtime.graphUpload(self._address, stream.ptr)
 
-    @checked
     def launch(self, stream: Stream) -> None:
-        self._runtime.graphLaunch(self._address, stream.ptr)
+        try:
+            self._runtime.graphLaunch(self._address, stream.ptr)
+        except RuntimeError as cause:
+            raise ours(cause) from cause
 
     def arguments(self, node: int, call: Call, table: int) -> "Arguments":
-        return Arguments(self._handle, node, self._graph.device.function(call), call, table)
+        return Arguments(self._graph.device, self._handle, node, call, table)
 
 
 class Arguments:
     """Those of one kernel node. A change leaves alone the launches that are already queued."""
 
-    def __init__(self, executable: Any, node: int, function: Any, call: Call, table: int) -> None:
+    def __init__(self, device: Device, executable: Any, node: int, call: Call, table: int) -> None:
+        self._runtime, self._ordinal = device.runtime, device.ordinal
         self._values = ctypes.c_uint64(table), ctypes.c_uint64(0)
         self._words = ctypes.create_string_buffer(call.words, len(call.words))
         self._pointers = (ctypes.c_void_p * 3)(*map(ctypes.addressof, (*self._values, self._words)))
         fields = _bindings().CUDA_KERNEL_NODE_PARAMS()
-        fields.func = _bindings().CUfunction(function.ptr)
+        fields.func = _bindings().CUfunction(device.function(call).ptr)
         fields.gridDimX, fields.gridDimY, fields.gridDimZ = (*call.grid, 1, 1)[:3]
         fields.blockDimX, fields.blockDimY, fields.blockDimZ = (*call.block, 1, 1)[:3]
         fields.kernelParams = ctypes.addressof(self._pointers)
@@ -177,4 +181,9 @@ class Arguments:
     def set_words(self, words: bytes) -> None:
         """Replace as many of the first bytes."""
         self._words.raw = words
+        try:
+            # This may be the thread's first call, and then it has no context yet.
+            self._runtime.setDevice(self._ordinal)
+        except RuntimeError as cause:
+            raise ours(cause) from cause
         self._update(*self._operands)

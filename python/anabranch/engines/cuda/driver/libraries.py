@@ -36,8 +36,15 @@ def failure(description: str) -> Error:
     return error(RuntimeError, f"CUDA failed: {description}")
 
 
+def ours(cause: Exception) -> Error:
+    """CuPy checks each status itself. This is what it raises, as an `ab.Error`."""
+    if isinstance(cause, MemoryError):
+        return error(MemoryError, f"the GPU is out of memory: {cause}")
+    return failure(str(cause))
+
+
 def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """CuPy checks each status itself. This makes what it raises an `ab.Error`."""
+    """The functions on the path of every call do this by hand, which is quicker."""
 
     @wraps(function)
     def call(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
@@ -45,10 +52,8 @@ def checked(function: Callable[Parameters, Result]) -> Callable[Parameters, Resu
             return function(*args, **kwargs)
         except Error:
             raise
-        except MemoryError as cause:
-            raise error(MemoryError, f"the GPU is out of memory: {cause}") from cause
-        except RuntimeError as cause:
-            raise failure(str(cause)) from cause
+        except (MemoryError, RuntimeError) as cause:
+            raise ours(cause) from cause
 
     return call
 

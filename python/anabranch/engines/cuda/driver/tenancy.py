@@ -1,0 +1,49 @@
+"""Memory that launches take turns on, and that outlives the last of them."""
+
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from anabranch.engines.cuda.driver.device import Device, Stream
+from anabranch.engines.cuda.driver.libraries import checked, ours, package
+
+Stage = Callable[[Stream], None]
+
+_PER_THREAD_STREAM = 2
+"""One handle, which names another stream in each thread."""
+
+
+class Tenancy:
+    @checked
+    def __init__(self, device: Device) -> None:
+        self._cuda, self._ordinal = package("cupy").cuda, device.ordinal
+        self._runtime, self._left = device.runtime, self._cuda.Event(disable_timing=True)
+        self._stream: Stream = None
+        self.memory: list[Any] = []
+        # CuPy's pool would hand it out again at once, to work that may be on another stream.
+        weakref.finalize(self, _vacate, device, self._left, self.memory).atexit = False
+
+    def run(self, stages: Sequence[Stage]) -> Stream:
+        """Call each with the current stream, which first waits for the previous tenant."""
+        stream = self._cuda.get_current_stream(self._ordinal)
+        if stream is not self._stream:
+            self._follow(stream)
+        try:
+            for stage in stages:
+                stage(stream)
+        finally:
+            try:
+                self._runtime.eventRecord(self._left.ptr, stream.ptr)
+            except RuntimeError as cause:
+                raise ours(cause) from cause
+        return stream
+
+    @checked
+    def _follow(self, stream: Stream) -> None:
+        self._runtime.streamWaitEvent(stream.ptr, self._left.ptr)
+        self._stream = None if stream.ptr == _PER_THREAD_STREAM else stream
+
+
+def _vacate(device: Device, left: Any, memory: list[Any]) -> None:
+    device.synchronize(left)
+    memory.clear()
