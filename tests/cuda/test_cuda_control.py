@@ -62,7 +62,7 @@ def test_control_flow_is_one_launch(gpu, function):
 
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_the_host_drives_where_the_driver_cannot(function):
-    with open_gpu(driver_version=12_030, bindings_version=12_080) as gpu:
+    with open_gpu(driver_version=12_020, bindings_version=12_080) as gpu:
         [fallback] = check(gpu, function, *PROGRAMS[function]).fallbacks
         assert "the host drives them" in fallback.reason
         assert gpu.machine.counts["loop nodes"] == gpu.machine.counts["branch nodes"] == 0
@@ -78,6 +78,31 @@ def test_the_bindings_for_cuda_12_make_conditional_nodes():
 def test_a_plan_that_cannot_fail_does_not_wait(gpu, function):
     ab.jit(lambda x: function(x) * 2.0, strict=True)(gpu.to_device(ramp(4)))
     assert gpu.synchronizations == 0
+
+
+def triangle(table, vector, count):
+    for i in range(int(count[0]) - 1, 0, -2):
+        vector[i] += table[i, :i] @ vector[:i] % 7 + table[i, i:].sum()
+
+
+def test_a_short_body_is_repeated_and_a_second_loop_does_the_rest(gpu):
+    calls = [(ramp(40, 40) % 3, ramp(40), np.array([it])) for it in (0, 1, 2, 15, 16, 17, 19, 40)]
+    assert check(gpu, triangle, *calls).fallbacks == []
+    assert not gpu.simulated or gpu.machine.counts["loop nodes"] == 2
+
+
+@pytest.mark.parametrize(("trips", "loops"), [(3, 1), (16, 1), (19, 2)])
+def test_a_known_count_needs_no_second_loop_if_nothing_is_left(gpu, trips, loops):
+    def function(x):
+        for i in range(len(x) - 1):
+            x[i + 1] += x[i]
+
+    check(gpu, function, (ramp(trips + 1, 4),))
+    assert not gpu.simulated or gpu.machine.counts["loop nodes"] <= loops
+
+
+def test_host_ops_take_extents_that_vary(gpu):
+    check(gpu, triangle, (ramp(6, 6), ramp(6), np.array([6])), engine="reference")
 
 
 def test_a_result_may_lie_at_a_loaded_offset(gpu):
@@ -112,7 +137,7 @@ def test_a_failure_stops_later_writes_and_spares_the_next_call(gpu, function, ki
     assert gpu.captures == 1
 
 
-@pytest.mark.parametrize("settings", [{}, {"driver_version": 12_030}])
+@pytest.mark.parametrize("settings", [{}, {"driver_version": 12_020}])
 def test_a_failure_ends_the_loops_around_it(settings):
     def function(table):
         def body(i, total):

@@ -27,7 +27,7 @@ without_gpu = pytest.mark.skipif(has_gpu(), reason="it needs the driver to be mi
 def gpu():
     with open_gpu(seed=0) as opened:
         opened.device.bind()
-        opened.device.load([control.source(True)])
+        opened.device.load(control.samples(True))
         yield opened
 
 
@@ -120,10 +120,8 @@ def test_a_device_must_exist_and_be_current(gpu):
 
 
 def test_a_status_is_an_error(gpu):
-    with pytest.raises(
-        RuntimeError, match=r"cuGraphCreate gave CUDA_ERROR_INVALID_VALUE"
-    ) as raised:
-        libraries.call_driver("cuGraphCreate", 1)
+    with pytest.raises(RuntimeError, match=r"cuStreamEndCapture gave .*ILLEGAL_STATE") as raised:
+        libraries.call_driver("cuStreamEndCapture", 0)
     assert isinstance(raised.value, ab.Error)
     with pytest.raises(RuntimeError, match="CUBLAS_STATUS_INVALID_VALUE"):
         driver.Product("float32", 1, [driver.Matrix(4, 4, 2, 0, False, 4)] * 3, None, False).choose(
@@ -180,8 +178,8 @@ def test_waiting_spoils_a_capture_and_its_graph(gpu):
 
 def conditional(gpu, table, loops, signals=True):
     graph = driver.Graph(gpu.device)
-    handle = graph.condition()
     with graph.capture() as capture:
+        handle = graph.condition()
         store(gpu, table, 1, capture.stream, {4: handle} if signals else {})
         return graph, graph.add_conditional(handle, loops, capture.last_nodes())[1]
 
@@ -196,10 +194,11 @@ def test_each_test_needs_its_condition_set(gpu, table, loops, signals):
 
 def test_the_rules_for_conditional_nodes(gpu, table):
     graph, body = conditional(gpu, table, False)
-    with pytest.raises(RuntimeError, match=r"cuGraphAddChildGraphNode gave .*NOT_SUPPORTED"):
-        driver.Graph(gpu.device).add_child(graph, ())
-    with pytest.raises(RuntimeError, match=r"cuGraphAddNode gave .*INVALID_VALUE"):
-        body.add_conditional(driver.Graph(gpu.device).condition(), False, ())
+    with (other := driver.Graph(gpu.device)).capture():
+        with pytest.raises(RuntimeError, match=r"cuGraphAddChildGraphNode gave .*NOT_SUPPORTED"):
+            other.add_child(graph, ())
+        with pytest.raises(RuntimeError, match=r"cuGraphAddNode gave .*INVALID_VALUE"):
+            body.add_conditional(other.condition(), False, ())
     first = driver.Executable(graph)
     with pytest.raises(RuntimeError, match=r"cuGraphInstantiate gave .*NOT_SUPPORTED"):
         driver.Executable(graph)

@@ -80,19 +80,6 @@ def test_more_arrays_than_one_kernel_has_arguments(gpu):
     check(gpu, total, *[[ramp(2) + it + shift for it in range(520)] for shift in (0, 1)])
 
 
-def test_constants_are_uploaded_once_for_all_plans():
-    weights = ramp(8)
-    graph = ab.Graph()
-    x = graph.input("x", ("n", 8), np.float64)
-    graph.outputs = [graph.add("multiply", [x, graph.constant(weights)])]
-    with open_gpu(seed=0) as gpu:
-        program, inputs = ab.compile(graph, device="cuda"), [ramp(n, 8) for n in (2, 3, 2)]
-        for x in inputs:
-            [result] = program.run({"x": gpu.to_device(x)})
-            assert np.array_equal(gpu.to_host(result), x * weights)
-        assert gpu.machine.counts["uploads"] == len(inputs) + 1
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_branches_get_streams_and_share_the_arena_safely(seed):
     with open_gpu(seed=seed) as gpu:

@@ -1,6 +1,7 @@
 """The three calls of cuBLASLt that need a GPU. They read the real library's descriptors."""
 
 import ctypes
+import itertools
 import re
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,7 @@ from simulator.machine import Violation, machine, once
 
 WORKSPACE = 4096
 _INVALID_VALUE = 7
+_marks = itertools.count()
 
 
 @cache
@@ -129,11 +131,11 @@ def _multiply(handle, operation, alpha, *rest):
     if _get(operation, "EPILOGUE") == constants()["CUBLASLT_EPILOGUE_BIAS"]:
         address = _get(operation, "BIAS_POINTER", ctypes.c_void_p)
         bias = _bytes(address, result.shape[1] * result.itemsize).view(result.dtype)[:, None]
-        machine.counts["biases"] += 1
+        machine.counts["biases"] += streams.capturing()
     compute = {value: name for name, value in constants().items() if "CUBLAS_COMPUTE_" in name}
-    machine.counts[compute[_get(operation, "COMPUTE_TYPE")]] += 1
-    machine.counts["products"] += 1
-    scratch, mark = _bytes(workspace, WORKSPACE), machine.counts["products"] % 251
+    for name in ("products", compute[_get(operation, "COMPUTE_TYPE")]):
+        machine.counts[name] += streams.capturing()
+    scratch, mark = _bytes(workspace, WORKSPACE), next(_marks) % 251
 
     def finish():
         if (scratch != mark).any():

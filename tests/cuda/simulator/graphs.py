@@ -174,13 +174,6 @@ def _current_context():
     ]
 
 
-@_driver("cuGraphCreate", 1)
-def _create(flags):
-    _require(not flags)
-    _live.add(graph := Graph())
-    return [bindings.CUgraph(graph.handle)]
-
-
 @_driver("cuGraphDestroy")
 def _destroy(handle):
     graph = _graph(handle)
@@ -188,15 +181,22 @@ def _destroy(handle):
     _live.remove(graph)
 
 
-@_driver("cuStreamBeginCaptureToGraph")
-def _begin_capture(stream, handle, nodes, edges, count, mode):
+@_driver("cuStreamBeginCapture")
+def _begin_capture(stream, mode, graph=None):
     _require_context()
     _require(stream, "STREAM_CAPTURE_UNSUPPORTED")
-    _require(machine.settings.driver_version >= 12_030, "NOT_SUPPORTED")
-    stream, graph = streams.find(stream), _graph(handle)
+    stream, graph = streams.find(stream), graph or Graph()
     _require(stream.capture is graph.capture is None, "ILLEGAL_STATE")
     stream.capture = graph.capture = Capture(graph)
-    stream.capture.last = _nodes(nodes, count)
+    if graph.parent is None:
+        _live.add(graph)
+
+
+@_driver("cuStreamBeginCaptureToGraph")
+def _begin_capture_to_graph(stream, handle, nodes, edges, count, mode):
+    _require(machine.settings.driver_version >= 12_030, "NOT_SUPPORTED")
+    _begin_capture(stream, mode, _graph(handle))
+    streams.find(stream).capture.last = _nodes(nodes, count)
 
 
 @_driver("cuStreamEndCapture", 1)

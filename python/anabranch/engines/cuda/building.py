@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from anabranch.codegen.cuda.launch import Work
 from anabranch.codegen.cuda.lowering import copy
 from anabranch.engines.cuda.control import MOST_OPERATIONS, Operation
-from anabranch.engines.cuda.driver import Device, Memory
+from anabranch.engines.cuda.driver import Device, Memory, Product
 from anabranch.engines.cuda.steps import Control, Kernels, Lane, Node, Step
 from anabranch.engines.cuda.table import VECTOR_BYTES
 from anabranch.engines.cuda.views import View, stretches
@@ -30,6 +30,8 @@ class Builder:
     ) -> None:
         self.device, self.memory, self.guarded = device, memory, guarded
         self.start = Cursor(list(fills), tuple(fills), Lane())
+        self.products: dict[object, tuple[Product, int | None]] = {}
+        """Equal products share their algorithm. Each is kept with its bytes of workspace."""
         self._fills = tuple(fills)
         self._staged: dict[tuple[View, tuple[int, ...]], tuple[View, tuple[Node, ...]]] = {}
         self._staged_bytes = 0

@@ -47,6 +47,10 @@ def evaluate(word: Word, sign: int = 1) -> list[Operation]:
     return [Operation(Code.SET, 0, sign * word.constant), *terms]
 
 
+def assign(cell: int, word: Word) -> list[Operation]:
+    return [*evaluate(word), Operation(Code.STORE, cell)]
+
+
 def load(address: Word, size: int) -> list[Operation]:
     return [*evaluate(address), Operation(Code.LOAD, 0, size)]
 
@@ -76,6 +80,12 @@ def fill_call(start: int, stop: int, signals: bool) -> Call:
     page = min(it for it in PAGES if it >= stop - start)
     words = struct.pack(f"<{8 * page}xqq", start, stop - start)
     return Call(source(signals), f"fill{page}", (1, 1, 1), (page, 1, 1), words)
+
+
+def samples(signals: bool) -> list[Call]:
+    """A call of each kernel."""
+    calls = [fill_call(0, page, signals) for page in PAGES]
+    return calls + [control_call([Operation(Code.SET)] * it, {}, signals) for it in _CAPACITIES]
 
 
 @cache

@@ -27,7 +27,7 @@ class Instance:
     ) -> None:
         """`alignments` has the arrays in the order of their cells. All memory is taken here."""
         self.alignments, self._tenancy = alignments, Tenancy(device)
-        self._tenancy.memory += constants.values()
+        self._tenancy.memory += [*constants.values(), plan.hosts]
         table = Table(len(scalars), len(alignments), plan.symbols, count_flags(plan.streams))
         pages = [
             (at, min(at + _PAGE, table.first_symbol)) for at in range(0, table.first_symbol, _PAGE)
@@ -41,7 +41,10 @@ class Instance:
         lowering = Lowering(plan, builder, addresses, self.state)
         lowering.body(builder.start, plan.streams)
         self.uncaptured = lowering.uncaptured
-        replay = Replay(device, builder.finish(), table.address)
+        try:
+            replay = Replay(device, builder.finish(), table.address)
+        finally:
+            self._tenancy.run([])  # Warming up is a turn too.
         self._stages = replay.stages
         self._fills = [
             (slice(8 * start, 8 * stop), fill)

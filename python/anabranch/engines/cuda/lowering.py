@@ -21,6 +21,9 @@ from anabranch.engines.cuda.table import Addresses, Location, Sum
 from anabranch.engines.cuda.views import View
 
 _PREDICATE_BYTES, _INDEX_BYTES = 1, 8
+_MOST_COPIES, _MOST_UNROLLED = 8, 48
+"""Going round a conditional node takes a control kernel and a launch of the body, which is more
+than a few small kernels take. So a short body is repeated, up to this many instructions."""
 
 
 class Lowering:
@@ -140,20 +143,29 @@ class Lowering:
     def _for(
         self, at: Cursor, symbol: int, start: Sum, stop: Sum, step: int, body: Streams
     ) -> None:
-        flag, index, sign = next(self._flags), self._addresses.cell(symbol), 1 if step > 0 else -1
+        index, sign = self._addresses.cell(symbol), 1 if step > 0 else -1
+        first, last = self._addresses.word(start), self._addresses.word(stop)
 
-        def move(at: Cursor, to: Word) -> None:
-            moved = [*control.evaluate(to), Operation(Code.STORE, index)]
-            left = [*control.evaluate(self._addresses.word(stop), sign)]
-            left += Operation(Code.ADD, index, -sign), Operation(Code.DECIDE, flag)
-            self._builder.add_control(at, moved + left)
+        def loop(copies: int, entry: list[Operation]) -> None:
+            """It runs for as long as so many iterations are left."""
+            flag, reach = next(self._flags), (copies - 1) * step
+            test = control.evaluate(last._replace(constant=last.constant - reach), sign)
+            test += Operation(Code.ADD, index, -sign), Operation(Code.DECIDE, flag)
 
-        def iterate(inside: Cursor) -> None:
-            self.body(inside, body)
-            move(inside, Word(step, ((index, 1),)))
+            def iterate(inside: Cursor) -> None:
+                for number in range(copies):
+                    self._addresses.ahead[symbol] = number * step
+                    self.body(inside, body)
+                advance = control.assign(index, Word(copies * step, ((index, 1),)))
+                self._builder.add_control(inside, advance + test)
 
-        move(at, self._addresses.word(start))
-        self._conditional(at, flag, True, iterate)
+            self._builder.add_control(at, entry + test)
+            self._conditional(at, flag, True, iterate)
+
+        trips = (last.constant - first.constant) // step if first.terms == last.terms else None
+        loop(copies := _copies(body, trips), control.assign(index, first))
+        if copies > 1 and (trips is None or (last.constant - first.constant) % (copies * step)):
+            loop(1, [])
 
     def _conditional(
         self, at: Cursor, flag: int, loops: bool, fill: Callable[[Cursor], None]
@@ -210,6 +222,14 @@ class Lowering:
         return None
 
 
+def _copies(body: Streams, trips: int | None) -> int:
+    kinds = [instruction[0] for stream in body for instruction in stream]
+    if not kinds or {"host", "activate", "while", "for"} & {*kinds}:
+        return 1
+    copies = max(min(_MOST_COPIES, _MOST_UNROLLED // len(kinds)), 1)
+    return copies if trips is None else max(min(copies, trips), 1)
+
+
 def count_flags(streams: Streams) -> int:
     """The most that lowering takes."""
     return sum(_flags(instruction) for stream in streams for instruction in stream)
@@ -220,5 +240,5 @@ def _flags(instruction: Instruction) -> int:
         case "while", condition, _, body:
             return 1 + 2 * count_flags(condition) + count_flags(body)
         case ("activate" | "for", *_, body):
-            return 1 + count_flags(body)
+            return 2 + count_flags(body)
     return int(instruction[0] == "host")

@@ -126,8 +126,11 @@ def _add_library(
     matrices = [_matrix(operands[number].view, flips) for number in order]
     dtype, batch = views[_RESULT].dtype.name, operands[_RESULT].view.shape[0]
     steady_bias = None if bias is None else _steady_bias(builder, at, bias)
-    product = Product(dtype, batch, matrices, steady_bias and steady_bias.address, tf32)
-    if (workspace := product.choose(builder.device)) is None:
+    key = dtype, batch, tuple(matrices), steady_bias and steady_bias.address, tf32
+    if key not in builder.products:
+        builder.products[key] = (product := Product(*key)), product.choose(builder.device)
+    product, workspace = builder.products[key]
+    if workspace is None:
         return False
 
     staged = [_stage(builder, at, number, it) for number, it in enumerate(operands)]

@@ -34,13 +34,26 @@ Body = tuple[Graph, list[Node], dict[int, int]]
 
 class Replay:
     def __init__(self, device: Device, nodes: list[Node], table: int) -> None:
-        """Nothing runs here, so there is no write to undo."""
+        """Nothing here touches the caller's arrays, so there is no write to undo."""
         self._device, self._table = device, table
         self.fills: list[Arguments] = []
         self._fills: list[tuple[int, Fill]] = []
-        device.load(_sources(nodes))
+        self._prepare(list(_steps(nodes)))
         self.stages = self._stages(nodes)
         """To be called in order."""
+
+    def _prepare(self, steps: list[Step]) -> None:
+        """Do ahead of the capture what happens only at a first use."""
+        device = self._device
+        calls = [call for it in steps if isinstance(it, Kernels) for call in it.calls]
+        if any(isinstance(it, Fill) for it in steps):
+            calls += control.samples(device.has_conditionals)
+        device.load(calls)
+        # A product writes only to the arena, which holds nothing yet.
+        for product, addresses, lane in {
+            it.product: it for it in steps if isinstance(it, Library)
+        }.values():
+            product.launch(device, addresses, lane.scratch, device.current_stream())
 
     def _stages(self, nodes: list[Node]) -> list[Stage]:
         stages: list[Stage] = []
@@ -72,11 +85,12 @@ class Replay:
         self, graph: Graph, nodes: list[Node], loop: dict[int, int], bodies: list[Body]
     ) -> None:
         steps = [node.step for node in nodes]
-        handles = loop | {it.cell: graph.condition() for it in steps if isinstance(it, Conditional)}
         operations = (each for it in steps if isinstance(it, Control) for each in it.operations)
         decided = {it.cell for it in operations if it.code is Code.DECIDE}
         ends: dict[Node, Handles] = {}
         with graph.capture() as capture:
+            conditionals = (it for it in steps if isinstance(it, Conditional))
+            handles = loop | {it.cell: graph.condition() for it in conditionals}
             for node, step in zip(nodes, steps, strict=True):
                 # A node that is missing is in an earlier graph.
                 after = tuple(dict.fromkeys(at for it in node.after for at in ends.get(it, ())))
@@ -134,15 +148,11 @@ def capture_function(
     return reason
 
 
-def _sources(nodes: list[Node]) -> Iterator[str]:
+def _steps(nodes: list[Node]) -> Iterator[Step]:
     for step in (node.step for node in nodes):
-        match step:
-            case Fill(call):
-                yield call.source
-            case Kernels(calls):
-                yield from (call.source for call in calls)
-            case Conditional(body=body):
-                yield from _sources(body)
+        yield step
+        if isinstance(step, Conditional):
+            yield from _steps(step.body)
 
 
 def _levels(nodes: list[Node]) -> list[list[Node]]:

@@ -60,12 +60,16 @@ class Addresses:
         self._first_symbol = table.first_symbol
         self._bases = {_ARENA: Base(None, arena, is_written=True), _NOWHERE: Base(None, 0)}
         self._bases.update(enumerate(externals))
+        self.ahead: dict[int, int] = {}
+        """How far each of these symbols is ahead of its cell, in a loop that is unrolled."""
 
     def cell(self, symbol: int) -> int:
         return self._first_symbol + symbol
 
     def word(self, value: Sum) -> Word:
-        return Word(value[0], tuple((self.cell(symbol), factor) for symbol, factor in value[1]))
+        constant, terms = value
+        constant += sum(factor * self.ahead.get(symbol, 0) for symbol, factor in terms)
+        return Word(constant, tuple((self.cell(symbol), factor) for symbol, factor in terms))
 
     def extent(self, value: Sum, most: int) -> Extent:
         return Extent(most, self.word(value) if value[1] else None)

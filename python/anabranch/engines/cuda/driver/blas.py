@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from collections.abc import Sequence
 from ctypes import POINTER, byref, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache
 from typing import Any, NamedTuple
@@ -98,7 +99,7 @@ class Product:
     """`result = first @ second`, plus a bias with one element per row if there is one."""
 
     def __init__(
-        self, dtype: str, batch: int, matrices: list[Matrix], bias: int | None, tf32: bool
+        self, dtype: str, batch: int, matrices: Sequence[Matrix], bias: int | None, tf32: bool
     ) -> None:
         self._matrices = matrices
         scale = "float32" if dtype in ("float16", "bfloat16") else dtype

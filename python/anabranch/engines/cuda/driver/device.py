@@ -56,6 +56,7 @@ class Device:
         self.capturing = threading.RLock()
         """Held by whoever uses `capture_stream`."""
         self._modules: dict[str, Any] = {}
+        self._functions: dict[tuple[str, str], Any] = {}
 
     @checked
     def bind(self) -> None:
@@ -143,21 +144,22 @@ class Device:
     def synchronize(self, stream_or_event: Any) -> None:
         stream_or_event.synchronize()
 
-    def load(self, sources: Iterable[str]) -> None:
-        """Compile and load the sources that are new. They stay loaded for good."""
-        new = [source for source in dict.fromkeys(sources) if source not in self._modules]
-        for source, cubin in zip(new, compile_cubins(new, self.architecture), strict=True):
-            self._modules.setdefault(source, self._module(cubin))
+    def load(self, calls: Sequence[Call]) -> None:
+        """Compile and load the kernels that are new. They stay loaded for good."""
+        new = list(dict.fromkeys(it.source for it in calls if it.source not in self._modules))
+        self._load(calls, dict(zip(new, compile_cubins(new, self.architecture), strict=True)))
 
     @checked
-    def _module(self, cubin: bytes) -> Any:
-        module = self._cupy.cuda.function.Module()
-        module.load(cubin)
-        return module
+    def _load(self, calls: Sequence[Call], cubins: dict[str, bytes]) -> None:
+        for source, cubin in cubins.items():
+            module = self._cupy.cuda.function.Module()
+            module.load(cubin)
+            self._modules.setdefault(source, module)
+        for source, name in {(call.source, call.name) for call in calls} - self._functions.keys():
+            self._functions[source, name] = self._modules[source].get_function(name)
 
-    @checked
     def function(self, call: Call) -> Any:
-        return self._modules[call.source].get_function(call.name)
+        return self._functions[call.source, call.name]
 
     @checked
     def launch(self, call: Call, table: int, scratch: int, stream: Stream) -> None:

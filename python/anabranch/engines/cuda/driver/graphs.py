@@ -48,15 +48,13 @@ def _destroy_with(owner: object, function: str, handle: Any) -> Callable[[], obj
 
 
 class Graph:
+    """It comes into being with its capture, unless it is the body of a conditional node."""
+
     def __init__(self, device: Device, body: tuple["Graph", int] | None = None) -> None:
-        """A new graph, or the body with this handle, which belongs to the graph around it."""
-        self.device = device
-        if body is None:
-            [self.handle] = call_driver("cuGraphCreate", 0)
-            self._abandon = _destroy_with(self, "cuGraphDestroy", self.handle)
-        else:
-            self._abandon = body[0]._abandon
-            self._owner, self.handle = body[0], _bindings().CUgraph(body[1])
+        """A body is given with the graph around it, which owns it."""
+        self.device, self._owner = device, body and body[0]
+        self.handle = body and _bindings().CUgraph(body[1])
+        self._abandon: Callable[[], object] | None = None
 
     def condition(self) -> int:
         """The handle by which a kernel opens or shuts a conditional node of this graph."""
@@ -96,8 +94,14 @@ class Graph:
             stream = self.device.capture_stream
             # In the other modes, an allocation or a synchronisation elsewhere would fail.
             mode = _bindings().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
-            call_driver("cuStreamBeginCaptureToGraph", stream.ptr, self.handle, None, None, 0, mode)
+            if self._owner is None:
+                call_driver("cuStreamBeginCapture", stream.ptr, mode)
+            else:
+                call_driver(
+                    "cuStreamBeginCaptureToGraph", stream.ptr, self.handle, None, None, 0, mode
+                )
             try:
+                self.handle = call_driver("cuStreamGetCaptureInfo", stream.ptr)[2]
                 yield Capture(stream)
             except BaseException:
                 # Ending a spoilt capture fails too, and would hide the cause.
@@ -110,9 +114,15 @@ class Graph:
         try:
             call_driver("cuStreamEndCapture", stream.ptr)
         except Error:
-            # The driver has freed the graph, and would crash if it were destroyed again.
-            self._abandon()
+            # The driver has freed the graph, and would crash on destroying the one around it.
+            root = self
+            while root._owner is not None:
+                root = root._owner
+            if root._abandon is not None:
+                root._abandon()
             raise
+        if self._owner is None:
+            self._abandon = _destroy_with(self, "cuGraphDestroy", self.handle)
 
 
 class Capture:

@@ -1,6 +1,6 @@
 """Memory that launches take turns on, and that outlives the last of them."""
 
-import weakref
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,10 +18,15 @@ class Tenancy:
     def __init__(self, device: Device) -> None:
         self._cuda, self._ordinal = package("cupy").cuda, device.ordinal
         self._runtime, self._left = device.runtime, self._cuda.Event(disable_timing=True)
+        self._device = device
         self._stream: Stream = None
         self.memory: list[Any] = []
-        # CuPy's pool would hand it out again at once, to work that may be on another stream.
-        weakref.finalize(self, _vacate, device, self._left, self.memory).atexit = False
+        """All that launches rely on."""
+
+    def __del__(self) -> None:
+        # CuPy's pool would hand the memory out again at once, maybe to work on another stream.
+        if hasattr(self, "memory") and not sys.is_finalizing():
+            self._device.synchronize(self._left)
 
     def run(self, stages: Sequence[Stage]) -> Stream:
         """Call each with the current stream, which first waits for the previous tenant."""
@@ -42,8 +47,3 @@ class Tenancy:
     def _follow(self, stream: Stream) -> None:
         self._runtime.streamWaitEvent(stream.ptr, self._left.ptr)
         self._stream = None if stream.ptr == _PER_THREAD_STREAM else stream
-
-
-def _vacate(device: Device, left: Any, memory: list[Any]) -> None:
-    device.synchronize(left)
-    memory.clear()
