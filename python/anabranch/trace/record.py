@@ -95,7 +95,7 @@ class Record:
         """The latest symbol for each way of computing one."""
         self.has_extents = False
         """Whether any shape may vary at run time."""
-        self.without_effects: Callable[[object], AbstractContextManager[None]] = nullcontext  # type: ignore[assignment]
+        self.without_effects: Callable[..., AbstractContextManager[None]] = nullcontext
         """Refuses if Python objects change inside the `with`, be they global or reached from the
         argument. It is the sandbox that can tell."""
         self.has_links = self.has_bools = False

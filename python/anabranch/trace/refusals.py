@@ -1,5 +1,7 @@
 """The ways in which a trace ends early."""
 
+from typing import Any
+
 
 class Unrecordable(BaseException):
     """The function must run as plain Python. Its own `except Exception` must not see this."""
@@ -29,3 +31,12 @@ class Foreign(Unrecordable):
 
 class OverBudget(Unrecordable):
     """The function's loops unroll into too much."""
+
+
+class Rebound(BaseException):
+    """A body has turned out to carry more than was thought, and has to be traced again. `places`
+    are the attributes, items and globals that it assigns to.
+    """
+
+    def __init__(self, places: list[Any]) -> None:
+        self.places = places

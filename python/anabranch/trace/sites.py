@@ -8,7 +8,7 @@ itself runs a marked site, which unrolls a loop.
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from anabranch.trace.refusals import Foreign, OverBudget, Raises
 from anabranch.trace.views import Region
@@ -66,6 +66,10 @@ class Sites:
         """Those being recorded, each with the region around it."""
         self.unsettled: set[Site] = set()
         """The loops that change the type or shape of a variable."""
+        self.places: dict[Site, list[Any]] = {}
+        """What each was found to assign to, in objects from outside the function."""
+        self.structures: dict[object, dict[str, Any]] = {}
+        """By loop, those of the tuples that it leaves in variables that were not bound."""
         self.unrolling: list[Site] = []
         self.causes: Causes = frozenset()
         """Of the value that the trace needed and could not have."""

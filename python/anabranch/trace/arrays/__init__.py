@@ -5,9 +5,19 @@ from anabranch.trace.arrays import (
     creation,
     indexing,
     masks,
+    maths,
     matmul,
     reductions,
     shapes,
 )
 
-__all__ = ["convolution", "creation", "indexing", "masks", "matmul", "reductions", "shapes"]
+__all__ = [
+    "convolution",
+    "creation",
+    "indexing",
+    "masks",
+    "maths",
+    "matmul",
+    "reductions",
+    "shapes",
+]

@@ -6,16 +6,17 @@ import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
+from anabranch.trace import scalars, values
 from anabranch.trace.arrays import nodes, ufuncs
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
+from anabranch.trace.extents import ZERO, plus
 from anabranch.trace.record import Operand, current
-from anabranch.trace.registry import NoKernelError, implements
+from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, Scalar, Traced, TracedArray
 from anabranch.trace.views import ANY_INTEGER, Integer, Offset, View
 
@@ -37,6 +38,9 @@ _EXTREME_AT_CORNERS: dict[np.ufunc, Callable[..., int]] = {
 }
 _MAY_OVERFLOW = {*_EXTREME_AT_CORNERS, np.absolute, np.floor_divide, np.power, np.left_shift}
 _EXACT_AS_FLOAT = 2**53
+_LARGEST_COEFFICIENT = 2**56
+MOST_LONG_TRIPS = 256
+"""A loop of at most so many iterations is unrolled if that lets its ints pass 64 bits."""
 _TOO_LONG = "a Python int inside a plan needs more than 64 bits"
 
 
@@ -94,10 +98,40 @@ def _on_ints(ufunc: np.ufunc, args: Sequence[Any]) -> View:
         return result
     fact = _infer(ufunc, facts)
     if fact is not None and ANY_INTEGER.low <= fact.low and fact.high <= ANY_INTEGER.high:
-        result.storage.integer = fact
+        result.storage.integer = _tightened(fact)
     elif ufunc in _MAY_OVERFLOW:
+        if ufunc in (np.power, np.left_shift) and 0 < last.high - last.low <= MOST_LONG_TRIPS:
+            _leave_to_python(args, last.high)
+        if ufunc in (np.multiply, np.left_shift):
+            factors = [max(-it.low, it.high) for it in facts]
+            result.storage.growth = (
+                min(factors) if ufunc is np.multiply else 2 ** min(last.high, 64)
+            )
         nodes.require(_is_exact(ufunc, operands, result), OverflowError, _TOO_LONG)
     return result
+
+
+def _leave_to_python(args: Sequence[Any], exponent: int) -> None:
+    """`2**i` in a short loop may well be meant to pass 64 bits, and can if that is unrolled."""
+    base, index = args
+    is_long = (
+        type(base) is int and abs(base) > 0 and max(abs(base), 2) ** min(exponent, 64) >= 2**63
+    )
+    if is_long and type(index) is TracedArray and known(index).form is not None:
+        causes = current().foresight.causes(index.window)
+        if causes and None not in causes:
+            index.concrete("a Python int of more than 64 bits")
+
+
+def _tightened(fact: Integer) -> Integer:
+    """Symbols may bound each other, as in a triangular loop."""
+    if fact.form is None:
+        return fact
+    if any(abs(it) > _LARGEST_COEFFICIENT for it in (fact.form[0], *dict(fact.form[1]).values())):
+        return fact._replace(form=None)
+    low, high = current().bounds(fact.form)
+    low, high = max(low, fact.low), min(high, fact.high)
+    return Integer(low, high, fact.form) if low <= high else fact
 
 
 def _infer(ufunc: np.ufunc, facts: Sequence[Integer]) -> Integer | None:
@@ -110,7 +144,18 @@ def _infer(ufunc: np.ufunc, facts: Sequence[Integer]) -> Integer | None:
     if ufunc is np.remainder and last.low > 0:
         return Integer(0, last.high - 1)
     if ufunc is np.absolute:
-        return Integer(0, max(-first.low, first.high))
+        return first if first.low >= 0 else Integer(0, max(-first.low, first.high))
+    if ufunc is np.bitwise_and and (masks := [it.high for it in facts if it.low >= 0]):
+        return Integer(0, min(masks))
+    if ufunc in _BITWISE and min(first.low, last.low) >= 0:
+        return Integer(0, 2 ** max(first.high, last.high).bit_length() - 1)
+    if ufunc is np.right_shift:
+        least = max(last.low, 0)
+        return Integer(min(first.low >> least, 0), max(first.high >> least, 0))
+    if ufunc in (np.left_shift, np.power) and 0 <= last.high < 64:
+        size = max(-first.low, first.high, 1)
+        size = size**last.high if ufunc is np.power else size << last.high
+        return Integer(0 if first.low >= 0 else -size, size)
     return None
 
 
@@ -122,15 +167,9 @@ def _form(ufunc: np.ufunc, forms: Sequence[Offset | None]) -> Offset | None:
     if ufunc is np.multiply:
         if first[1] and last[1]:
             return None
-        parts = [(first, last[0]) if first[1] else (last, first[0])]
-    else:
-        sign = -1 if ufunc in (np.subtract, np.negative) else 1
-        parts = [(first, 1), (last, sign)][-len(forms) :]
-    terms: dict[int, int] = {}
-    for (_, pairs), factor in parts:
-        for symbol, coefficient in pairs:
-            terms[symbol] = terms.get(symbol, 0) + factor * coefficient
-    return sum(form[0] * factor for form, factor in parts), tuple(terms.items())
+        return plus(ZERO, first, last[0]) if first[1] else plus(ZERO, last, first[0])
+    sign = -1 if ufunc in (np.subtract, np.negative) else 1
+    return plus(first if len(forms) == 2 else ZERO, last, sign)
 
 
 def _is_exact(ufunc: np.ufunc, operands: Sequence[Operand], result: View) -> View:
@@ -207,7 +246,7 @@ def _power(base: Operand, exponent: Operand) -> View:
         is_natural = _node(np.greater_equal, [nodes.in_memory(exponent), np.float64(0)], BOOL)
         cause = "0.0 cannot be raised to a negative power"
         _require(np.less_equal, is_zero, is_natural, ZeroDivisionError, cause)
-    _require_inherited(np.isinf, result, base, OverflowError, "a power is out of range")
+    require_inherited(np.isinf, result, base, OverflowError, "a power is out of range")
     return result
 
 
@@ -217,7 +256,7 @@ def _real_power(base: Any, exponent: Any) -> View:
     number = nodes.cast(int64(base), FLOAT) if is_int else operand(base, FLOAT)
     if not isinstance(base, TracedArray) and 0 < base < math.inf:
         result = _node(np.power, [number, power := operand(exponent, FLOAT)], FLOAT)
-        _require_inherited(np.isinf, result, power, OverflowError, "a power is out of range")
+        require_inherited(np.isinf, result, power, OverflowError, "a power is out of range")
         return result
     is_finite = not isinstance(exponent, TracedArray) and -math.inf < exponent < math.inf
     if is_finite and ((is_int and known(base).low >= 0) or exponent % 1 == 0):
@@ -225,7 +264,7 @@ def _real_power(base: Any, exponent: Any) -> View:
     raise NoKernelError
 
 
-def _require_inherited(
+def require_inherited(
     test: np.ufunc, result: View, argument: Operand, kind: type[Exception], cause: str
 ) -> None:
     """Python gives a NaN or an infinity only for an argument that is one."""
@@ -233,7 +272,9 @@ def _require_inherited(
     _require(np.less_equal, ours, theirs, kind, cause)
 
 
-def _real_scalar(value: Any) -> View:
+def real_scalar(value: Any) -> View:
+    if scalars.are_early([value]) and type_of(value) in (int, float, np.float64):
+        return nodes.in_memory(operand(values.apply(float, value), FLOAT))
     if type(value) is not TracedArray or value.shape or value.dtype.kind == "c":
         raise NoKernelError
     return nodes.cast_view(value.window, FLOAT)
@@ -241,7 +282,7 @@ def _real_scalar(value: Any) -> View:
 
 def truncated(value: Any) -> TracedArray:
     """`int` of a float."""
-    number = _real_scalar(value)
+    number = real_scalar(value)
     _require(np.equal, number, number, ValueError, "cannot convert float NaN to integer")
     _require(np.greater_equal, number, np.float64(-(2**63)), OverflowError, _TOO_LONG)
     _require(np.less, number, np.float64(2**63), OverflowError, _TOO_LONG)
@@ -252,23 +293,8 @@ def whole(ufunc: np.ufunc, value: Any, /) -> TracedArray:
     """`round`, `math.floor` or `math.ceil` of a float, in a branch or loop. Elsewhere, and for
     constants, Python can do it, with ints of any size.
     """
-    number = _real_scalar(value)
+    number = real_scalar(value)
     is_needed = current().region.depth > 0 and number.storage.pins is None
     if not is_needed or value.kind is Kind.ARRAY or value.dtype.kind != "f":
         raise NoKernelError
     return truncated(TracedArray(_node(ufunc, [number], FLOAT)))
-
-
-def _math(ufunc: np.ufunc, value: Any, /) -> TracedArray:
-    number = _real_scalar(value)
-    result = _node(ufunc, [number], FLOAT)
-    _require_inherited(np.isnan, result, number, ValueError, "math domain error")
-    kind, fault = (OverflowError, "range") if ufunc is np.exp else (ValueError, "domain")
-    _require_inherited(np.isinf, result, number, kind, f"math {fault} error")
-    return TracedArray(result, Kind.PYTHON_SCALAR)
-
-
-for _name in ("sqrt", "exp", "log", "sin", "cos", "tanh", "fabs"):
-    implements(getattr(math, _name))(partial(_math, getattr(np, _name)))
-for _name in ("floor", "ceil"):
-    implements(getattr(math, _name))(partial(whole, getattr(np, _name)))

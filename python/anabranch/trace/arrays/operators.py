@@ -13,6 +13,7 @@ from anabranch.trace.arrays.operands import as_array, operand, type_of
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, Traced, TracedArray
+from anabranch.trace.views import Integer
 
 _UFUNC_NAMES = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide",
@@ -86,7 +87,12 @@ def _python_number(value: Any, dtype: type) -> TracedArray:
     if not isinstance(value, TracedArray) or value.shape or not np.can_cast(value.dtype, dtype):
         raise NoKernelError
     current().has_bools |= dtype is bool
-    return TracedArray(nodes.copy(value.window, np.dtype(dtype)), Kind.PYTHON_SCALAR)
+    result = nodes.copy(value.window, np.dtype(dtype))
+    if dtype is int and value.kind is Kind.PYTHON_SCALAR:
+        result.storage.integer = numbers.known(value)
+    elif dtype is int and value.dtype.kind in "iu":
+        result.storage.integer = Integer(np.iinfo(value.dtype).min, np.iinfo(value.dtype).max)
+    return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
 for _type in (int, float, complex):

@@ -6,10 +6,12 @@ from functools import reduce
 from typing import Any
 
 from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import nodes, numbers
+from anabranch.trace.arrays.operands import operand, type_of
 from anabranch.trace.control import calls
 from anabranch.trace.record import current
 from anabranch.trace.values import Kind, Mixed, TracedArray
+from anabranch.trace.views import Integer
 
 
 def largest(*args: Any, **options: Any) -> Any:
@@ -36,12 +38,24 @@ def _fold(beats: Callable[[Any, Any], Any], items: tuple[Any, ...]) -> Any:
     """Like Python, it keeps the earlier item at a tie or a NaN, with that item's type."""
 
     def better(best: Any, item: Any) -> Any:
-        wins, pair = beats(item, best), (item, best)
-        are_alike = type(item) is type(best) is TracedArray and item.kind is best.kind
-        if not (are_alike and item.dtype == best.dtype):
-            return calls.select(wins, *pair)
+        pair = (item, best)
+        if Mixed in map(type, pair) or type_of(item) is not type_of(best):
+            return calls.select(beats(*pair), *pair)
+        if TracedArray not in map(type, pair):
+            return item if beats(*pair) else best
+        facts = [numbers.known(it) for it in pair] if type_of(best) is int else []
+        for winner, mine, theirs in zip(pair, facts, facts[::-1], strict=False):
+            if not any(beats(it, own) for it in theirs[:2] for own in mine[:2]):
+                return winner
+        example = next(it for it in pair if type(it) is TracedArray)
         with current().operation("max or min"):
-            choices = [wins.window, *(it.window for it in pair)]
-            return TracedArray(nodes.elementwise("where", choices, best.dtype), best.kind)
+            choices = [beats(*pair).window, *(operand(it, example.dtype) for it in pair)]
+            result = nodes.elementwise("where", choices, example.dtype)
+        if facts:
+            pick = max if beats is operator.gt else min
+            result.storage.integer = Integer(
+                pick(it.low for it in facts), pick(it.high for it in facts)
+            )
+        return TracedArray(result, example.kind)
 
     return reduce(better, items)

@@ -17,6 +17,7 @@ from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.control import inputs, paths
 from anabranch.trace.control.branches import Leaves, branch, switch
 from anabranch.trace.control.joins import Form, Join, is_same, signature, variable
+from anabranch.trace.extents import minus
 from anabranch.trace.frames import call_site
 from anabranch.trace.record import MOST_BYTES, Operand, current
 from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
@@ -89,7 +90,7 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
             state = join.merged(initial)
             lookups, forgotten = foresight.lookups, len(foresight.forgotten)
             region, type_tests = Region(record.region, repeats=True), record.type_tests
-            symbol = record.add_symbol(_most_trips(loop), region)
+            symbol = record.add_symbol(_most_trips(loop), region, _room(loop))
             foresight.blame(symbol)
             result = paths.trace(partial(_step, loop, symbol, counter, state), region).result
             has_widened = result is not None and _widen(join, initial, state, result)
@@ -163,11 +164,13 @@ def _step(loop: Loop, symbol: int, counter: View | None, state: Leaves) -> Leave
             record.move(nodes.elementwise("add", [index, np.int64(1)], INT64), counter)
         if start[:2] != (0, 0):
             index = nodes.elementwise("add", [index, numbers.int64(loop.start)], INT64)
-    form = start.form and (start.form[0], (*start.form[1], (symbol, 1)))
-    high = start.high + _most_trips(loop) - 1
-    # The bounds of a form have to hold for every value of its symbols.
-    is_tight = form is None or high < stop.high
-    index.storage.integer = Integer(start.low, min(high, stop.high - 1), form if is_tight else None)
+    fact = Integer(start.low, min(start.high + _most_trips(loop), stop.high) - 1)
+    if start.form is not None and max(-start.low, start.high) <= MOST_TRIPS:
+        form = start.form[0], (*start.form[1], (symbol, 1))
+        # The bounds of a form have to hold for every value of its symbols.
+        if (bounds := record.bounds(form))[1] < stop.high:
+            fact = Integer(*bounds, form)
+    index.storage.integer = fact
     return loop.step(TracedArray(index, Kind.PYTHON_SCALAR), state)
 
 
@@ -182,7 +185,18 @@ def _most_trips(loop: Loop) -> int:
     start, stop = numbers.known(loop.start), numbers.known(loop.stop)
     if start.low < ANY_INTEGER.low or stop.high > ANY_INTEGER.high:
         current().refuse("a bound of a loop needs more than 64 bits")
-    return min(max(stop.high - start.low, 1), MOST_TRIPS)
+    room = _room(loop)
+    most = stop.high - start.low if room is None else current().bounds(room)[1]
+    return min(max(most, 1), MOST_TRIPS)
+
+
+def _room(loop: Loop) -> Offset | None:
+    """The trips or more, as a linear function of symbols. It is exact if both bounds have forms."""
+    start, stop = numbers.known(loop.start), numbers.known(loop.stop)
+    ends = [*start[: 2 if start.form else 1], *stop[0 if stop.form else 1 : 2]]
+    if loop.test is not None or max(map(abs, ends)) > MOST_TRIPS // 2:  # type: ignore[arg-type]
+        return None
+    return minus(stop.form or (stop.high, ()), start.form or (start.low, ()))
 
 
 def _trips(loop: Loop) -> Operand:
@@ -197,6 +211,9 @@ def _trips(loop: Loop) -> Operand:
 
 
 def _count(loop: Loop) -> Offset:
+    is_linear = all(numbers.known(it).form is not None for it in (loop.start, loop.stop))
+    if is_linear and (room := _room(loop)) is not None:
+        return room
     if not isinstance(trips := _trips(loop), View):
         return int(trips), ()
     record = current()

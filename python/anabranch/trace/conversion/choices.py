@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.trace import fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.control import branches, inputs, paths
 from anabranch.trace.control.calls import begin
 from anabranch.trace.control.joins import Join
-from anabranch.trace.conversion.state import Packing, State
+from anabranch.trace.conversion.state import Packing, State, carrying, structure_of
 from anabranch.trace.record import current
 from anabranch.trace.sites import Site
-from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
-from anabranch.trace.views import Region, View
+from anabranch.trace.values import Kind, Mixed, Opaque, Scalar, TracedArray
+from anabranch.trace.views import DType, Region, View
 
 Fields = tuple[Any, ...]
 Body = Callable[[], Any]
@@ -33,9 +34,18 @@ def decide(value: Any) -> bool | View:
     if type(value) is TracedArray and value.size == 1:
         is_constant = value.window.storage.pins == frozenset() and not value.window.terms
         return bool(value) if is_constant else inputs.truth(value)
-    if type(value) is Mixed:
-        begin()
+    if type(value) is Opaque:
+        return inputs.truth(in_python(bool, value, nodes.BOOL))
     return inputs.truth(value) if type(value) in (Scalar, Mixed) else bool(value)
+
+
+def in_python(function: Callable[[Any], Any], value: Opaque, dtype: DType) -> TracedArray:
+    """A Python number that the plan gets by calling Python."""
+    record = current()
+    with record.operation(function.__name__):
+        result = record.allocate((), dtype)
+        fallback.emit(function, ((value,), {}), [], [result])
+    return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
 def truth(value: Any) -> Any:
@@ -78,6 +88,10 @@ def choose(site: Site, holds: bool | View, state: State, if_true: Body, if_false
         (if_true if holds else if_false)()
         return
     begin()
+    carrying(site, state, partial(_record, site, holds, if_true, if_false))
+
+
+def _record(site: Site, holds: View, if_true: Body, if_false: Body, state: State) -> None:
     record, before = current(), state.get()
     with record.sites.recording(site, record.region):
         arms = [
@@ -87,14 +101,14 @@ def choose(site: Site, holds: bool | View, state: State, if_true: Body, if_false
         results = [it.result for it in arms if it.result is not None]
         changed = [at for at, old in enumerate(before) if any(it[at] is not old for it in results)]
         names = [state.names[at] for at in changed]
-        packing = Packing(names, [[it[at] for at in changed] for it in results])
+        packing = Packing(names, [structure_of(it[at] for it in results) for at in changed])
         packed = [
             paths.Path(region, None if it is None else packing.pack([it[at] for at in changed]))
             for region, it in arms
         ]
         leaves = branches.merge(holds, packed, Join(None, packing.names), "if")
     values = dict(zip(changed, packing.unpack(leaves), strict=True))
-    state.set([values.get(at, old) for at, old in enumerate(before)])
+    state.finish([values.get(at, old) for at, old in enumerate(before)])
 
 
 def nothing() -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes
+from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.control import loops, paths
 from anabranch.trace.control.branches import Leaves
 from anabranch.trace.control.calls import begin
@@ -16,8 +16,10 @@ from anabranch.trace.control.joins import ABSENT, signature
 from anabranch.trace.conversion import sequences
 from anabranch.trace.conversion.choices import Body, Fields, choose, decide, nothing, site_of
 from anabranch.trace.conversion.sequences import Counted, UncountableError
-from anabranch.trace.conversion.state import Packing, State
+from anabranch.trace.conversion.state import Packing, State, carrying, label, result, structure_of
+from anabranch.trace.frames import call_site
 from anabranch.trace.record import current
+from anabranch.trace.refusals import Rebound
 from anabranch.trace.sites import MOST_TINY_TRIPS, Site
 from anabranch.trace.values import Kind, Mixed, TracedArray
 from anabranch.trace.views import Region, View
@@ -136,7 +138,7 @@ def _budgeted(site: Site, items: Iterator[Any], length: int | None) -> Iterator[
 def _roll_for(site: Site, items: Counted, state: State, body: Callable[[Any], None]) -> None:
     loop = loops.Loop(lambda _, it: it, [], start=items.start, stop=items.stop)
     if loop.trips != 0:
-        _roll(site, loop, state, lambda index: body(items.item(index)))
+        carrying(site, state, partial(_roll, site, loop, lambda at: body(items.item(at)), None))
 
 
 def _roll_while(site: Site, test: Body, state: State, body: Body) -> None:
@@ -169,18 +171,20 @@ def _roll_while(site: Site, test: Body, state: State, body: Body) -> None:
         record.sites.note(site, "its condition is false from the start")
     else:
         loop = loops.Loop(lambda _, it: it, [], is_entered=is_entered is True)
-        _roll(site, loop, state, lambda _: body(), goes_on)
+        carrying(site, state, partial(_roll, site, loop, lambda _: body(), goes_on))
 
 
 def _roll(
     site: Site,
     loop: loops.Loop,
-    state: State,
     run: Callable[[Any], None],
-    goes_on: Callable[[], bool | View] | None = None,
+    goes_on: Callable[[], bool | View] | None,
+    state: State,
 ) -> None:
     record, before = current(), state.get()
-    packing = Packing(state.names, [before])
+    learnt = record.sites.structures.setdefault((site, call_site()), {})
+    variables = list(zip(state.names, before, strict=True))
+    packing = Packing(state.names, [structure_of([it], learnt.get(name)) for name, it in variables])
     initial = packing.pack(before)
 
     def step(index: Any, leaves: Leaves) -> Leaves:
@@ -190,6 +194,12 @@ def _roll(
         after = state.after(values, partial(run, index))
         if any(map(_differ_in_kind, before, after)):
             record.sites.unsettled.add(site)
+        for (name, old), new in zip(variables, after, strict=True):
+            if result(old) is ABSENT and name not in learnt and structure_of([new]) is not None:
+                learnt[name] = structure_of([new])
+                raise Rebound([])
+            if _outgrows_a_word(old, new, loop.trips):
+                record.refuse(f"the Python int {label(name)} may need more than 64 bits")
         return packing.pack(after)
 
     def test(leaves: Leaves) -> bool | View:
@@ -215,11 +225,22 @@ def _roll(
     record.sites.note(site, None)
     with record.sites.recording(site, record.region):
         leaves = loops.repeat(loop, initial)
-    state.set(packing.unpack(leaves))
+    state.finish(packing.unpack(leaves))
 
 
 def _differ_in_kind(old: Any, new: Any) -> bool:
-    return signature(old) != signature(new) and (old is not ABSENT or isinstance(new, tuple))
+    old, new = result(old), result(new)
+    return old is not ABSENT and signature(old) != signature(new)
+
+
+def _outgrows_a_word(old: Any, new: Any, trips: int | None) -> bool:
+    """As the factorial in a series does. Python can keep it exact if the loop is unrolled."""
+    if type(old) is not int or type(new) is not TracedArray or new.python_type() is not int:
+        return False
+    if trips is None or trips > numbers.MOST_LONG_TRIPS:
+        return False
+    is_constant = None not in current().foresight.causes(new.window)
+    return is_constant and abs(old) * new.window.storage.growth**trips >= 2**63
 
 
 def _is_sure_to_vary(value: Any, is_stepped: bool) -> bool:

@@ -1,5 +1,6 @@
 """What a `for` can count its way through: ranges, arrays, and the built-ins that combine them."""
 
+import operator
 from collections.abc import Callable, Iterable, Sized
 from functools import reduce
 from typing import Any, NamedTuple
@@ -10,9 +11,10 @@ from anabranch.trace import selections
 from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.control import extremes, inputs
+from anabranch.trace.conversion.choices import in_python
 from anabranch.trace.extents import varies
 from anabranch.trace.record import current
-from anabranch.trace.values import Mixed, Scalar, TracedArray, length
+from anabranch.trace.values import Mixed, Opaque, Scalar, TracedArray, length
 from anabranch.trace.views import ANY_INTEGER
 
 _CONTAINERS = (list, tuple, range, str, dict, TracedArray)
@@ -114,6 +116,8 @@ def _name(items: Any) -> str:
 
 
 def _integer(value: Any) -> Any:
+    if type(value) is Opaque:
+        return in_python(operator.index, value, nodes.INT64)
     for option in value.options if type(value) is Mixed else [value]:
         kind = type_of(option) if type(option) in (Scalar, TracedArray) else type(option)
         if not issubclass(kind, int | np.integer):

@@ -1,6 +1,6 @@
 """Python's variables as the flat lists of leaves that branches and loops carry."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CellType
 from typing import Any, NamedTuple
 
@@ -11,6 +11,7 @@ from anabranch.trace.arrays import nodes
 from anabranch.trace.control.branches import Leaves
 from anabranch.trace.control.joins import ABSENT
 from anabranch.trace.record import current
+from anabranch.trace.refusals import Rebound
 from anabranch.trace.sites import Site
 
 Structure = tuple[type, tuple["Structure", ...]] | None
@@ -62,6 +63,14 @@ class State(NamedTuple):
         carried, scratch = ([cells[it] for it in group] for group in (site.carried, site.scratch))
         return cls(site.carried, carried, (body, test), scratch, site.foreign)
 
+    def including(self, places: Sequence[Any]) -> "State":
+        """With attributes, items and globals, which behave like cells."""
+        names = [f"{it.name}@{at}" for at, it in enumerate(places, len(self.names))]
+        foreign = [*self.foreign, *names]
+        return self._replace(
+            names=[*self.names, *names], cells=[*self.cells, *places], foreign=foreign
+        )
+
     def get(self) -> list[Any]:
         return [_contents(it) for it in self.cells]
 
@@ -70,21 +79,47 @@ class State(NamedTuple):
             if value is ABSENT:
                 value = Unsure(name, np.False_, ABSENT)
             if type(value) is Unsure and name in self.foreign:
-                current().refuse(f"the nonlocal {name} is not bound on every path")
+                current().refuse(f"{label(name)} is not bound on every path")
             cell.cell_contents = value
+
+    def finish(self, values: Sequence[Any]) -> None:
+        """Leave these values behind, and nothing that is only right on some path."""
+        self.set(values)
         for cell in self.scratch:
             del cell.cell_contents
 
     def after(self, values: Sequence[Any], run: Callable[[], object]) -> list[Any]:
         """What code that is only being traced makes of these values. It may change nothing else."""
         self.set(values)
-        with current().without_effects((self.code, run)):
-            held = self.get()
+        with current().without_effects((self.code, run), may_rebind=True):
+            held, scratch = self.get(), [_contents(it) for it in self.scratch]
             try:
                 run()
                 return self.get()
             finally:
-                self.set(held)
+                self.finish(held)
+                for cell, value in zip(self.scratch, scratch, strict=True):
+                    if value is not ABSENT:
+                        cell.cell_contents = value
+
+
+def carrying(site: Site, state: State, record: Callable[[State], None]) -> None:
+    """Call `record` until the state that it is given has all the places that the code assigns."""
+    known = current().sites.places.setdefault(site, [])
+    own: list[Any] = []
+    while True:
+        wider = state.including([*known, *own])
+        before = wider.get()
+        try:
+            return record(wider)
+        except Rebound as rebound:
+            wider.set(before)
+            for place in rebound.places:
+                (known if place.is_outside else own).append(place)
+
+
+def label(name: str) -> str:
+    return "the result" if name.startswith("@") else name.partition("@")[0]
 
 
 def _contents(cell: CellType) -> Any:
@@ -97,27 +132,22 @@ def _contents(cell: CellType) -> Any:
 class Packing:
     """Each variable becomes a flag that says whether it is bound, and then its leaves."""
 
-    def __init__(self, names: Sequence[str], examples: Sequence[Sequence[Any]]) -> None:
-        """`examples` are what the variables hold on each path."""
+    def __init__(self, names: Sequence[str], structures: Sequence[Structure]) -> None:
         self._variables: list[tuple[str, Structure]] = []
         self.names: list[str] = []
         self.starts: dict[str, int] = {}
         """The position of each variable's first leaf, which follows its flag."""
-        for name, *values in zip(names, *examples, strict=True):
-            bound = (it for it in map(result, values) if it is not ABSENT)
-            structure = _structure(next(bound, None))
+        for name, structure in zip(names, structures, strict=True):
             self._variables.append((name, structure))
             self.starts[name] = len(self.names) + 1
-            label = "the result" if name.startswith("@") else name
-            self.names += [label] * (1 + len([*_leaves(ABSENT, structure)]))
+            self.names += [label(name)] * (1 + len([*_leaves(ABSENT, structure)]))
 
     def pack(self, values: Sequence[Any]) -> Leaves:
         leaves: Leaves = []
         for (_, structure), held in zip(self._variables, values, strict=True):
             value = result(held)
             if value is not ABSENT and _structure(value) != structure:
-                label = self.names[len(leaves)]
-                current().refuse(f"{label} is not the same kind of tuple on every path")
+                current().refuse(f"{self.names[len(leaves)]} is not always the same kind of tuple")
             leaves.append(held.is_bound if type(held) is Unsure else np.bool(value is not ABSENT))
             leaves += _leaves(value, structure)
         return leaves
@@ -131,6 +161,11 @@ class Packing:
             else:
                 values.append(Unsure(name, is_bound, value))
         return values
+
+
+def structure_of(values: Iterable[Any], default: Structure = None) -> Structure:
+    """That of the first value that is bound."""
+    return next((_structure(it) for it in map(result, values) if it is not ABSENT), default)
 
 
 def _structure(value: Any) -> Structure:

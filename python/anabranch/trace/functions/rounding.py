@@ -42,6 +42,8 @@ def builtin_round(number: Any, ndigits: Any = None) -> Any:
     """Python's floats round by another rule when they are given digits."""
     if ndigits is None and isinstance(number, TracedArray) and number.dtype.kind == "f":
         return numbers.whole(np.rint, number)
+    if ndigits is None and isinstance(number, TracedArray) and number.python_type() is int:
+        return number
     if not isinstance(number, TracedArray) or number.kind is not Kind.NUMPY_SCALAR:
         raise NoKernelError
     if number.dtype.kind not in "iuf":
@@ -56,6 +58,8 @@ def quotient_and_remainder(x1: Any, x2: Any, /) -> Any:
 
 @composite(divmod)
 def builtin_divmod(x: Any, y: Any, /) -> Any:
+    if {type_of(x), type_of(y)} <= {int, float}:
+        return x // y, x % y
     if not any(issubclass(type_of(it), np.ndarray | np.generic) for it in (x, y)):
         raise NoKernelError
     return quotient_and_remainder(x, y)

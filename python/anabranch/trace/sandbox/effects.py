@@ -5,33 +5,40 @@ writes to arrays.
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from anabranch.trace.frames import SANDBOX_MARK
 from anabranch.trace.record import Record
+from anabranch.trace.refusals import Rebound
+from anabranch.trace.sandbox import places
 from anabranch.trace.sandbox.objects import Proxy, outside_of
+from anabranch.trace.sandbox.places import Place
 from anabranch.trace.values import Opaque, Traced
 
 if TYPE_CHECKING:
-    from anabranch.trace.sandbox.lifting import Assignment
+    from anabranch.trace.sandbox.lifting import Sandbox
 
 _INERT = (type, ModuleType, CodeType, int, float, complex, str, bytes, type(None))
 _NAMES = {CellType: "a variable", Proxy: "an object", Opaque: "a selection by a mask"}
 
 
 @contextmanager
-def forbidden(
-    record: Record, assignments: Callable[[], list["Assignment"]], reachable: object
-) -> Iterator[None]:
-    """`assignments` gives the changes so far to what was lifted, which any code may reach."""
-    assigned = assignments()
+def forbidden(sandbox: "Sandbox", reachable: object, may_rebind: bool = False) -> Iterator[None]:
+    """With `may_rebind`, new values in old places are taken back, and `Rebound` tells of them."""
+    record, assigned = sandbox.record, sandbox.assignments()
+    # Any code may reach what was lifted.
     before = _snapshot(record, [reachable, *(it.value for it in assigned)])
+    holders = (
+        [*(it for it, _ in before), *(it for it, _ in sandbox.holders())] if may_rebind else []
+    )
+    tables = {id(it): (it, table) for it in holders if (table := places.table(it)) is not None}
 
     def verify() -> None:
-        now = assignments()
+        rebound = _take_back(sandbox, tables) if may_rebind else []
+        now = sandbox.assignments()
         if [it[2:4] for it in now] != [it[2:4] for it in assigned] or not _same(
             [it.value for it in now], [it.value for it in assigned]
         ):
@@ -40,6 +47,8 @@ def forbidden(
             if not _same(_parts(item), parts):
                 name = _NAMES.get(type(item), f"a {type(item).__name__}")
                 record.refuse(f"a branch or loop changes {name} from outside it")
+        if rebound:
+            raise Rebound(rebound)
 
     try:
         yield
@@ -47,6 +56,15 @@ def forbidden(
         verify()
         raise
     verify()
+
+
+def _take_back(sandbox: "Sandbox", tables: dict[int, tuple[Any, dict[Any, Any]]]) -> list[Place]:
+    outside = {id(holder): (holder, original) for holder, original in sandbox.holders()}
+    return [
+        place
+        for key, (holder, table) in (outside | tables).items()
+        for place in places.take_back(holder, table, key in outside)
+    ]
 
 
 def _snapshot(record: Record, roots: Iterable[object]) -> list[tuple[object, Sequence[object]]]:

@@ -60,7 +60,7 @@ class Sandbox:
         self._slots: dict[int, Slot] = {}
         self._contents: dict[int, dict[Any, Any]] = {}
         self._namespaces: dict[int, Namespace] = {}
-        record.without_effects = functools.partial(effects.forbidden, record, self._assignments)
+        record.without_effects = functools.partial(effects.forbidden, self)
 
     def lift(self, value: Any, slot: Slot) -> Any:
         kind, tests = type(value), self.tests
@@ -262,7 +262,7 @@ class Sandbox:
             self.record.refuse(
                 "it uses `is True` or `is False`, and has bools that only a run knows"
             )
-        assignments = self._assignments()
+        assignments = self.assignments()
         slots: dict[type, list[Slot]] = defaultdict(list)
         for lifted in self._lifted.values():
             slots[type(lifted.original)].append(lifted.slot)
@@ -275,7 +275,14 @@ class Sandbox:
             self._refuse_shared_attributes()
         return assignments
 
-    def _assignments(self) -> list[Assignment]:
+    def holders(self) -> Iterator[tuple[Any, dict[Any, Any]]]:
+        """The stand-ins that can be assigned to, each with the table that it started with."""
+        yield from ((it, {}) for it in self._namespaces.values())
+        for original, _, stand_in in self._lifted.values():
+            if type(stand_in) is Proxy or id(original) in self._contents:
+                yield stand_in, self._contents.get(id(original), {})
+
+    def assignments(self) -> list[Assignment]:
         to_globals = (
             Assignment(operator.setitem, operator.getitem, namespace.slot, name, value)
             for namespace in self._namespaces.values()

@@ -45,6 +45,9 @@ class Namespace(dict[str, Any]):
     def has(self, name: str) -> bool:
         return name in self._real or name in self
 
+    def had(self, name: str) -> bool:
+        return name in self._real
+
     def assigned(self) -> dict[str, Any]:
         return {name: value for name, value in self.items() if name not in self._own}
 

@@ -98,6 +98,12 @@ class Outside:
             self.refuse("reads from")
         raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
 
+    def stores(self, name: str) -> bool:
+        """Whether the object from outside has the attribute as a value of its own."""
+        if isinstance(_raw_member(self.kind, name, None), MemberDescriptorType):
+            return self.slot is not None and hasattr(self.value, name)
+        return self.slot is not None and bool(self.kind.__dictoffset__) and name in vars(self.value)
+
     def _property(self, name: str) -> Any:
         try:
             return self._bound(self.kind, name, None, self.proxy)
