@@ -16,9 +16,12 @@ from anabranch.onnx._ops.tensors import (
     padded,
     positions,
     require_shape,
+    tabulated,
     widened,
 )
 from anabranch.onnx._ops.windows import Ints, geometry, slide
+
+_MOST_UNROLLED_TAPS = 7
 
 
 class _Pool:
@@ -40,15 +43,27 @@ class _Pool:
         ceil_mode = ceil_mode and not auto_pad.startswith("SAME")
         counts = [it.windows_in(n, ceil_mode) for it, n in zip(axes, extents, strict=True)]
         self._axes = list(zip(axes, extents, counts, strict=True))
-        self.taps = tuple(range(-2 * len(axes), 0, 2))
-        """The axes of `windows` that are to be reduced."""
+
+    def _padded(self, x: Tensor, padding: Tensor) -> Tensor:
+        pairs = [(it.before, it.span(count) - it.before - n) for it, n, count in self._axes]
+        return padded(self._context, x, pairs, padding)
+
+    def _slid(self, x: Tensor, axis: int) -> Tensor:
+        """The axis counts from the end."""
+        it, _, count = self._axes[axis]
+        steps = {"stride": it.stride, "dilation": it.dilation}
+        return slide(x, x.ndim + axis, taps=it.taps, count=count, **steps)
 
     def windows(self, x: Tensor, padding: Tensor) -> Tensor:
-        pairs = [(it.before, it.span(count) - it.before - n) for it, n, count in self._axes]
-        x = padded(self._context, x, pairs, padding)
-        for left, (it, _, count) in zip(range(len(pairs), 0, -1), self._axes, strict=True):
-            steps = {"stride": it.stride, "dilation": it.dilation}
-            x = slide(x, x.ndim - left, taps=it.taps, count=count, **steps)
+        """With an axis of taps in front of each spatial one."""
+        return reduce(self._slid, range(-len(self._axes), 0), self._padded(x, padding))
+
+    def combined(self, ufunc: np.ufunc, x: Tensor, padding: Tensor) -> Tensor:
+        """Axis by axis, which takes the sum of the kernel's extents and not their product."""
+        x = self._padded(x, padding)
+        for axis in range(-len(self._axes), 0):
+            taps = np.moveaxis(self._slid(x, axis), axis - 1, 0)
+            x = reduce(ufunc, taps) if len(taps) <= _MOST_UNROLLED_TAPS else ufunc.reduce(taps)
         return x
 
     def sizes(self, with_pads: int) -> Tensor:
@@ -61,6 +76,7 @@ class _Pool:
             return np.int64(math.prod(it.taps for it, _, _ in self._axes))
         sizes = []
         for it, extent, count in self._axes:
+            tabulated(count * it.taps)
             places = np.arange(count)[:, None] * it.stride + np.arange(it.taps) * it.dilation
             end = it.before + extent
             start, end = (0, end + it.after) if with_pads else (it.before, end)
@@ -84,14 +100,14 @@ def _max_pool(
 ) -> list[Tensor]:
     choice("storage_order", storage_order, (0, 1))
     pool = _Pool(context, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    windows = pool.windows(x, lowest(x.dtype))
-    largest = windows.max(pool.taps)
+    largest = pool.combined(np.maximum, x, lowest(x.dtype))
     if not context.wants(1):
         return [largest]
-    wins = (windows == np.expand_dims(largest, pool.taps)) | (windows != windows)
+    windows, taps = pool.windows(x, lowest(x.dtype)), tuple(range(2, 2 * x.ndim - 2, 2))
+    wins = (windows == np.expand_dims(largest, taps)) | (windows != windows)
     image, size = x.shape[2:], math.prod(x.shape[2:])
     places = pool.windows(positions(context, size).reshape(image), size)
-    first = np.where(wins, places, size).min(pool.taps)
+    first = np.where(wins, places, size).min(taps)
     if storage_order:
         first = np.take(positions(context, size).reshape(image[::-1]).T, first, mode="clip")
     planes = positions(context, math.prod(x.shape[:2])).reshape(*x.shape[:2], *[1] * len(image))
@@ -112,7 +128,7 @@ def _average_pool(
     strides: Ints = None,
 ) -> Tensor:
     pool = _Pool(context, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    totals = pool.windows(widened(x), 0).sum(pool.taps)
+    totals = pool.combined(np.add, widened(x), 0)
     return cast(totals / np.maximum(pool.sizes(count_include_pad), 1).astype(totals.dtype), x.dtype)
 
 
@@ -136,7 +152,7 @@ def _norm_pool(
     strides: Ints = None,
 ) -> Tensor:
     pool = _Pool(context, x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return cast(pool.windows(_powers(x, p), 0).sum(pool.taps) ** (1 / p), x.dtype)
+    return cast(pool.combined(np.add, _powers(x, p), 0) ** (1 / p), x.dtype)
 
 
 def _image_axes(x: Tensor) -> tuple[int, ...]:

@@ -9,15 +9,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from anabranch.onnx._ops.lowering import Context, Tensor, lowers
-from anabranch.onnx._ops.tensors import choice, inexact, ints, lift, saturated
+from anabranch.onnx._ops.tensors import choice, inexact, ints, lift, saturated, tabulated
 from anabranch.onnx._ops.windows import Ints
 from anabranch.trace.record import Array
 
 _TRANSFORMATIONS = """half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
     tf_half_pixel_for_nn tf_crop_and_resize""".split()  # noqa: SIM905
+_TIE = 1e-6
+"""So near to a half, a place is taken to be one that was rounded."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
+    "round_prefer_floor": lambda x: np.ceil(x.astype(float) - 0.5 - _TIE),
+    "round_prefer_ceil": lambda x: np.floor(x.astype(float) + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -38,8 +40,8 @@ class _Change:
 
     def sources(self, transformation: str, kind: type[np.floating]) -> Array:
         """For each result, its place in the input."""
-        at, scale, last = np.arange(self.new, dtype=kind), kind(self.scale), kind(self.old - 1)
-        start, end = kind(self.start), kind(self.end)
+        at, scale = np.arange(tabulated(self.new), dtype=kind), kind(self.scale)
+        last, start, end = kind(self.old - 1), kind(self.start), kind(self.end)
         places: Array
         if transformation == "tf_crop_and_resize" and self.new == 1:
             places = at + 0.5 * (start + end) * last
@@ -120,6 +122,7 @@ def _taps(
     """Indices and weights, of shape (taps, results)."""
     squeeze, radius = min(change.scale, 1) if antialias else 1, 1 if cubic is None else 2
     first = math.floor(-radius / squeeze) + 1
+    tabulated((2 - 2 * first) * change.new)
     indices = np.floor(places) + np.arange(first, 2 - first)[:, None]
     distances = np.minimum(abs(indices - places) * squeeze, radius)
     weights = 1 - distances if cubic is None else cubic_weight(distances, cubic)
@@ -174,7 +177,7 @@ def _resize(
     result = lift(context, x if mode == "nearest" else inexact(x))
     for change in changes:
         if mode == "nearest":
-            # Ties fall as they do in the single precision of ONNX Runtime and the frameworks.
+            # Single precision picks the elements that ONNX Runtime picks.
             places = change.sources(transformation, np.float32)
             rounding = ("ceil" if change.scale < 1 else "floor") if is_old else nearest_mode
             result = _picked(result, change, _ROUNDINGS[rounding](places))

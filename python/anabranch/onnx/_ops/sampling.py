@@ -14,6 +14,7 @@ from anabranch.onnx._ops.resize import cubic_weight
 from anabranch.onnx._ops.tensors import (
     cast,
     choice,
+    copy,
     full,
     inexact,
     lift,
@@ -60,11 +61,16 @@ def _neighbours(place: Tensor, mode: str) -> list[tuple[Tensor, Tensor]]:
     return [(low + at, cubic_weight(abs(part - at), -0.75)) for at in range(-1, 3)]
 
 
+def _channels_last(context: Context, x: Tensor) -> Tensor:
+    """In memory too, so that one index fetches a whole vector."""
+    return copy(context, np.moveaxis(x, 1, -1))
+
+
 def _terms(images: Tensor, which: Tensor, taps: Sequence[Sequence[_Tap]]) -> Iterator[Tensor]:
-    """For each corner, the weighted elements of (N, C, ...) images, with the channels last."""
+    """For each corner, the weighted elements of images whose channels are last."""
     for corner in product(*taps):
         indices, weights, insides = zip(*corner, strict=True)
-        term = images[(which, slice(None), *indices)]
+        term = images[(which, *indices)]
         if weights[0] is not None:
             term = term * reduce(np.multiply, weights)[..., None]
         if insides[0] is not None:
@@ -96,7 +102,7 @@ def _grid_sample(
     if (rank := x.ndim - 2) < 1 or grid.ndim != x.ndim:
         raise ValueError(f"a grid of shape {grid.shape} does not suit an input of {x.shape}")
     require_shape("the grid", grid, (len(x), *grid.shape[1:-1], rank))
-    images = lift(context, x if mode == "nearest" else inexact(x))
+    images = _channels_last(context, x if mode == "nearest" else inexact(x))
     taps = []
     for axis, extent in enumerate(x.shape[2:]):
         place = widened(grid[..., rank - 1 - axis]) + 1
@@ -139,7 +145,7 @@ def _deformable_convolution(
     sets, size, places = batch * offset_group, math.prod(kernel), math.prod(counts)
     require_shape("the offsets", offsets, (batch, offset_group * size * rank, *counts))
     require_shape("the mask", mask, (batch, offset_group * size, *counts))
-    images = lift(context, widened(x)).reshape(sets, channels // offset_group, *extents)
+    images = _channels_last(context, widened(x).reshape(sets, channels // offset_group, *extents))
     shifts = widened(offsets).reshape(sets, size, rank, places)
     within, windows = (np.indices(it).reshape(rank, -1) for it in (kernel, counts))
     taps = []
@@ -160,6 +166,12 @@ def _images_of_regions(x: Tensor, numbers: Tensor) -> Tensor:
     is_valid = (numbers >= 0) & (numbers < len(x))
     require(is_valid, IndexError, f"a region's batch index is not from 0 to {len(x) - 1}")
     return cast(numbers, np.int64)[:, None, None]
+
+
+def _bins(*counts: int) -> tuple[int, ...]:
+    if len(counts) != 2 or min(counts) < 1:
+        raise ValueError(f"a region needs a positive height and width in bins, not {counts}")
+    return counts
 
 
 def _most(samples: Tensor) -> Any:
@@ -189,11 +201,11 @@ def _align_regions(
     require_rank("X", x, 4)
     require_rank("the batch indices", numbers, 1)
     require_shape("the regions", regions, (len(numbers), 4))
-    images, which = lift(context, widened(x)), _images_of_regions(x, numbers)
+    images, which = _channels_last(context, widened(x)), _images_of_regions(x, numbers)
     corners = lift(context, widened(regions))[..., None, None] * spatial_scale
     corners = corners - 0.5 if origin == "half_pixel" else corners
     bins, grids = [], []
-    for column, count in (1, output_height), (0, output_width):
+    for column, count in zip((1, 0), _bins(output_height, output_width), strict=True):
         length = corners[:, column + 2] - corners[:, column]
         step = (length if origin == "half_pixel" else np.maximum(length, 1)) / count
         steps = cast(positions(context, count, column), step.dtype) * step
@@ -236,11 +248,11 @@ def _pool_regions(
     require_rank("X", x, 4)
     require_rank("the regions", regions, 2)
     require_shape("the regions", regions, (len(regions), 5))
-    images, which = lift(context, x), _images_of_regions(x, regions[:, 0])
+    images, which = _channels_last(context, x), _images_of_regions(x, regions[:, 0])
     corners = lift(context, widened(regions))[:, 1:, None, None] * spatial_scale
     corners = np.trunc(corners + np.copysign(0.5, corners))
     starts, sizes = [], []
-    for column, count, extent in zip((1, 0), pooled_shape, x.shape[2:], strict=True):
+    for column, count, extent in zip((1, 0), _bins(*pooled_shape), x.shape[2:], strict=True):
         first, bins = corners[:, column], cast(positions(context, count, column), corners.dtype)
         step = np.maximum(corners[:, column + 2] - first + 1, 1) / count
         starts.append(np.clip(np.floor(bins * step) + first, 0, extent))
@@ -249,7 +261,7 @@ def _pool_regions(
 
     def add_sample(turn: Any, pooled: Tensor) -> Tensor:
         places = starts[0] + turn // columns, starts[1] + turn % columns
-        found = images[(which, slice(None), *map(_index, places, x.shape[2:]))]
+        found = images[(which, *map(_index, places, x.shape[2:]))]
         return np.where((turn < samples)[..., None], np.maximum(pooled, found), pooled)
 
     pooled = full(context, (*samples.shape, x.shape[1]), -np.inf, x.dtype)

@@ -21,6 +21,7 @@ from anabranch.onnx._ops.tensors import (
     require_alike,
     require_rank,
     scalar,
+    tabulated,
     widened,
 )
 from anabranch.trace.functions.common import between
@@ -44,6 +45,7 @@ def _constant_of_shape(context: Context, shape: Tensor, *, value: Tensor = None)
 @lowers("EyeLike", unread=[0])
 def _eye_like(context: Context, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
     require_rank("the input", x, 2)
+    tabulated(math.prod(x.shape))
     return np.eye(x.shape[0], x.shape[1], k, x.dtype if dtype is None else dtype_of(dtype))
 
 
@@ -56,11 +58,11 @@ def _range(
         raise ValueError("its delta is zero")
     if start.dtype.kind != "f":
         span = range(only(start), only(limit), only(delta))
-        return cast(np.arange(len(span)) * span.step + span.start, start.dtype)
+        return cast(np.arange(tabulated(len(span))) * span.step + span.start, start.dtype)
     first, last, step = (widened(scalar(it)) for it in (start, limit, delta))
     if not np.isfinite(count := np.ceil(float(last - first) / float(step))):
         raise ValueError(f"there is no range from {first} to {last} by {step}")
-    return cast(np.arange(max(int(count), 0)) * float(step) + float(first), start.dtype)
+    return cast(np.arange(tabulated(max(int(count), 0))) * float(step) + float(first), start.dtype)
 
 
 @lowers("Reshape", static=[1])
@@ -185,6 +187,7 @@ def _continued(context: Context, x: Tensor, axis: int, pair: tuple[int, int], mo
     pad: Tensor = np.pad
     if max(pair) < extent and x.size:
         return pad(x, [pair if at == axis else (0, 0) for at in range(x.ndim)], mode)
+    tabulated(extent + sum(pair))
     return np.take(lift(context, x), pad(np.arange(extent), pair, mode), axis)
 
 

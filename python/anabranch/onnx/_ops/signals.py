@@ -14,6 +14,7 @@ from anabranch.onnx._ops.tensors import (
     padded,
     require_rank,
     require_shape,
+    tabulated,
 )
 from anabranch.onnx._ops.windows import slide
 from anabranch.trace.record import Array
@@ -79,7 +80,7 @@ def _fourier(
     length = 2 * (extent - 1) if inverse and onesided else extent
     if (length := length if dft_length is None else only(dft_length)) < 1:
         raise ValueError(f"the length of a transform must be positive, not {length}")
-    signal = padded(context, signal, [(0, length - extent)])
+    signal = padded(context, signal, [(0, tabulated(length) - extent)])
     if not inverse:
         result = _transform(context, signal)[..., : length // 2 + 1 if onesided else None]
         parts = [result.real, result.imag]
@@ -121,7 +122,7 @@ def _short_time_fourier(
 def _cosine_window(size: Tensor, periodic: int, code: int, *coefficients: float) -> Tensor:
     if (count := only(size)) < 0:
         raise ValueError(f"the size of a window must not be negative, unlike {count}")
-    angles = np.arange(count) * (2 * np.pi) / (count if periodic else count - 1)
+    angles = np.arange(tabulated(count)) * (2 * np.pi) / (count if periodic else count - 1)
     terms = (np.cos(at * angles) * it for at, it in enumerate(coefficients))
     return cast(sum(terms), dtype_of(code))
 
@@ -157,6 +158,7 @@ def _mel_weights(context: Context, *inputs: Tensor, output_datatype: int = 1) ->
     bands, length, rate, *edges = map(only, inputs)
     if min(bands, length, rate) < 1 or not 0 <= edges[0] <= edges[1] < math.inf:
         raise ValueError(f"there are no {bands} bands from {edges[0]} to {edges[1]} Hz")
+    tabulated(bands * length)
     low, high = np.log1p(np.array(edges) / 700)
     hertz = 700 * np.expm1(low + np.arange(bands + 2) * (high - low) / (bands + 2))
     corners, bins = (length + 1) * hertz // rate, np.arange(length // 2 + 1)[:, None]

@@ -22,6 +22,7 @@ _DTYPES = {
     15: "complex128",
 }  # fmt: skip
 """By ONNX's code."""
+_LARGEST_TABLE = 2**28
 
 
 def dtype_of(code: int) -> DType:
@@ -81,6 +82,13 @@ def require_fit(name: str, tensor: Tensor | None, shape: tuple[int, ...]) -> Non
     pairs = zip(tensor.shape[::-1], shape[::-1], strict=False)
     if tensor.ndim > len(shape) or any(extent not in (1, wanted) for extent, wanted in pairs):
         raise ValueError(f"{name} has the shape {tensor.shape}, which does not fit {shape}")
+
+
+def tabulated(count: int) -> int:
+    """The size of a table that is about to be worked out while planning."""
+    if count > _LARGEST_TABLE:
+        raise MemoryError(f"a table of {count:,} elements is too large")
+    return count
 
 
 def require_alike(first: Tensor, *others: Tensor | None) -> None:
