@@ -3,12 +3,12 @@
 | Module | Does |
 |---|---|
 | `_files`, `_tensors`, `_attributes`, `_types` | Read and write the parts of a model |
-| `_flatten` | Sorts a model, inlines its functions and takes its weights out |
+| `_structure`, `_flatten` | Sort a model, inline its functions and take its weights out |
 | `_load`, `_save` | Make a graph of a model, and a model of a graph |
-| `_operators`, `_control` | Say what the nodes mean to a program |
+| `_operators`, `_control`, `_loops` | Say what the nodes mean to a program |
 | `_ops` | Decomposes single ops into NumPy calls that have kernels |
 | `_evaluator` | Runs a node on ONNX's reference evaluator |
-| `_exports` | Writes the built-in ops as ONNX's |
+| `_writer`, `_exports`, `_scalar_exports` | Write the built-in ops as ONNX's |
 | `backend` | The standard backend API |
 """
 
@@ -23,5 +23,6 @@ if importlib.util.find_spec("onnx") is None:
 
 from anabranch.onnx import backend
 from anabranch.onnx._load import load
+from anabranch.onnx._save import save
 
-__all__ = ["backend", "load"]
+__all__ = ["backend", "load", "save"]

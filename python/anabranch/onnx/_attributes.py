@@ -7,12 +7,22 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    SparseTensorProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    helper,
+    numpy_helper,
+)
 
 from anabranch.errors import error
 from anabranch.onnx._tensors import Tensors
 from anabranch.ops import DTYPE_NAMES
 from anabranch.ops.declaration import Array
+
+OLDEST_OPSET = 7
 
 OPSET = "opset"
 """The version of a node's domain. Without it, the latest."""
@@ -62,6 +72,9 @@ def read_attribute(attribute: AttributeProto, tensors: Tensors) -> Any:
                 return value
         if isinstance(value, TypeProto):
             return value.SerializeToString()
+        if not isinstance(value, TensorProto | SparseTensorProto):
+            message = f"its attribute '{attribute.name}' is of a kind that is not supported"
+            raise error(NotImplementedError, message)
         return held(tensors.read(value, attribute.name))
 
     value = helper.get_attribute_value(attribute)
@@ -91,7 +104,7 @@ def _written(name: str, value: Any, kind: Any) -> AttributeProto:
         return float(item) if kind in (AttributeProto.FLOAT, AttributeProto.FLOATS) else item
 
     try:
-        value = [*map(convert, value)] if isinstance(value, tuple) else convert(value)
+        value = [*map(convert, value)] if isinstance(value, tuple | list) else convert(value)
         kind = AttributeProto.INTS if kind is None and value == [] else kind
         return helper.make_attribute(name, value, attr_type=kind)
     except (TypeError, ValueError) as cause:

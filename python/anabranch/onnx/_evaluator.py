@@ -10,6 +10,20 @@ from onnx import NodeProto, ValueInfoProto, defs, helper
 from anabranch.onnx._attributes import write_attributes
 from anabranch.onnx._types import type_of
 
+_RIGHT_SINCE = {
+    **dict.fromkeys(("Softmax", "LogSoftmax", "Hardmax"), 13),
+    "BatchNormalization": 14,
+    "GridSample": 20,
+    "GroupNormalization": 21,
+    "Resize": 11,
+    "RoiAlign": 16,
+}
+"""In older opsets the evaluator gives these ops another meaning than the standard does."""
+_RECURRENT = ("RNN", "GRU", "LSTM")
+_RECURRENT_OPTIONS = {"activations", "clip", "input_forget"}
+_SEQUENCE_LENS = 4
+"""It ignores those attributes of recurrent ops, and this input."""
+
 
 class Evaluator:
     def __init__(
@@ -25,6 +39,10 @@ class Evaluator:
         self._opsets = {"": defs.onnx_opset_version(), schema.domain: opset}
         self._inputs = [f"input {at}" if it else "" for at, it in enumerate(given)]
         self._outputs = [f"output {at}" if it else "" for at, it in enumerate(wanted)]
+        self._is_reliable = opset >= _RIGHT_SINCE.get(schema.name, 0) and not (
+            schema.name in _RECURRENT
+            and (attributes.keys() & _RECURRENT_OPTIONS or any(given[_SEQUENCE_LENS:][:1]))
+        )
         self._sessions: dict[tuple[Any, ...], Any] = {}
         """By the inputs' dtypes and shapes, if the op's definition depends on those."""
 
@@ -36,6 +54,10 @@ class Evaluator:
         return node
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        if self._schema.name == "Identity":
+            return list(inputs)  # The evaluator's own refuses an empty optional.
+        if not self._is_reliable:
+            raise NotImplementedError("neither a kernel nor ONNX's evaluator has this form of it")
         feeds = {name: _lent(it) for name, it in zip(self._inputs, inputs, strict=True) if name}
         with np.errstate(all="ignore"):
             results = iter(self._session(feeds).run(None, feeds))

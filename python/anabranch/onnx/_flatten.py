@@ -5,7 +5,7 @@ Constant nodes are initialisers. Without weights, even a huge model fits through
 """
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -17,7 +17,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from anabranch.errors import error
 from anabranch.onnx import _ops
 from anabranch.onnx._attributes import find_schema
-from anabranch.onnx._sorting import describe, sorted_nodes, subgraphs
+from anabranch.onnx._structure import Names, all_graphs, describe, sorted_nodes, subgraphs
 from anabranch.onnx._tensors import Tensors, is_plain
 from anabranch.ops.declaration import Array
 
@@ -64,7 +64,7 @@ class Flattened:
         self.opsets = _opsets(source.opset_import)
         self._tensors, self._ir_version = tensors, source.ir_version
         self._functions = {(it.domain, it.name, it.overload): it for it in source.functions}
-        self._taken: dict[str, int] = {}
+        self._names = Names()
         self._inlined = 0
         self._model = ModelProto(ir_version=onnx.IR_VERSION)
         self._graph(source.graph, self._model.graph, _Place({"": ""}, dict(self.opsets)))
@@ -73,17 +73,9 @@ class Flattened:
             self._infer()
         self.graph = self._model.graph
 
-    def _fresh(self, name: str) -> str:
-        fresh = name
-        while fresh in self._taken:
-            self._taken[name] += 1
-            fresh = f"{name}_{self._taken[name]}"
-        self._taken[fresh] = 0
-        return fresh
-
     def _define(self, name: str, place: _Place) -> str:
         if name:
-            place.values[name] = place.results.get(name) or self._fresh(place.prefix + name)
+            place.values[name] = place.results.get(name) or self._names.fresh(place.prefix + name)
         return place.values[name]
 
     def _graph(self, source: GraphProto, target: GraphProto, place: _Place) -> None:
@@ -210,7 +202,7 @@ class Flattened:
         """Types are only hints: an error that inference finds is found again if the node runs."""
         model = self._model
         del model.opset_import[:]
-        domains = dict.fromkeys((it.domain for g in _graphs(model.graph) for it in g.node), 1)
+        domains = dict.fromkeys((it.domain for g in all_graphs(model.graph) for it in g.node), 1)
         model.opset_import.extend(
             helper.make_opsetid(*it) for it in (domains | self.opsets).items()
         )
@@ -218,7 +210,7 @@ class Flattened:
             onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
         ):
             self._model = model = onnx.shape_inference.infer_shapes(model, data_prop=True)
-        for graph in _graphs(model.graph):
+        for graph in all_graphs(model.graph):
             for tensor in graph.initializer:
                 self.types[tensor.name] = helper.make_tensor_type_proto(
                     tensor.data_type, tensor.dims
@@ -274,13 +266,6 @@ class Flattened:
 
 def first_output(node: NodeProto) -> str:
     return str(next(filter(None, node.output)))
-
-
-def _graphs(graph: GraphProto) -> Iterator[GraphProto]:
-    yield graph
-    for node in graph.node:
-        for inner in subgraphs(node):
-            yield from _graphs(inner)
 
 
 def _opsets(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:

@@ -1,10 +1,11 @@
 """`load`: an ONNX model as a graph, node for node."""
 
 import os
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 
 from anabranch.errors import Error, error
 from anabranch.graph import Graph, Node, Port
@@ -12,13 +13,11 @@ from anabranch.onnx import _attributes as notes
 from anabranch.onnx._attributes import find_schema, held, op_name, read_attribute
 from anabranch.onnx._files import read_model
 from anabranch.onnx._flatten import Flattened, first_output
-from anabranch.onnx._sorting import describe
+from anabranch.onnx._structure import describe
 from anabranch.onnx._tensors import Tensors
 from anabranch.onnx._types import is_numeric, read_type
 from anabranch.ops.registry import is_standard
 from anabranch.program.steps import DEFAULT
-
-_OLDEST_OPSET = 7
 
 
 def load(model: str | os.PathLike[str] | ModelProto) -> Graph:
@@ -87,11 +86,11 @@ class _Builder:
                 raise
         graph.outputs = [values[it.name] for it in source.output]
 
-    def _constant(self, graph: Graph, value: str, given: Any = ()) -> Node:
+    def _constant(self, graph: Graph, value: str, given: Collection[str] = ()) -> Node:
         name, array = self._flat.constants[value]
         free = None if name in graph or name in given else name
         if isinstance(contents := held(array), bytes):
-            attributes = {"value": contents}
+            attributes = {"value": contents, notes.OPSET: self._flat.opsets.get("")}
             return graph.add(op_name("", "Constant"), name=free, attributes=attributes, outputs=1)
         return graph.constant(contents, name=free)
 
@@ -99,13 +98,13 @@ class _Builder:
         output = first_output(source)
         opset, scope = self._flat.details[output]
         schema = find_schema(source.domain, source.op_type, opset)
+        if schema is not None:
+            _verify(source, schema, opset)
         attributes = {
             it.name: read_attribute(it, self._tensors)
             for it in source.attribute
             if not it.HasField("g")
         }
-        if schema is not None:
-            _verify(source, schema, opset)
         if opset is not None and is_standard(op_name(source.domain, source.op_type)):
             attributes[notes.OPSET] = opset
         if scope:
@@ -137,16 +136,18 @@ class _Builder:
 def _verify(node: NodeProto, schema: Any, opset: int | None) -> None:
     if opset is None:
         raise error(ValueError, f"the model imports no opset for the domain '{node.domain}'")
-    if not node.domain and opset < _OLDEST_OPSET:
-        current: Any = find_schema("", node.op_type, _OLDEST_OPSET)
+    if not node.domain and opset < notes.OLDEST_OPSET:
+        current: Any = find_schema("", node.op_type, notes.OLDEST_OPSET)
         if current.since_version != schema.since_version:
             raise error(
                 NotImplementedError,
-                f"{node.op_type} of opset {opset} is older than opset {_OLDEST_OPSET}; "
+                f"{node.op_type} of opset {opset} is older than opset {notes.OLDEST_OPSET}; "
                 "onnx.version_converter can bring the model up to date",
             )
     known = schema.attributes
-    for attribute in node.attribute:
-        if attribute.name not in known and not attribute.name.startswith("_"):
-            message = f"{node.op_type} of opset {opset} has no attribute '{attribute.name}'"
-            raise error(ValueError, message)
+    for attribute in (it for it in node.attribute if not it.name.startswith("_")):
+        name, kind = attribute.name, AttributeProto.AttributeType.Name(attribute.type)
+        if name not in known:
+            raise error(ValueError, f"{node.op_type} of opset {opset} has no attribute '{name}'")
+        if kind != (wanted := known[name].type.name):
+            raise error(TypeError, f"its attribute '{name}' must be {wanted}, not {kind}")

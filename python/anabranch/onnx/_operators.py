@@ -1,11 +1,10 @@
 """What ONNX's nodes mean to a program: a lowering if there is one, and else the fallback."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
-from onnx import TypeProto, defs
+from onnx import defs
 
 from anabranch.errors import error
 from anabranch.graph import Node
@@ -13,7 +12,7 @@ from anabranch.onnx import _attributes as notes
 from anabranch.onnx import _ops
 from anabranch.onnx._control import CONTROL
 from anabranch.onnx._evaluator import Evaluator
-from anabranch.onnx._types import converted
+from anabranch.onnx._types import Feed
 from anabranch.program.operators import Cut, Operator, Padded, RunBlock
 from anabranch.program.steps import Block
 from anabranch.program.tracing import Tracing
@@ -26,7 +25,7 @@ _MOST_FOLDED_ELEMENTS = 2**14
 
 
 def feed_converter(node: Node) -> Callable[[Any], Any]:
-    return partial(converted, node.name, TypeProto.FromString(node.attributes[notes.ONNX_TYPE]))
+    return Feed(node.name, node.attributes[notes.ONNX_TYPE])
 
 
 def operator(node: Node, given: Mapping[str, Any], blocks: Mapping[str, Block]) -> Operator | None:
@@ -47,10 +46,9 @@ def operator(node: Node, given: Mapping[str, Any], blocks: Mapping[str, Block]) 
             raise NotImplementedError(f"{op_type} with a subgraph is not supported")
     except (ValueError, NotImplementedError) as cause:
         raise error(type(cause), str(cause), f"node '{node.name}'") from None
-    if not domain and op_type in _ON_OBJECTS:
-        evaluator = _ON_OBJECTS[op_type]
-    else:
-        evaluator = Evaluator(schema, opset, attributes, inputs, wanted)
+    if not domain and op_type in _ON_OPTIONALS:
+        return _OnOptional(_ON_OPTIONALS[op_type])
+    evaluator = Evaluator(schema, opset, attributes, inputs, wanted)
     return _Plain(_ops.find(op_type, domain), evaluator, attributes, opset, wanted)
 
 
@@ -73,19 +71,32 @@ def _verify(schema: defs.OpSchema, inputs: Sequence[bool], outputs: int, given: 
         raise ValueError(f"{schema.name} needs the attribute '{min(missing)}'")
 
 
-def _element(inputs: Sequence[Any]) -> list[Any]:
-    if inputs[0] is None:
+def _element(value: Any) -> Any:
+    if value is None:
         raise ValueError("the optional is empty")
-    return [inputs[0]]
+    return value
 
 
-_ON_OBJECTS: dict[str, Callable[[Sequence[Any]], list[Any]]] = {
-    "Identity": list,
-    "Optional": lambda inputs: [*inputs, None][:1],
+_ON_OPTIONALS: dict[str, Callable[[Any], Any]] = {
+    "Optional": lambda value: value,
     "OptionalGetElement": _element,
-    "OptionalHasElement": lambda inputs: [np.array(any(it is not None for it in inputs))],
+    "OptionalHasElement": lambda value: np.array(value is not None),
 }
-"""An optional is its value or None, on which the evaluator's own ops do not agree."""
+
+
+class _OnOptional(Operator):
+    """An optional is its value or None, on which the evaluator's own ops do not agree."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._function = function
+
+    def run(self, block: RunBlock, inputs: list[Any]) -> Sequence[Any]:
+        return [self._function(inputs[0] if inputs else None)]
+
+    def record(self, tracing: Tracing, inputs: list[Any]) -> Sequence[Any]:
+        if (results := self.run(tracing.block, inputs))[0] is None:
+            raise Cut("it yields an empty optional")
+        return results
 
 
 class _Plain(Operator):
@@ -94,7 +105,7 @@ class _Plain(Operator):
     def __init__(
         self,
         lowering: _ops.Lowering | None,
-        evaluator: Callable[[Sequence[Any]], list[Any]],
+        evaluator: Evaluator,
         attributes: Mapping[str, Any],
         opset: int,
         wanted: Sequence[bool],
@@ -109,9 +120,7 @@ class _Plain(Operator):
         data = []
         for position, value in enumerate(inputs):
             if position in lowering.static:
-                inputs[position] = tracing.known(
-                    value, f"the shape of its result, by input {position},"
-                )
+                inputs[position] = tracing.known(value, "the shape of its result")
             elif value is not None and position not in lowering.unread:
                 inputs[position] = tracing.fixed.get(id(value), value)
                 data.append(position)

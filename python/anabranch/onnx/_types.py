@@ -67,36 +67,47 @@ def type_of(value: Any) -> TypeProto:
     return write_type(Type(value.shape, dtype))
 
 
-def converted(name: str, given: TypeProto, value: Any) -> Any:
-    """A feed as the fallback wants it: sequences are lists, and an empty optional is None."""
+class Feed:
+    """Checks the feeds of one input. Sequences are lists, and an empty optional is None."""
 
-    def mismatch(kind: type, found: str) -> Exception:
-        return error(kind, f"the feed for '{name}' ({_describe(given)}) has {found}")
+    def __init__(self, name: str, serialised: bytes) -> None:
+        self._name, self._type = name, TypeProto.FromString(serialised)
 
-    def convert(expected: TypeProto, item: Any) -> Any:
-        kind = expected.WhichOneof("value")
-        if kind == "optional_type":
-            return None if item is None else convert(expected.optional_type.elem_type, item)
-        if kind in ("sequence_type", "map_type"):
-            if not isinstance(item, Mapping if kind == "map_type" else list | tuple):
-                raise mismatch(TypeError, f"the type {type(item).__name__}")
-            if isinstance(item, Mapping):
-                return dict(item)
-            return [convert(expected.sequence_type.elem_type, it) for it in item]
+    def __str__(self) -> str:
+        return _describe(self._type)
+
+    def __call__(self, value: Any) -> Any:
+        return self._converted(self._type, value)
+
+    def _converted(self, expected: TypeProto, value: Any) -> Any:
+        match expected.WhichOneof("value"):
+            case "optional_type" if value is None:
+                return None
+            case "optional_type":
+                return self._converted(expected.optional_type.elem_type, value)
+            case "sequence_type" if isinstance(value, list | tuple):
+                return [self._converted(expected.sequence_type.elem_type, it) for it in value]
+            case "map_type" if isinstance(value, Mapping):
+                return dict(value)
+            case "tensor_type":
+                return self._array(expected.tensor_type, value)
+        raise self._mismatch(TypeError, f"the type {type(value).__name__}")
+
+    def _array(self, expected: TypeProto.Tensor, value: Any) -> Any:
         try:
-            array, dtype = np.asarray(item), dtype_of(expected.tensor_type.elem_type)
+            array, dtype = np.asarray(value), dtype_of(expected.elem_type)
         except ValueError:
-            raise mismatch(ValueError, "rows of different lengths") from None
+            raise self._mismatch(ValueError, "rows of different lengths") from None
         if dtype is not None and dtype.kind == "O" and (array.dtype.kind in "UT" or not array.size):
             array = array.astype(object)
         if dtype is not None and array.dtype != dtype:
-            raise mismatch(TypeError, f"the dtype {array.dtype}")
-        shape = _shape(expected.tensor_type)
-        if shape is not None and not could_be(shape, array.shape):
-            raise mismatch(ValueError, f"the shape {array.shape}")
+            raise self._mismatch(TypeError, f"the dtype {array.dtype}")
+        if (shape := _shape(expected)) is not None and not could_be(shape, array.shape):
+            raise self._mismatch(ValueError, f"the shape {array.shape}")
         return array
 
-    return convert(given, value)
+    def _mismatch(self, kind: type, found: str) -> Exception:
+        return error(kind, f"the feed for '{self._name}' ({self}) has {found}")
 
 
 def _describe(given: TypeProto) -> str:

@@ -134,7 +134,7 @@ def _mismatch(kind: type, declared: Input, found: str) -> Exception:
 
 
 def _describe(declared: Input) -> str:
-    return f"'{declared.name}' ({describe_type(declared.type)})"
+    return f"'{declared.name}' ({declared.convert or describe_type(declared.type)})"
 
 
 def describe_type(declared: Type) -> str:

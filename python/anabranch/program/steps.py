@@ -68,7 +68,8 @@ class Input(NamedTuple):
     type: Type
     is_needed: bool
     convert: Callable[[Any], Any] | None = None
-    """Checks the feed of an input that is not a numeric array, and returns its value."""
+    """Checks the feed of an input that is not a numeric array, and returns its value.
+    As a string it is the type."""
 
 
 @dataclass

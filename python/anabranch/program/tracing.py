@@ -22,8 +22,8 @@ class Tracing:
         self.block, self.record = block, sandbox.record
         self._sandbox, self._graph = sandbox, graph
         arrays = dict(self.record.inputs)
-        self._feeds = {
-            id(feed): (arrays[feed.window.storage], declared.name)
+        self._feeds: dict[int, tuple[Any, Array, str]] = {
+            id(feed): (feed.window.storage.slot, arrays[feed.window.storage], declared.name)
             for feed, declared in zip(feeds, graph.needed_inputs, strict=True)
             if isinstance(feed, TracedArray)
         }
@@ -32,14 +32,13 @@ class Tracing:
 
     def known(self, value: Any, purpose: str) -> Any:
         """The contents of a value. A feed's are fixed for the plan; others end the stage."""
-        if not isinstance(value, TracedArray):
+        if not isinstance(value, TracedArray | Padded):
             return value
         if id(value) not in self.fixed:
             if id(value) not in self._feeds or self._graph.block.writes:
                 raise Cut(f"{purpose} depends on data")
-            array, name = self._feeds[id(value)]
-            tests, slot = self.record.tests, value.window.storage.slot
-            assert slot is not None
+            slot, array, name = self._feeds[id(value)]
+            tests = self.record.tests
             contents = tests.pure_call(_contents, slot, name=f"the contents of '{name}'")
             tests.expect("equals", contents, data := _contents(array))
             self.fixed[id(value)] = np.frombuffer(data, array.dtype).reshape(array.shape)

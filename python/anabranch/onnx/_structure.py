@@ -1,10 +1,25 @@
-"""Puts the nodes of a model in an order in which they can run, which files need not have."""
+"""The structure of a model's messages: their names, their nesting and an order that can run."""
 
 from collections.abc import Iterator, Sequence
 
 from onnx import GraphProto, NodeProto
 
 from anabranch.errors import error
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self) -> None:
+        self._taken: dict[str, int] = {}
+
+    def fresh(self, name: str) -> str:
+        fresh = name
+        while fresh in self._taken:
+            self._taken[name] += 1
+            fresh = f"{name}_{self._taken[name]}"
+        self._taken[fresh] = 0
+        return fresh
 
 
 def sorted_nodes(given: Sequence[NodeProto]) -> list[NodeProto]:
@@ -37,6 +52,13 @@ def sorted_nodes(given: Sequence[NodeProto]) -> list[NodeProto]:
 
 def subgraphs(node: NodeProto) -> Iterator[GraphProto]:
     return (it.g for it in node.attribute if it.HasField("g"))
+
+
+def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
 
 
 def describe(node: NodeProto) -> str:
