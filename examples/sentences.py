@@ -1,6 +1,6 @@
 """Embed sentences with MiniLM, and rank them by how close they are to a question.
 
-pip install 'anabranch[onnx]' huggingface_hub tokenizers
+pip install 'anabranch[onnx]' huggingface_hub 'tokenizers>=1'
 python examples/sentences.py [QUESTION [SENTENCE ...]]
 
 The model is downloaded from Hugging Face, unless --model names a folder that holds its model.onnx
@@ -11,7 +11,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer
 
 import anabranch as ab
 
@@ -23,7 +23,6 @@ SENTENCES = [
     "Salmon swim upstream to spawn in the autumn.",
     "The bank raised its interest rates again.",
 ]
-MOST_TOKENS = 256
 
 
 class Embedder:
@@ -36,13 +35,11 @@ class Embedder:
         else:
             model, tokenizer = (str(folder / Path(it).name) for it in names)
         self.program = ab.compile(model)
-        self.tokenizer = Tokenizer.from_file(tokenizer)
-        self.tokenizer.enable_padding()
-        self.tokenizer.enable_truncation(MOST_TOKENS)
+        self.tokenizer = Tokenizer.from_file(tokenizer).compile()
 
     def __call__(self, sentences: list[str]) -> np.ndarray:
         """A unit vector for each sentence: the mean over its tokens."""
-        encodings = self.tokenizer.encode_batch(sentences)
+        encodings = self.tokenizer.encode_batch(sentences, padding=Padding(length=None))
         ids = np.array([it.ids for it in encodings], np.int64)
         mask = np.array([it.attention_mask for it in encodings], np.int64)
         (tokens,) = self.program.run(

@@ -11,6 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_cases import agreeing, assert_same, dense_layer, model, numbers, with_external_data
 
 import anabranch as ab
+from anabranch.codegen.native import statistics
 from anabranch.onnx._ops import lowering
 
 X = {"x": np.float32([1, -2, 3])}
@@ -145,7 +146,7 @@ def test_wrong_annotations_do_not_change_results():
     assert ab.compile(model(text)).run(X)[0].tolist() == [1, 2, 3]
 
 
-def test_shape_arithmetic_folds_away_and_a_new_shape_compiles_no_kernel(monkeypatch):
+def test_shape_arithmetic_folds_away_and_a_new_shape_compiles_no_kernel():
     source = model("""g (float[n, m, 8] x) => (float[n, ?] y)
         <int64[1] zero = {0}, int64[1] rest = {-1}> {
         shape = Shape(x)
@@ -156,8 +157,9 @@ def test_shape_arithmetic_folds_away_and_a_new_shape_compiles_no_kernel(monkeypa
     }""")
     program = agreeing(source, feeds := {"x": numbers(20, 30, 8)})
     assert (program.explain(feeds).kernels, program.explain(feeds).partitions) == (1, 1)
-    monkeypatch.setattr("anabranch.trace.binding.render", None)
+    compilations = statistics().compilations
     assert program.run({"x": numbers(21, 33, 8)})[0].shape == (21, 264)
+    assert statistics().compilations == compilations
 
 
 def test_constants_fold_once_and_all_plans_share_them():
