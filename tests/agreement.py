@@ -38,7 +38,7 @@ def assert_agrees(fn, *args, exact=True, **jit_options):
 
 
 def assert_same_outcome(fn, *args, **options):
-    """Like `assert_agrees`, but if `fn` raises, so must the plan. Return the type of the error."""
+    """Like `assert_agrees`, but if `fn` raises, so must the plan. Then return None."""
     try:
         with np.errstate(all="ignore"):
             fn(*Snapshot(args).arguments)
@@ -50,9 +50,8 @@ def assert_same_outcome(fn, *args, **options):
         assert isinstance(raised.value, ab.Error)
         for ours, theirs in zip(run.bytes_around(), before.bytes_around(), strict=True):
             assert np.array_equal(ours, theirs), "wrote outside the arguments"
-        return type(expected)
-    assert_agrees(fn, *args, **options)
-    return None
+        return None
+    return assert_agrees(fn, *args, **options)
 
 
 def address(array):

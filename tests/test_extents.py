@@ -1,47 +1,29 @@
-"""Shapes that vary at run time, compared with plain NumPy."""
+"""Shapes that vary with the index of a loop, compared with plain NumPy."""
 
 import ast
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
-import anabranch as ab
 from agreement import assert_agrees, assert_same_outcome
+from extent_checks import N, assert_rolled, defined, operands
 
-N = 7
 ROOM = 3 * N * N
-
-
-def operands():
-    """Small whole numbers, whose sums are exact in any order."""
-    rng = np.random.default_rng(0)
-    x, y, A = (rng.integers(-9, 10, shape).astype(float) for shape in (N, N + 2, (N, N)))
-    return x, y, A, np.array([0, 2, 2, 3, 6, 1, -2, 9])
-
-
-def note(row, result):
-    """Store a result's size, shape and elements."""
-    row[0] = np.size(result)
-    for axis, extent in enumerate(np.shape(result)):
-        row[1 + axis] = extent
-    row[4 : 4 + np.size(result)] = np.reshape(result, -1)
 
 
 def in_a_loop(source):
     """A function that runs statements and an expression for each `i`, and keeps every result."""
     *statements, expression = source.split("; ")
     lines = [*statements, f"note(out[i], {expression})"]
-    namespace = {"np": np, "ab": ab, "note": note}
-    exec(
+    return defined(
         "def fn(x, y, A, p):\n"
-        f"    out = np.zeros(({N}, {ROOM}))\n"
-        "    def body(i, state):\n"
+        f"    out = np.zeros((N, {ROOM}))\n"
+        "    for i in range(N):\n"
         + "".join(f"        {line}\n" for line in lines)
-        + f"    ab.fori_loop(0, {N}, body, None)\n"
-        "    return out\n",
-        namespace,
+        + "    return out\n"
     )
-    return namespace["fn"]
 
 
 WITH_KERNELS = """
@@ -77,7 +59,8 @@ WITH_KERNELS = """
     x[i:][0], x[i:][-1], x[: i + 1][i // 2], x[i:][[0, -1]], x[i:][1:3], x[:i][::-1][::2]
     x[: i + 1] += 1; x[i:] = y[2 + i :]; x[: p[i]] = 0.5; x
     x[1 : i + 1] = x[:i]; x[:i] = x[:i][::-1]; x
-    A[i, :i] = A[:i, i]; A
+    A[i, :i] = A[:i, i]; A[:, i] = A[i]; A[i, i:] = A[i:, i]; A
+    x[i :: i + 1] = i; y[: i : -1 - i % 3] = 0.5; x[:i][:: p[i + 1]] = 2; np.append(x, y)
     np.add(x[:i], 1, out=y[:i]); np.add.at(x[i:], [0, 0], 1); x[:i].fill(2); np.append(x, y)
     x[: i % 2] + y[: 1 - i % 2], x[:i] * y[i : i + 1 + 0 * p[0]], A[:i, :1] + x[: p[i]]
     x[: 1 + 2 * (i % 2)] + np.arange(3)
@@ -95,6 +78,9 @@ WITH_FALLBACKS = """
     np.unique(x[:i]), np.unique(A % (i + 1), return_counts=True)[1], np.union1d(x[i:], y[:i])
     np.einsum("ij,j", A[i:, :i], x[:i]), np.convolve(x[i:], y[:3]), np.isin(x[:i], y)
     x[:i].sort(); x
+    A[:, i] = A[N - 1 - i]; A
+    t = np.ones(p[i] + 2); t[1:] = 3; t.sum() + len(t) + t.shape[0]
+    k = np.arange(p[i], p[i + 1]); y[k] @ y[k]
     A[i, : i + 1] = A[0, : 2 * i + 2 : 2][:1] + np.sort(x[: i + 1]); A
     np.zeros(p[i] + 2).size, np.repeat(x[:2], p[i] + 2).size, float(np.bincount(p[:i] + 2).sum())
 """
@@ -114,6 +100,7 @@ FAILING = """
     x[:2] = y[:i]; x
     x[:i][y[: p[i]] > 0]
     np.zeros(3 - i)
+    x[:: p[i]] = 1; x
     np.stack([x[:i], x[: p[i]]])
     x[x > 0] = y[y > i]; x
     A[np.arange(i), np.arange(2)]
@@ -132,8 +119,7 @@ def cases(table):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("source", list(cases(WITH_KERNELS)))
 def test_kernels(source):
-    fn = assert_agrees(in_a_loop(source), *operands(), exact=False)
-    assert not fn.explain(*operands()).fallbacks
+    assert_rolled(assert_agrees(in_a_loop(source), *operands(), exact=False), operands())
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -144,9 +130,65 @@ def test_the_reference_engine(source):
 
 @pytest.mark.parametrize("source", list(cases(WITH_FALLBACKS)))
 def test_fallbacks(source):
-    assert_agrees(in_a_loop(source), *operands())
+    assert_rolled(assert_agrees(in_a_loop(source), *operands()), operands(), has_fallbacks=True)
 
 
 @pytest.mark.parametrize("source", list(cases(FAILING)))
 def test_errors(source):
-    assert assert_same_outcome(in_a_loop(source), *operands()) in (IndexError, ValueError)
+    assert assert_same_outcome(in_a_loop(source), *operands()) is None
+
+
+INDICES = [
+    "i",
+    "j",
+    "i + 1",
+    "j - 1",
+    "i - j",
+    "-i",
+    "2 * j",
+    "6 - i",
+    "p[i]",
+    "p[j] + i",
+    "2",
+    "-2",
+]
+BOUNDS = st.sampled_from(["", "", "99", "-99", *INDICES])
+SLICES = st.builds("{}:{}:{}".format, BOUNDS, BOUNDS, st.sampled_from(["", "", "", -1, 2, -3]))
+STATEMENTS = [
+    "out[i, j] = (x[{s}] * y[: x[{s}].size]).sum()",
+    "out[i, j] = x[{s}][{t}].cumsum().sum() + len(x[{s}][{t}])",
+    "out[i, j] = A[{s}, {t}].sum(0).sum() + A[{s}, {t}].size",
+    "out[i, j] = (x[{s}] + y[{t}]).sum()",
+    "out[i, j] = x[{s}] @ A[{t}, j]",
+    "out[i, j] = x[{s}][{k}]",
+    "out[i, j] = A[{s}, {t}].argmax()",
+    "out[i, j] = (A[{s}, {t}] @ x[{t}]).sum()",
+    "x[{s}] += 1",
+    "x[{s}][{t}] = j",
+    "x[{s}] = y[{t}]",
+    "x[{s}] = x[{t}] + 1",
+    "A[{s}, {t}] -= np.outer(x[{s}], A[i, {t}]) % 3",
+    "A[{s}][A[{s}] > j] = i",
+]
+
+
+@given(
+    st.sampled_from(STATEMENTS),
+    st.fixed_dictionaries({"s": SLICES, "t": SLICES, "k": st.sampled_from(INDICES)}),
+    st.sampled_from(["N", "i", "i + 1, N", "i, -1, -1", "p[i] % N"]),
+    st.lists(st.integers(-9, 9) | st.sampled_from([-(2**62), 2**62]), min_size=N, max_size=N),
+    st.sampled_from([1, -1]),
+)
+def test_any_slices(statement, parts, inner, loaded, direction):
+    x, y, A, _ = operands()
+    guarded = np.pad(x, 3)[3:-3][::direction], np.pad(y, 3)[3:-3], np.pad(A, 2)[2:-2, 2:-2]
+    fn = defined(
+        "def fn(x, y, A, p):\n"
+        "    out = np.zeros((N, N))\n"
+        "    for i in range(N):\n"
+        f"        for j in range({inner}):\n"
+        f"            {statement.format(**parts)}\n"
+        "    return out\n"
+    )
+    if jitted := assert_same_outcome(fn, *guarded, np.array(loaded)):
+        assert_rolled(jitted, (*guarded, np.array(loaded)), has_fallbacks=True)

@@ -45,16 +45,12 @@ def call(
     def stand_in(leaf: Any) -> TracedArray:
         home, report = (it.window for it in next(pending))
         cells = (report.without_axes([0]).as_dtype(report.dtype, 8 * at) for at in range(home.ndim))
-        shape = tuple(map(_reported, cells, home.shape))
+        shape = tuple(map(lengths.loaded, cells, home.shape))
         record.pad(home.storage, shape)
         kind = Kind.ARRAY if type(leaf) is np.ndarray else Kind.NUMPY_SCALAR
         return TracedArray(home.restrided(shape, home.strides), kind)
 
     return map_leaves(stand_in, example)
-
-
-def _reported(cell: View, bound: int) -> Any:
-    return lengths.length(lengths.bind(cell, bound, lambda: cell))
 
 
 def _run(

@@ -117,6 +117,14 @@ def picks_elements(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any])
     return function in _PICKS and _named(function, args, kwargs).get("axis") is None
 
 
+def has_fixed_type(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Whether the result's dtype and number of axes follow from those of the arguments."""
+    if function in _SIZED_BY_VALUES or function is operator.getitem:
+        return True
+    is_known = _ufunc_of(function) is not None or function in _fixed_by_shapes()
+    return is_known and has_fixed_shape(function, args, kwargs)
+
+
 def may_return_view(function: Any) -> bool:
     """Whether a trial at one size cannot tell if the result is a view at another."""
     return function in _VIEWS_BY_SHAPE
@@ -127,6 +135,9 @@ _PICKS = _functions(
     """compress extract intersect1d setdiff1d setxor1d union1d unique unique_all unique_counts
     unique_inverse unique_values""",
 ) | _methods("compress")
+_SIZED_BY_VALUES = _functions(
+    np, "arange bincount empty eye linspace ones repeat zeros"
+) | _methods("astype copy repeat")
 _VIEWS_BY_SHAPE = _functions(np, "ravel reshape squeeze") | _methods("ravel reshape squeeze view")
 _WRITES_FIRST = (
     _functions(np, "copyto fill_diagonal place put put_along_axis putmask")

@@ -47,6 +47,7 @@ _PLAIN_DATA = (
 )
 _ANSWERS: dict[object, type] = {
     len: int,
+    np.size: int,
     Attribute("size"): int,
     Attribute("ndim"): int,
     float: float,
@@ -78,7 +79,10 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     traced = [leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)]
     arrays = [leaf for leaf in traced if isinstance(leaf, TracedArray)]
 
-    if function in _ANSWERS and type(args[0]) is Opaque:
+    if function == Attribute("shape") and type(args[0]) is Opaque and args[0].example is not None:
+        sizes = (call(np.size, (args[0], axis), {}) for axis in range(args[0].example.ndim))
+        return tuple(sizes)
+    if function in _ANSWERS and args and type(args[0]) is Opaque:
         answer = current().allocate((), np.dtype(_ANSWERS[function]))
         emit(function, arguments, [], [answer])
         return TracedArray(answer, Kind.PYTHON_SCALAR)
@@ -109,7 +113,26 @@ def _unshaped(
         and bounded.is_adoptable(example)
     ):
         return bounded.call(function, arguments, example, bounded.total_size(arguments), emit)
-    return split(Opaque(emit(function, arguments, written, None), False), example)
+    whole = Opaque(emit(function, arguments, written, None), False)
+    if catalogue.has_fixed_type(function, *arguments):
+        whole.example = _small(example)
+    return split(whole, example)
+
+
+def _small(example: Any) -> Array | None:
+    if type(example) is not np.ndarray or not example.ndim:
+        return None
+    return np.full((2,) * example.ndim, example.dtype.kind not in "iu", example.dtype)
+
+
+def _typed_trial(function: Callable[..., Any], arguments: Arguments) -> Any:
+    """A result of the type that the call is sure to give, or None."""
+    opaque = [leaf for leaf in leaves(arguments) if isinstance(leaf, Opaque)]
+    if not opaque or any(it.example is None for it in opaque):
+        return None
+    if not catalogue.has_fixed_type(function, *arguments):
+        return None
+    return Probe(function, arguments, [], real=False, may_fail=True).result
 
 
 def _varying(
@@ -145,10 +168,18 @@ def _unprobed(
             f"{nodes.origin().name} mixes arrays with values whose shape depends on data"
         )
     returns_target = written and not catalogue.only_writes(function)
+    trial = None if written else _typed_trial(function, arguments)
+    if isinstance(trial, np.generic) and scalars.is_number(trial):
+        # In the Plan's own memory, it can be computed with and carried like any other scalar.
+        emit(function, arguments, [], [answer := current().allocate((), trial.dtype)])
+        return TracedArray(answer, Kind.NUMPY_SCALAR)
     slot = emit(function, arguments, written, [] if written else None)
     if written:
         return written[0] if returns_target else None
-    return Opaque(slot, catalogue.keeps_axes(function, *arguments))
+    result = Opaque(slot, catalogue.keeps_axes(function, *arguments))
+    if (example := _small(trial)) is not None:
+        result.has_axes, result.example = True, example
+    return result
 
 
 def split(whole: Opaque, example: Any) -> Any:

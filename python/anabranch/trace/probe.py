@@ -12,7 +12,7 @@ from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
 from anabranch.trace.extents import widest
 from anabranch.trace.record import Array, current
-from anabranch.trace.values import Scalar, TracedArray, map_leaves
+from anabranch.trace.values import Opaque, Scalar, TracedArray, map_leaves
 from anabranch.trace.views import DType, View, byte_span
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -54,6 +54,8 @@ class Probe:
     def _sample(self, make: Callable[[View], Array], leaf: Any) -> Any:
         if isinstance(leaf, Scalar):
             return leaf.concrete() if self._real else leaf.value
+        if isinstance(leaf, Opaque):
+            return leaf.example
         if not isinstance(leaf, TracedArray):
             return leaf
         if id(leaf) not in self._samples:

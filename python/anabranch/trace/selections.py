@@ -13,13 +13,13 @@ import numpy as np
 
 from anabranch import ops
 from anabranch.trace import values
-from anabranch.trace.arrays import indexing, masks, nodes, operators, reductions, sizes
+from anabranch.trace.arrays import indexing, lengths, masks, nodes, operators, reductions, sizes
 from anabranch.trace.arrays.operands import prepare
 from anabranch.trace.arrays.subscripts import parse
 from anabranch.trace.extents import varies
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
-from anabranch.trace.values import Attribute, Method, Opaque, Selection, TracedArray, leaves
+from anabranch.trace.values import Attribute, Corner, Method, Opaque, Selection, TracedArray, leaves
 from anabranch.trace.views import Shape
 
 _REDUCTIONS = {
@@ -36,17 +36,32 @@ _QUESTIONS: dict[object, Callable[[Shape], Any]] = {
 
 
 def carried_out(value: Any) -> Any:
-    """The array that a selection is. Any other value is returned as it is."""
+    """The array that a selection or a corner is. Any other value is returned as it is."""
     if type(value) is not Opaque:
         return value
+    if value.corner is not None:
+        return _measured(value, value.corner)
     if (selection := value.selection) is not None:
         record = current()
         # Where it was made, so that every later path and iteration finds the one array.
-        with record.before_regions_in(selection.region), record.operation("indexing by a mask"):
+        enter = record.before_regions_in if selection.region.is_open else record.inside
+        with enter(selection.region), record.operation("indexing by a mask"):
             indices = masks.positions(selection.mask.window, selection.meaning)
             value.array = indexing.getitem(selection.values, tuple(map(TracedArray, indices)))
         value.selection = None
     return value if value.array is None else value.array
+
+
+def _measured(value: Opaque, corner: Corner) -> TracedArray:
+    """The counts are read afresh in each region, since a loop changes them."""
+    record, window = current(), corner.buffer.window
+    for axis, count in corner.counts.items():
+        window = window.resized(axis, lengths.loaded(count, window.shape[axis]))
+    if window.storage.region is record.region:
+        record.pad(window.storage, window.shape)
+    array = corner.buffer.viewed(window)
+    array.source = value
+    return array
 
 
 def apply(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

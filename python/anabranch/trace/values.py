@@ -217,10 +217,12 @@ class _Subscriptable(Traced):
 class TracedArray(_Subscriptable):
     """An array, or a scalar computed from one."""
 
-    __slots__ = ("kind", "window", "writeable")
+    __slots__ = ("kind", "source", "window", "writeable")
 
     def __init__(self, window: View, kind: Kind = Kind.ARRAY, writeable: bool = True) -> None:
         self.window, self.kind, self.writeable = window, kind, writeable
+        self.source: Opaque | None = None
+        """The corner that it was measured from, if any."""
         window.storage.holders += 1
 
     def __del__(self) -> None:
@@ -321,19 +323,30 @@ class Selection(NamedTuple):
     region: Region
 
 
+class Corner(NamedTuple):
+    """The first elements of a buffer along some axes. Each count is an int64 scalar."""
+
+    buffer: TracedArray
+    counts: dict[int, View]
+
+
 class Opaque(_Subscriptable):
     """An object that exists only at run time, such as an array whose shape depends on data."""
 
-    __slots__ = ("array", "has_axes", "selection", "slot")
+    __slots__ = ("array", "corner", "example", "has_axes", "selection", "slot")
 
     def __init__(
         self, slot: Slot | None, has_axes: bool, selection: Selection | None = None
     ) -> None:
         self.slot, self.selection = slot, selection
         self.array: TracedArray | None = None
-        """What a selection became when it was carried out. One of the three is set."""
+        """What a selection became when it was carried out."""
+        self.corner: Corner | None = None
+        """What a branch or loop made of arrays of several shapes. One of the four is set."""
         self.has_axes = has_axes
         """Whether it is known to be an array of at least one dimension."""
+        self.example: Array | None = None
+        """A small array, if it is sure to have the dtype and the number of axes of that."""
 
     def python_type(self) -> type:
         return np.ndarray if self.has_axes else self.concrete("a type")

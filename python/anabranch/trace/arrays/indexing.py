@@ -1,5 +1,6 @@
 """Reading and writing through subscripts."""
 
+import math
 import operator
 from typing import Any
 
@@ -9,7 +10,7 @@ from anabranch.trace import aliases
 from anabranch.trace.arrays import lengths, masks, nodes, slicing, ufuncs
 from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare, stored, type_of
 from anabranch.trace.arrays.subscripts import Subscript, parse
-from anabranch.trace.extents import Extent, varies
+from anabranch.trace.extents import Extent, minus, most, varies
 from anabranch.trace.record import Operand, current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Opaque, Selection, TracedArray, map_leaves
@@ -137,7 +138,7 @@ def select_into(target: View, mask: View, value: Operand) -> None:
 @implements(operator.setitem, run_time_ints=True)
 def setitem(array: Any, index: Any, value: Any) -> None:
     source = nodes.writable(array)
-    subscript = parse(source, index)
+    subscript = parse(source, _without_late_step(source, index))
     target = subscript.window
     # Through index arrays NumPy casts one of its scalars as it would an array, unchecked.
     is_cast = (subscript.arrays or subscript.masks) and issubclass(type_of(value), np.generic)
@@ -168,6 +169,28 @@ def setitem(array: Any, index: Any, value: Any) -> None:
         raise NoKernelError
     else:
         nodes.assign(target, nodes.fitted(converted, target.shape))
+
+
+def _without_late_step(vector: View, index: Any) -> Any:
+    """For assignment, as in a sieve's `is_prime[i * i :: i] = False`, indices do for a view."""
+    if vector.ndim == 1 and type(index) is slice and slicing.is_late(index.step):
+        return TracedArray(slicing.stepped(index, vector.shape[0]))
+    return index
+
+
+def _cross_in_step(target: View, source: View) -> bool:
+    """Whether two vectors meet only at one position of both, like a row and its column."""
+    step, source_step = target.strides[0], source.strides[-1]
+    gap = minus((source.offset, source.terms), (target.offset, target.terms))
+    if step == source_step or any(
+        it % (step - source_step) for it in (gap[0], *dict(gap[1]).values())
+    ):
+        return False
+    pace = step - source_step
+    low, high = current().bounds((gap[0] // pace, tuple((it, by // pace) for it, by in gap[1])))
+    unit, longest = math.gcd(step, source_step), max(most(target.shape[0]), most(source.shape[-1]))
+    is_whole = target.dtype == source.dtype and unit >= target.dtype.itemsize
+    return is_whole and 0 <= low <= high < longest <= max(abs(step), abs(source_step)) // unit
 
 
 def _differ_in_pace(target: View, source: View) -> bool:
@@ -202,6 +225,8 @@ def _reads_its_own_writes(target: View, source: Operand) -> bool:
         current().refuse("it assigns between vectors that may overlap, by the path")
     if not risks or source.storage is not target.storage:
         return bool(risks)
+    if _cross_in_step(target, source):
+        return False
     (step,), source_step = target.strides, source.strides[-1]
     if (
         target.varies

@@ -102,6 +102,11 @@ def bind(key: object, bound: int, make: Callable[[], View], *facts: tuple[Offset
     return 0, ((symbol, 1),)
 
 
+def loaded(count: View, bound: int) -> Length:
+    """The extent that an int64 scalar holds by now."""
+    return length(bind((count, count.storage.writes, bound), bound, lambda: count))
+
+
 def positive(form: Offset, ceiling: Offset | None = None, bound: int | None = None) -> Offset:
     """`max(form, 0)`. The caller may know that to be at most `ceiling`, and at most `bound`."""
     low, high = current().bounds(form)
@@ -168,7 +173,7 @@ def common_shape(shapes: Sequence[Shape]) -> Shape:
         return broadcast_shapes(shapes)
     ndim = max(map(len, shapes))
     shapes = [(1,) * (ndim - len(shape)) + shape for shape in shapes]
-    broadcast_shapes([tuple(1 if type(n) is Extent else n for n in shape) for shape in shapes])
+    broadcast_shapes([tuple(1 if isinstance(n, Extent) else n for n in shape) for shape in shapes])
     return tuple(reduce(_common_extent, extents) for extents in zip(*shapes, strict=True))
 
 

@@ -121,6 +121,20 @@ def span(item: slice, extent: Length, proves: bool = True) -> Span:
     return Span(shifted(plus(low, width), -1), count, -pace)
 
 
+def stepped(item: slice, extent: Length) -> View:
+    """The indices that a slice selects, when its step is late and so can be no stride."""
+    step, zero = int64(integer(item.step)), np.int64(0)
+    lengths.require(compute("not_equal", step, zero), (ValueError, "slice step cannot be zero"))
+    ways = [span(slice(item.start, item.stop, way), extent) for way in (1, -1)]
+    rises = compute("greater", step, zero)
+    first = compute("where", rises, *(value(it.first) for it in ways))
+    width = compute("where", rises, *(value(form_of(it.length)) for it in ways))
+    pace = compute("absolute", compute("maximum", step, np.int64(-_FARTHEST)))
+    count = compute("negative", compute("floor_divide", compute("negative", width), pace))
+    counted = current().count(lengths.loaded(count, most(extent)))
+    return compute("add", compute("multiply", counted, step), first)
+
+
 def _widest(lower: Any, upper: Any) -> int | None:
     """A bound on the width of a window such as `i : i + 8`, however it is clamped."""
     forms = [None if it is None else known_form(it) for it in (lower, upper)]

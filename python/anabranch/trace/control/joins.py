@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch.trace import scalars
+from anabranch.trace import scalars, selections
 from anabranch.trace.aliases import Link
-from anabranch.trace.arrays import nodes
-from anabranch.trace.arrays.nodes import BOOL
+from anabranch.trace.arrays import lengths, nodes
+from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
+from anabranch.trace.control import ragged
 from anabranch.trace.control.paths import disagree
 from anabranch.trace.control.sharing import (
     Sharing,
@@ -21,9 +22,9 @@ from anabranch.trace.control.sharing import (
     sharing_of,
     whole,
 )
-from anabranch.trace.extents import symbols_of, varies
+from anabranch.trace.extents import form_of, symbols_of, varies
 from anabranch.trace.record import Operand, current
-from anabranch.trace.values import Kind, Mixed, Opaque, Scalar, TracedArray
+from anabranch.trace.values import Corner, Kind, Mixed, Opaque, Scalar, TracedArray
 from anabranch.trace.views import Doubt, DType, Place, Shape, Storage, View
 
 _MOST_HOMES = 64
@@ -59,11 +60,13 @@ class Cell:
     """The strides that it may have, each with its order of axes."""
     doubt: Doubt = Doubt.NONE
     is_frozen: bool = False
+    shapes: ragged.Shapes = field(default_factory=ragged.Shapes)
     places: set[Place] = field(default_factory=set)
 
     def breadth(self) -> int:
         parts = (self.forms, self.homes, self.vague, self.access, self.layouts, self.places)
-        return sum(len(it) for it in parts) + self.doubt + self.is_frozen
+        growth = len(self.shapes.loose) and len(self.shapes.loose) + self.shapes.growth
+        return sum(len(it) for it in parts) + self.doubt + self.is_frozen + growth
 
 
 def is_same(first: Any, second: Any) -> bool:
@@ -100,11 +103,16 @@ class Join:
 
     def admit(self, leaves: Sequence[Any]) -> bool:
         """Whether a cell had to widen. The region that made the leaves must be closed."""
-        before = sum(cell.breadth() for cell in self.cells.values())
+        before, leaves = self._breadth(), self._arrays(leaves)
         sharing = self._sharing(leaves)
         for position, cell in self.cells.items():
+            cell.shapes.admit(leaves[position], self.names[position])
+            if cell.shapes.loose:
+                cell.forms = {_with_shape(it, cell.shapes.room): None for it in cell.forms}
             for option in options_of(leaves[position]):
                 self._admit_form(position, self._form(position, option))
+            if cell.shapes.loose and len(cell.forms) > 1:
+                current().refuse(f"the shape and type of {self.names[position]} depend on a path")
             if position in sharing:
                 self._admit_array(cell, _array(leaves[position]), sharing[position])
         for later, earlier in neighbours(sharing):
@@ -113,9 +121,20 @@ class Join:
                 self.cells[later].homes[earlier] = all(self.cells[later].access)
             if overlap_unseen(mine, theirs, self._is_outer):
                 self.cells[later].vague[earlier] = None
-        return sum(cell.breadth() for cell in self.cells.values()) > before
+        return self._breadth() > before
+
+    def _breadth(self) -> int:
+        shapes = (cell.shapes for cell in self.cells.values())
+        counts = {it.lengths(axis) for it in shapes for axis in it.loose}
+        return sum(cell.breadth() for cell in self.cells.values()) + len(counts)
+
+    def _arrays(self, leaves: Sequence[Any]) -> list[Any]:
+        return [ragged.stored(it) if at in self.cells else it for at, it in enumerate(leaves)]
 
     def _form(self, position: int, leaf: Any) -> Form:
+        shapes, leaf = self.cells[position].shapes, ragged.buffer_of(leaf)
+        if type(leaf) is TracedArray and shapes.loose:
+            return _with_shape(Form(leaf.kind, leaf.dtype, leaf.shape), shapes.room)
         if type(leaf) is TracedArray:
             if not current().are_bound(symbols_of(leaf.shape)):
                 current().refuse(f"the shape of {self.names[position]} depends on a path")
@@ -176,6 +195,7 @@ class Join:
         """Fill `values` with new stand-ins. Earlier ones are of no further use."""
         record = current()
         self.release()
+        counts: dict[object, View] = {}
         for position in sorted(self.cells):
             cell = self.cells[position]
             options = _stand_ins(cell)
@@ -183,6 +203,8 @@ class Join:
                 (self.values[position],) = options.values()
             else:
                 self.values[position] = Mixed(variable(np.dtype(np.int8)), options)
+            if cell.shapes.loose:
+                self.values[position] = _corner(self.values[position], cell.shapes, counts)
             for home, writeable in cell.homes.items():
                 self._link(position, home, variable(BOOL), writeable)
             for home in cell.vague:
@@ -192,7 +214,11 @@ class Join:
 
     def _link(self, position: int, key: View | int, flag: View | None, writeable: bool) -> None:
         home = _array(self.values[key]).window if isinstance(key, int) else key
-        link = Link(_array(self.values[position]).window, home, flag, writeable)
+        mirror = _array(self.values[position]).window
+        if flag is not None and home.shape != mirror.shape:
+            home = ragged.with_room(home)
+            flag = flag if home.shape == mirror.shape else None
+        link = Link(mirror, home, flag, writeable)
         link.attach()
         self.links.append((position, key, link))
 
@@ -208,7 +234,10 @@ class Join:
         last.admit(leaves)
         for position, home, link in self.links:
             cell = last.cells[position]
-            if home not in (cell.vague if link.flag is None else cell.homes):
+            is_inexact = (
+                link.flag is None and home in self.cells[position].homes and home in cell.homes
+            )
+            if home not in (cell.vague if link.flag is None else cell.homes) and not is_inexact:
                 link.detach()
 
     def narrowed(self, state: Sequence[Any], leaves: Sequence[Any]) -> list[Any]:
@@ -227,10 +256,13 @@ class Join:
         return [self.values.get(position, leaf) for position, leaf in enumerate(leaves)]
 
     def store(self, leaves: Sequence[Any]) -> None:
-        sharing = self._sharing(leaves)
+        sharing = self._sharing(leaves := self._arrays(leaves))
         moves: dict[View, Operand] = {}
         for position, value in self.values.items():
             leaf = leaves[position]
+            if type(value) is Opaque and value.corner is not None:
+                moves |= _moves_into(value.corner, selections.carried_out(leaf))
+                continue
             sources = {self._form(position, it): it for it in options_of(leaf)}
             for option in options_of(value):
                 source = sources.get(self._form(position, option))
@@ -269,7 +301,8 @@ def _plain_type(leaf: Any) -> type:
 
 def _array(leaf: Any) -> Any:
     """The mutable array that a leaf is or may be, or None."""
-    arrays = (it for it in options_of(leaf) if type(it) is TracedArray and it.kind is Kind.ARRAY)
+    options = options_of(ragged.buffer_of(leaf))
+    arrays = (it for it in options if type(it) is TracedArray and it.kind is Kind.ARRAY)
     return next(arrays, None)
 
 
@@ -278,6 +311,27 @@ def variable(dtype: DType, shape: Shape = (), order: Sequence[int] | None = None
     view.storage.pins = None
     current().foresight.blame(view.storage)
     return view
+
+
+def _with_shape(form: Form, shape: Shape) -> Form:
+    return form._replace(shape=shape) if len(form.shape) == len(shape) else form
+
+
+def _corner(buffer: TracedArray, shapes: ragged.Shapes, counts: dict[object, View]) -> Opaque:
+    keys = {axis: (shapes.lengths(axis), shapes.room[axis]) for axis in shapes.loose}
+    counts |= {key: variable(INT64) for key in keys.values() if key not in counts}
+    if buffer.ndim > 1:
+        buffer.window.storage.doubt = max(buffer.window.storage.doubt, Doubt.STRIDES)
+    value = Opaque(None, True)
+    value.corner = Corner(buffer, {axis: counts[key] for axis, key in keys.items()})
+    return value
+
+
+def _moves_into(corner: Corner, leaf: Any) -> dict[View, Operand]:
+    if leaf is ABSENT:
+        return dict.fromkeys(corner.counts.values(), np.int64(0))
+    moves = {it: lengths.value(form_of(leaf.shape[axis])) for axis, it in corner.counts.items()}
+    return moves | {corner.buffer.window._replace(shape=leaf.shape): leaf.window}
 
 
 def _stand_ins(cell: Cell) -> dict[int, TracedArray]:

@@ -16,13 +16,13 @@ from anabranch.trace.refusals import Rebound
 from anabranch.trace.sandbox import places
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.sandbox.places import Place
-from anabranch.trace.values import Opaque, Traced
+from anabranch.trace.values import Traced
 
 if TYPE_CHECKING:
     from anabranch.trace.sandbox.lifting import Sandbox
 
 _INERT = (type, ModuleType, CodeType, int, float, complex, str, bytes, type(None))
-_NAMES = {CellType: "a variable", Proxy: "an object", Opaque: "a selection by a mask"}
+_NAMES = {CellType: "a variable", Proxy: "an object"}
 
 
 @contextmanager
@@ -87,7 +87,7 @@ def _parts(item: Any) -> Sequence[object]:
     if kind is Proxy:
         return _items(outside_of(item).assigned)
     if issubclass(kind, Traced):
-        return [item.selection] if kind is Opaque else []
+        return []
     if kind is FunctionType:
         if SANDBOX_MARK not in item.__globals__:
             return []
