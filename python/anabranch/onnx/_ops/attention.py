@@ -92,7 +92,8 @@ def _attention(
     if mask is not None:
         is_boolean = mask.dtype.kind == "b"
         mask = mask if is_boolean else cast(mask, scores.dtype)
-        if mask.ndim and mask.shape[-1] < total:
+        # From opset 24 on a short mask is padded, even one that could be broadcast.
+        if mask.ndim and mask.shape[-1] < total and (context.opset >= 24 or mask.shape[-1] != 1):
             missing = [(0, total - mask.shape[-1])]
             mask = padded(context, mask, missing, False if is_boolean else -np.inf)
         require_fit("the mask", mask, scores.shape)

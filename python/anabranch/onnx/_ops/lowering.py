@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.values import Traced
 
 Tensor: TypeAlias = Any
@@ -55,8 +54,6 @@ class Lowering:
         wanted: Sequence[bool] = (True,),
     ) -> list[Any]:
         context = Context(opset, wanted, any(isinstance(it, Traced) for it in inputs))
-        if context.is_traced:
-            inputs = [it if at in self.static else _unspread(it) for at, it in enumerate(inputs)]
         try:
             with np.errstate(all="ignore"):
                 results = self.function(context, *inputs, **attributes)
@@ -69,16 +66,6 @@ class Lowering:
         if any(wanted[len(results) :]):
             raise ValueError(f"it has {len(wanted)} outputs, but yields {len(results)}")
         return [*results, *[None] * len(wanted)][: len(wanted)]
-
-
-def _unspread(tensor: Tensor) -> Tensor:
-    """A real array that repeats its elements, as a stand-in that does not hold the repeats."""
-    if type(tensor) is not np.ndarray or tensor.size < 2 or 0 not in tensor.strides:
-        return tensor
-    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.strides)]
-    if distinct.size == tensor.size:
-        return tensor
-    return np.broadcast_to(as_array(distinct), tensor.shape)
 
 
 _LOWERINGS: dict[str, Lowering] = {}
