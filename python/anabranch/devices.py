@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import re
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,10 +15,9 @@ _DLPACK_CUDA = (2, 13)
 """DLPack's codes for the memory of a CUDA device, and for managed memory."""
 
 
-@functools.cache
 def cupy() -> Any:
     try:
-        return importlib.import_module("cupy")
+        return sys.modules.get("cupy") or importlib.import_module("cupy")
     except ImportError as cause:
         message = "arrays on a CUDA device need CuPy: pip install 'anabranch[cuda]'"
         raise error(ImportError, message) from cause
@@ -25,6 +26,24 @@ def cupy() -> Any:
 @functools.cache
 def driver() -> Any:
     return importlib.import_module("anabranch.engines.cuda.driver")
+
+
+def number(device: object) -> int | None:
+    """That of a CUDA device's name, or None for the CPU."""
+    if isinstance(device, str) and device == "cpu":
+        return None
+    if not (isinstance(device, str) and (match := re.fullmatch(r"cuda(?::(\d{1,4}))?", device))):
+        raise error(ValueError, f'device must be "cpu", "cuda" or like "cuda:1", not {device!r}')
+    try:
+        return int(cupy().cuda.Device(match[1] and int(match[1])).id)
+    except RuntimeError:
+        return int(driver().current_ordinal())  # This says what is missing.
+
+
+def entered(device: int | None) -> AbstractContextManager[Any]:
+    """Makes a device the current one."""
+    is_current = device is None or device == driver().current_ordinal()
+    return nullcontext() if is_current else cupy().cuda.Device(device)
 
 
 def is_cupy(value: object) -> bool:
@@ -62,8 +81,8 @@ def to_host(value: Any) -> Any:
 
 
 def to_device(value: Any) -> Any:
-    """A copy of a NumPy array on the current device. Anything else is returned as it is."""
-    if not isinstance(value, np.ndarray):
+    """A copy of a numeric NumPy array on the current device. Anything else is returned as it is."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind in "OSU":
         return value
     return driver().connect(driver().current_ordinal()).upload(value)
 

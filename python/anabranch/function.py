@@ -169,11 +169,11 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
     def _warn(self, refusal: Fallback, outcome: str, category: type[Warning]) -> None:
         if refusal.location not in self._warned:
             message = f"{refusal.location}: {refusal.op} {outcome}: {refusal.reason}"
-            warnings.warn(message, category, stacklevel=_caller_level())
+            warnings.warn(message, category, stacklevel=caller_level())
             self._warned.add(refusal.location)
 
 
-def _caller_level() -> int:
+def caller_level() -> int:
     """The `stacklevel` of the nearest frame outside the package."""
     level, frame = 1, sys._getframe(1)
     while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("anabranch."):

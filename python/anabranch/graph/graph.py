@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from anabranch import ops
+from anabranch import devices, ops
 from anabranch._native import model as native
 from anabranch.errors import Error, error
 from anabranch.graph import arguments
@@ -157,11 +157,13 @@ class Graph:
 
     def constant(self, value: ArrayLike, *, name: str | None = None) -> Node:
         """Append a copy of `value`. The `value` of another constant is shared, not copied."""
-        attributes = {"value": arguments.array(value, "a constant")}
+        attributes = {"value": arguments.array(devices.to_host(value), "a constant")}
         return self._add_source("Const", name, attributes, None, None)
 
     def variable(self, array: ArrayLike, *, name: str | None = None) -> Node:
         """Append state that runs update in place. Nodes that are given one array share it."""
+        if devices.is_cupy(array):
+            return self._add_source("Variable", name, {}, None, array)
         plain = arguments.array(array, "a variable")
         state = array if isinstance(array, np.ndarray) else plain
         if not state.flags.writeable or not state.dtype.isnative:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.errors import error
 from anabranch.graph import Graph
 from anabranch.graph.node import Dimension
@@ -38,8 +39,11 @@ def gather(inputs: Sequence[Input], feeds: Mapping[str, Any]) -> list[Array]:
 def _array(declared: Input, value: Any) -> Array:
     """Python's numbers have no dtype, so they take the input's if it is of their kind or wider."""
     name, dtype = declared.name, declared.type.dtype
+    value = devices.as_cupy(value) if devices.is_foreign(value) else value
     if declared.convert is not None:
-        return declared.convert(value)  # type: ignore[no-any-return]
+        return declared.convert(devices.to_host(value))  # type: ignore[no-any-return]
+    if devices.is_cupy(value):
+        return value  # type: ignore[no-any-return]
     if is_masked(value):
         raise error(TypeError, f"the feed '{name}' is a masked array, whose mask would be lost")
     try:

@@ -3,12 +3,13 @@
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from anabranch import _native
+from anabranch import _native, devices
 from anabranch.errors import error
 from anabranch.function import CacheInfo, JittedFunction, checked_options
 from anabranch.graph import Graph
@@ -70,7 +71,7 @@ class _Runner:
         if type(feeds) is dict and len(feeds) == len(self.names) and not self.is_staged:
             arguments: list[Any] = [repeats]
             for name in self.names:
-                if type(array := feeds.get(name)) is not np.ndarray:
+                if type(array := feeds.get(name)) is not np.ndarray and not devices.is_cupy(array):
                     break
                 arguments.append(array)
             else:
@@ -91,7 +92,7 @@ class Program:
                 definition = snapshot(whole, fed=fed)
             return _Runner(graph, definition, options, cache_size)
 
-        self._summary = delegation.summary
+        self._summary, self._device = delegation.summary, options.device
         self._usual = runner(frozenset())
         self._defaults = frozenset(it.name for it in whole.inputs if DEFAULT in it.attributes)
         self._runners = {frozenset[str](): self._usual}
@@ -104,6 +105,8 @@ class Program:
     def run(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> list[Array]:
         """Run the graph, and return its outputs in order, as new arrays.
 
+        On a CUDA device they are CuPy arrays, unless there are feeds and all are on the host.
+
         Args:
             feeds: An array for each input that the outputs and targets need, by its name.
             steps: How many times to run it within this call, on the same feeds. The variables
@@ -112,13 +115,20 @@ class Program:
         runner = self._runner(feeds)
         if runner.graph.undeclared:
             raise unknown_ops(runner.graph.undeclared)
-        return runner.call(runner.plans, runner.stages.run, runner.arguments(feeds, steps))
+        if self._device is None:
+            return runner.call(runner.plans, runner.stages.run, runner.arguments(feeds, steps))
+        with devices.entered(self._device):
+            arguments = runner.arguments(feeds, steps)
+            outputs = runner.call(runner.plans, runner.stages.run, arguments)
+            is_from_host = len(arguments) > 1 and not any(map(devices.is_cupy, arguments))
+            return [*map(devices.to_host if is_from_host else devices.to_device, outputs)]
 
     def explain(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> Report:
         """The report on the plan for these feeds. Nothing is run, unless it has several stages."""
         runner = self._runner(feeds)
-        arguments = runner.arguments(feeds, steps)
-        report = runner.call(runner.plans.explain, runner.stages.explain, arguments)
+        with devices.entered(self._device):
+            arguments = runner.arguments(feeds, steps)
+            report = runner.call(runner.plans.explain, runner.stages.explain, arguments)
         return self._summary.amend(report)
 
     def cache_info(self) -> CacheInfo:
@@ -158,6 +168,7 @@ def compile(
     engine: str | None = None,
     engines: Iterable[Engine | str] | None = None,
     cache_size: int = 64,
+    tf32: bool = False,
 ) -> Program:
     """Make a program of a graph. It runs the nodes that `prune` would keep.
 
@@ -165,7 +176,7 @@ def compile(
 
     Args:
         model: The graph, or an ONNX model or the path of one.
-        device: Where to run it. There is only "cpu".
+        device: Where to run it: "cpu", "cuda" for the current CUDA device, or like "cuda:1".
         check: Also run the nodes one by one in NumPy on every run, and raise at a difference.
         engines: Engines, or their registered names, to share the graph with. Without it, the
             registered ones get only the undeclared ops, and the nodes that are pinned to them.
@@ -176,9 +187,14 @@ def compile(
     if not is_onnx and not isinstance(model, Graph):
         kind = type(model).__name__
         raise error(TypeError, f"compile needs a Graph, an ONNX path or a ModelProto, not {kind}")
-    if not isinstance(device, str) or device != "cpu":
-        raise error(ValueError, f"device must be 'cpu', not {device!r}")
-    options = checked_options(True, threads, check, engine, streams, memory_limit)
+    options = checked_options(True, threads, check, engine, streams, memory_limit, tf32)
+    if (number := devices.number(device)) is None:
+        options = replace(options, engine=engine or "cpu")
+    elif engine == "cpu":
+        raise error(ValueError, f"the engine 'cpu' cannot run on the device {device!r}")
+    else:
+        devices.driver().connect(number)
+        options = replace(options, device=number)
     cache_size = integer("cache_size", cache_size, 1)
     if not isinstance(model, Graph):
         from anabranch.onnx import load

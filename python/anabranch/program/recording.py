@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch import devices
 from anabranch._native.ops import OpTable
 from anabranch.errors import Error, error, located
 from anabranch.ops import DTYPE_NAMES, Declaration
@@ -27,6 +28,7 @@ from anabranch.trace.registry import records_calls_of
 from anabranch.trace.results import Afterwards
 from anabranch.trace.sandbox import Sandbox
 from anabranch.trace.values import Opaque, TracedArray, apply, map_leaves
+from anabranch.trace.views import Place
 
 _MOST_NODES_PER_STEP = 32
 _MOST_SHAPE_ELEMENTS = 64
@@ -43,7 +45,14 @@ class GraphFunction:
 
     def __call__(self, repeats: Any, *arrays: Any) -> list[Any]:
         variables = tuple(self._definition.variables.values())
-        return Evaluation(self._definition, arrays, variables).run(repeats)
+        given = (*arrays, *variables)
+        copies = [devices.to_host(it) for it in given]
+        count = len(arrays)
+        outputs = Evaluation(self._definition, copies[:count], copies[count:]).run(repeats)
+        for array, copy in zip(given, copies, strict=True) if self.graph.block.writes else ():
+            if copy is not array:
+                devices.assign(array, copy)
+        return outputs
 
 
 @records_calls_of(GraphFunction)
@@ -58,6 +67,10 @@ def _record(sandbox: Sandbox, function: GraphFunction, repeats: Any, *arrays: An
         sandbox.lift(array, sandbox.tests.item(home, position, f"variable {position}"))
         for position, array in enumerate(function.variables)
     ]
+    # A graph means the same on every device, and wherever its arrays come from.
+    record.speaks_cupy = False
+    for storage, _ in record.inputs if record.device is not None else ():
+        storage.place = Place.DEVICE
     record.origin = Origin(f"graph '{function.graph.name}'", "its outputs")
     try:
         return _Recording(sandbox, function.graph, arrays, variables).run(repeats)
@@ -233,6 +246,8 @@ class _Recording(Evaluation):
             return value.results
         if type(value) is Padded:
             return Afterwards(_cut, (self.copy(value.array), self.copy(value.length), value.axis))
+        if type(value) is Opaque and self._record.device is not None:
+            return Afterwards(devices.to_device, (self.copy(value),))
         if isinstance(value, np.ndarray) and value.size <= _MOST_SHAPE_ELEMENTS:
             self.graph.shape_like.add(slot)
         return self.copy(value) if self._unclaimed.pop(id(value), None) is None else value
@@ -260,7 +275,7 @@ def _run_partition(
 
 
 def _cut(array: Any, length: Any, axis: int) -> Any:
-    return Padded(array, length, axis).cut().copy()
+    return Padded(array, devices.to_host(length), axis).cut().copy()
 
 
 def _unshaped(results: Results, index: int) -> Any:

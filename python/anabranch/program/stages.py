@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.errors import Error, located
 from anabranch.function import JittedFunction
 from anabranch.ops import DTYPE_NAMES
@@ -155,7 +156,7 @@ class _Run(Evaluation):
         return arguments
 
     def hosted(self, step: Step, reason: str) -> list[Any]:
-        inputs = [self._values[slot] for slot in step.inputs]
+        inputs = [devices.to_host(self._values[slot]) for slot in step.inputs]
         try:
             if isinstance(step.meaning, Operator):
                 results = step.meaning.run(self.block, inputs)
@@ -167,6 +168,9 @@ class _Run(Evaluation):
             raise
         except Exception as cause:
             raise located(cause, step.location, f"{step.op}: ") from cause
+        for slot, copied in zip(step.inputs, inputs, strict=True) if step.writes else ():
+            if devices.is_cupy(self._values[slot]):
+                devices.assign(self._values[slot], copied)
         results = [np.asarray(it) if isinstance(it, np.generic) else it for it in results]
         return [*map(self.copy, results)] if self.graph.block.writes else results
 

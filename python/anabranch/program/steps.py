@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch import ops
+from anabranch import devices, ops
 from anabranch._native.ops import OpTable
 from anabranch.errors import error
 from anabranch.graph import Graph, Node, Port
@@ -191,7 +191,10 @@ class _Reader:
                 continue
             if op == "Variable":
                 (slot,) = self.number([node])
-                self._result.variables[slot] = np.asarray(node.value)
+                state: Any = node.value
+                self._result.variables[slot] = (
+                    state if devices.is_cupy(state) else np.asarray(state)
+                )
                 self.mutable.add(slot)
             elif op == "Const":
                 self._result.constants[self.number([node])[0]] = node.value

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.ops.declaration import Array
 from anabranch.program.constants import densely
 from anabranch.program.operators import Cut, Padded, RunBlock
@@ -68,4 +69,4 @@ class Tracing:
 
 
 def _contents(array: Array) -> bytes:
-    return array.tobytes()
+    return bytes(devices.to_host(array).tobytes())

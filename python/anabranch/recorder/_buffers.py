@@ -1,16 +1,15 @@
 """What an op may declare besides NumPy arrays: blocks, device arrays and keys."""
 
-import importlib
 import itertools
 import math
 import operator
-import re
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from anabranch import devices
 from anabranch._native.recorder import MOST_BYTES, Span
 from anabranch.errors import error
 
@@ -129,31 +128,16 @@ def new_block(
     if name is not None and not isinstance(name, str):
         raise error(TypeError, "name must be a string")
     nbytes = math.prod(extents) * element.itemsize
-    storage = Storage(recorder, next(_ids), nbytes, _device_number(device), bool(keep))
+    storage = Storage(recorder, next(_ids), nbytes, devices.number(device), bool(keep))
     return Block(storage, extents, element, name)
-
-
-def _device_number(device: object) -> int | None:
-    if device == "cpu":
-        return None
-    if not (isinstance(device, str) and (match := re.fullmatch(r"cuda(?::(\d{1,4}))?", device))):
-        raise error(ValueError, f'device must be "cpu", "cuda" or like "cuda:1", not {device!r}')
-    return int(cupy().cuda.Device(int(match[1]) if match[1] else None).id)
-
-
-def cupy() -> Any:
-    try:
-        return importlib.import_module("cupy")
-    except ImportError as cause:
-        raise error(ImportError, "memory on a CUDA device needs CuPy") from cause
 
 
 def allocate(nbytes: int, device: int | None) -> Any:
     """Bytes that start on a cache line."""
     try:
         if device is not None:
-            with cupy().cuda.Device(device):
-                return cupy().empty(nbytes, np.uint8)
+            with devices.cupy().cuda.Device(device):
+                return devices.cupy().empty(nbytes, np.uint8)
         padded = np.empty(nbytes + 63, np.uint8)
     except MemoryError as cause:
         raise error(MemoryError, f"no memory for {nbytes} bytes of blocks") from cause
@@ -169,7 +153,9 @@ def array_of(block: Block, memory: Any, offset: int) -> Any:
 
 
 def is_array(buffer: object) -> bool:
-    return isinstance(buffer, np.ndarray) or _interface(buffer) is not None
+    return (
+        isinstance(buffer, np.ndarray) or devices.is_cupy(buffer) or _interface(buffer) is not None
+    )
 
 
 def _interface(buffer: object) -> Any:
@@ -188,6 +174,9 @@ def listed(buffers: object, option: str) -> list[Any]:
 
 def describe(buffer: Any) -> tuple[int | None, int, int, list[tuple[int, int]], bool] | None:
     """For the extension: None for a key, else (device, address, item size, axes, read-only)."""
+    if devices.is_cupy(buffer):
+        axes = list(zip(buffer.strides, buffer.shape, strict=True))
+        return buffer.data.device_id, buffer.data.ptr, buffer.itemsize, axes, False
     interface = _interface(buffer)
     if interface is None:
         _check_key(buffer)

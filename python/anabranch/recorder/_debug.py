@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.errors import error
-from anabranch.recorder._buffers import Block, allocate, array_of, cupy, is_array
+from anabranch.recorder._buffers import Block, allocate, array_of, is_array
 from anabranch.recorder._plan import Plan
 from anabranch.recorder._replay import blame, refuse_if_lazy
 
@@ -87,7 +88,7 @@ class DebugReplay:
 def _plain(array: Any) -> Any:
     """The same bytes as a NumPy or CuPy array, with each broadcast axis cut to one element."""
     if not isinstance(array, np.ndarray):
-        return cupy().asarray(array)
+        return array if devices.is_cupy(array) else devices.as_cupy(array)
     cuts = (slice(None if stride else 1) for stride in array.strides)
     return np.asarray(array)[(*cuts, ...)]
 

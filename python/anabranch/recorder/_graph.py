@@ -1,10 +1,19 @@
 """A recording's nodes, edges and buffers, built when they are first asked for."""
 
+import sys
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from anabranch import devices
 from anabranch._native.recorder import Recording
+from anabranch.recorder._buffers import Block, is_array
+
+
+def sync() -> None:
+    """The op of a barrier. All its work is done by its edges."""
 
 
 class Node(NamedTuple):
@@ -76,5 +85,31 @@ class Graph:
             name = str(getattr(function, "__name__", type(function).__name__))
         return Node(name, function, reads, writes, tuple(self.analysis.successors(op)))
 
+    @cached_property
+    def device(self) -> int | None:
+        """The CUDA device of the ops, if there is just one and all its arrays are CuPy's."""
+        if "cupy" not in sys.modules:
+            return None
+        buffers = [buffer for buffer, _ in self.recording.regions()]
+        found = set(map(_device, buffers)) - {None}
+        is_foreign = (
+            _device(it) is None and not isinstance(it, np.ndarray) and is_array(it)
+            for it in buffers
+        )
+        return found.pop() if len(found) == 1 and not any(is_foreign) else None
+
+    def needs_host(self, op: int) -> str | None:
+        """Why Python has to call an op in every run, even beside a CUDA graph."""
+        function, _, reads, writes = self.recording.op(op)
+        if any(_device(it) is None for it in (*reads, *writes)):
+            return "it declares a key, or memory on the host"
+        return None if reads or writes or function is sync else "it declares nothing"
+
     def title(self, op: int) -> str:
         return f"op {op} ({self.node(op).name!r})"
+
+
+def _device(buffer: Any) -> int | None:
+    if isinstance(buffer, Block):
+        return buffer._storage.device
+    return buffer.data.device_id if devices.is_cupy(buffer) else None

@@ -24,10 +24,12 @@ class Plan:
     """
 
     def __init__(
-        self, graph: Graph, serial: bool, streams: int | None, limit: int | None, check: bool
+        self, graph: Graph, serial: bool, streams: int | None, limit: int | None, debug: bool
     ) -> None:
-        check = check or checks_every_plan()
-        outcome = graph.analysis.plan(serial, streams, limit, check)
+        self._device = None if serial or debug else graph.device
+        """That of the CUDA graph, if the plan runs as one."""
+        check = debug or checks_every_plan()
+        outcome = graph.analysis.plan(serial, streams, limit, check, self._device is not None)
         blocks: list[Block] = [part._whole or part for part in graph.recording.blocks()]
         if outcome[0] is None:
             needed, live = outcome[1]

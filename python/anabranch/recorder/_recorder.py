@@ -13,12 +13,14 @@ from anabranch.errors import error
 from anabranch.ops.user import SELF_RECORDING
 from anabranch.options import integer, most_streams
 from anabranch.recorder._buffers import Block, new_block
+from anabranch.recorder._capture import CapturingReplay
 from anabranch.recorder._debug import DebugReplay
-from anabranch.recorder._graph import Buffer, Edge, Graph, Node
+from anabranch.recorder._graph import Buffer, Edge, Graph, Node, sync
 from anabranch.recorder._plan import Plan
 from anabranch.recorder._profile import Profile, add_times
 from anabranch.recorder._replay import Replay
 from anabranch.recorder._table import table
+from anabranch.report import Fallback
 
 Mode = Literal["graph", "serial"]
 
@@ -26,16 +28,13 @@ _MOST_STREAMS = 1024
 _ids = itertools.count()
 
 
-def sync() -> None:
-    """The op of a barrier. All its work is done by its edges."""
-
-
 class Recorder:
     """Stores callables with what they read and write, and runs them any number of times.
 
     Args:
         streams: The most threads that run ops at once in graph mode. "auto" uses more than one
-            only where the ops' costs say that it pays.
+            only where the ops' costs say that it pays. With CuPy arrays they are the streams of a
+            CUDA graph.
         memory_limit: The most bytes of blocks on any one device.
         debug: Run one op at a time, and catch ops that break their declarations.
     """
@@ -150,6 +149,11 @@ class Recorder:
         return len(self._recording) != self._ops_at_last_run
 
     @property
+    def fallbacks(self) -> tuple[Fallback, ...]:
+        """The ops that split the CUDA graph of the last run, each with its reason."""
+        return self._finished.fallbacks if isinstance(self._finished, CapturingReplay) else ()
+
+    @property
     def nodes(self) -> tuple[Node, ...]:
         """The ops, by number."""
         return self._graph().nodes
@@ -232,7 +236,10 @@ class Recorder:
         replay, self._finished = self._finished, None
         if replay is None or replay.plan is not plan:
             del replay  # So that two arenas are never held at once.
-            replay = DebugReplay(plan) if self._debug else Replay(plan)
+            if plan._device is not None:
+                replay = CapturingReplay(plan, plan._device)
+            else:
+                replay = DebugReplay(plan) if self._debug else Replay(plan)
         if seconds is not None and isinstance(replay, Replay):
             add_times(replay, seconds)
         else:

@@ -24,11 +24,16 @@ class _Lent:
         return to_dlpack(self.tensor)
 
 
+def plain(tensor: Any) -> Any:
+    """A tensor whose memory holds its values."""
+    if tensor._is_zerotensor():  # Autograd's symbolic zero has a shape, but no memory.
+        tensor = torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    return tensor.resolve_neg()
+
+
 def as_array(tensor: Any) -> Array:
     """The same memory. `Tensor.numpy` would forbid resizing the tensor ever after."""
-    if tensor._is_zerotensor():  # Autograd's symbolic zero has a shape, but no memory.
-        tensor = torch.zeros((), dtype=tensor.dtype, device="cpu").expand(tensor.shape)
-    array: Array = np.from_dlpack(_Lent(tensor.resolve_neg()))
+    array: Array = np.from_dlpack(_Lent(plain(tensor)))
     return array
 
 

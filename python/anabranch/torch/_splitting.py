@@ -1,7 +1,7 @@
 """Shares an ATen graph of known shapes out between compiled programs and torch."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from torch.fx.passes.operator_support import create_op_support
 
 from anabranch import program
 from anabranch.report import Fallback, Report
+from anabranch.torch import _cuda
 from anabranch.torch._aten import Translation, is_view, refusal
-from anabranch.torch._aten.translation import memory_order
+from anabranch.torch._aten.translation import compiled_for, memory_order
 from anabranch.torch._crossing import as_array, thread_pauser
 from anabranch.torch._fusing import schedule
 from anabranch.torch._partitioner import CapabilityBasedPartitioner
@@ -21,9 +22,14 @@ class Compiled:
     """One partition. Its results have the strides that torch expects of them."""
 
     def __init__(
-        self, name: str, nodes: Sequence[Node], outputs: Sequence[Node], options: Mapping[str, Any]
+        self,
+        name: str,
+        nodes: Sequence[Node],
+        outputs: Sequence[Node],
+        device: Any,
+        options: Mapping[str, Any],
     ) -> None:
-        translation = Translation(name)
+        translation = Translation(name, device)
         for node in nodes:
             translation.add(node)
         values, graph, members = translation.values, translation.graph, set(nodes)
@@ -37,18 +43,28 @@ class Compiled:
         self.report: Report | None = None
         self._names = [it.name for it in graph.inputs]
         self._layouts = [(tuple(it.shape), it.stride()) for it in examples]
-        self._program = program.compile(graph, **options)
+        self._dtypes, self._device = [it.dtype for it in examples], device
+        self._program = program.compile(graph, device=str(device), **options)
         self._pause = thread_pauser()
 
     def run(self, *tensors: Any) -> list[Any]:
-        feeds = dict(zip(self._names, map(as_array, tensors), strict=True))
-        if self.report is None:
-            self.report = self._program.explain(feeds)
+        if self._device.type == "cuda":
+            with (visit := _cuda.Visit(self._device)).entered():
+                arrays = self._program.run(self._feeds(map(visit.as_array, tensors)))
+            results = zip(arrays, self._dtypes, self._layouts, strict=True)
+            return [visit.as_tensor(array, dtype, *layout) for array, dtype, layout in results]
+        feeds = self._feeds(map(as_array, tensors))
         if self._pause:
             self._pause()
-        results = zip(map(torch.from_numpy, self._program.run(feeds)), self._layouts, strict=True)
+        pairs = zip(map(torch.from_numpy, self._program.run(feeds)), self._layouts, strict=True)
         # In place, since autograd has stricter rules for a view.
-        return [tensor.as_strided_(*layout) for tensor, layout in results]
+        return [tensor.as_strided_(*layout) for tensor, layout in pairs]
+
+    def _feeds(self, arrays: Iterable[Any]) -> dict[str, Any]:
+        feeds = dict(zip(self._names, arrays, strict=True))
+        if self.report is None:
+            self.report = self._program.explain(feeds)
+        return feeds
 
 
 def split(
@@ -56,7 +72,8 @@ def split(
 ) -> tuple[GraphModule, list[Compiled], list[Fallback]]:
     """A module that calls the compiled partitions, and runs the other nodes as they are."""
     calls = [node for node in module.graph.nodes if node.op == "call_function"]
-    reasons = _reasons(calls)
+    device = compiled_for(node.meta.get("val") for node in calls)
+    reasons = _reasons(calls, device)
     support = create_op_support(lambda _, node: reasons.get(node, "") is None)
     partitions = CapabilityBasedPartitioner(module, support, True).propose_partitions()
 
@@ -64,7 +81,7 @@ def split(
     for position, nodes in schedule(module, [it.nodes for it in partitions]):
         outputs, in_torch = ([], nodes) if position is None else _exports(nodes)
         if outputs:
-            programs.append(Compiled(f"{name}_{len(programs)}", nodes, outputs, options))
+            programs.append(Compiled(f"{name}_{len(programs)}", nodes, outputs, device, options))
             call = graph.call_function(programs[-1].run, (*map(copies.get, programs[-1].inputs),))
             for at, output in enumerate(outputs):
                 copies[output] = graph.call_function(operator.getitem, (call, at))
@@ -78,11 +95,13 @@ def split(
     return GraphModule(module, graph), programs, fallbacks
 
 
-def _reasons(calls: Sequence[Node]) -> dict[Node, str | None]:
+def _reasons(calls: Sequence[Node], device: Any) -> dict[Node, str | None]:
     reasons: dict[Node, str | None] = {}
     for node in calls:
         is_item = node.target is operator.getitem
-        reasons[node] = reasons.get(node.args[0], "it is an input") if is_item else refusal(node)
+        reasons[node] = (
+            reasons.get(node.args[0], "it is an input") if is_item else refusal(node, device)
+        )
     return reasons
 
 

@@ -19,7 +19,7 @@ from anabranch.trace.record import Array, Record
 from anabranch.trace.results import Results
 from anabranch.trace.sandbox.lifting import Assignment
 from anabranch.trace.script import ARGS, KWARGS, Slot
-from anabranch.trace.values import leaves
+from anabranch.trace.values import leaves, map_leaves
 
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 """By the size of a real component, relative to the largest finite magnitude in the array."""
@@ -67,9 +67,16 @@ def add_check(
         *(f"the assigned {it.key}" for it, _ in assignments),
     ]
     readers = [(it.read, it.key) for it, _ in assignments]
+    if record.device is not None and not record.speaks_cupy:
+        function = partial(_with_results_on_device, function)
     compare = partial(_compare, function, record.location(), record.longest_sum, names, readers)
     assert record.journal is not None
     return after.call(compare, ARGS, KWARGS, originals, targets, outcome, record.journal)
+
+
+def _with_results_on_device(function: Callable[..., Any], /, *args: Any) -> Any:
+    """A graph is defined by NumPy, wherever it runs."""
+    return map_leaves(devices.to_device, function(*args))
 
 
 def _snapshot(tree: Any, targets: Sequence[object] = ()) -> Any:

@@ -8,7 +8,7 @@ import torch
 from torch._decomp import get_decompositions
 from torch.utils._pytree import tree_leaves
 
-from anabranch.torch._aten.translation import check_tensor, overloads
+from anabranch.torch._aten.translation import check_tensor, compiled_for, overloads
 from anabranch.torch._aten.values import UnmappedError
 
 _DECOMPOSED = """
@@ -30,7 +30,7 @@ def _where_mapped(function: Callable[..., Any], *args: Any, **kwargs: Any) -> An
     try:
         for leaf in tree_leaves((args, kwargs)):
             if isinstance(leaf, torch.Tensor):
-                check_tensor(leaf)
+                check_tensor(leaf, compiled_for([leaf]))
     except UnmappedError:
         return NotImplemented
     return function(*args, **kwargs)

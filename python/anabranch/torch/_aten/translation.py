@@ -1,7 +1,9 @@
 """The table of mappings, and their use on fx nodes."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from importlib.util import find_spec
 from typing import Any, TypeVar
 
 import torch
@@ -46,18 +48,30 @@ def is_view(node: Node) -> bool:
     return (node.args[0] if node.target is operator.getitem else node).target in _VIEWS
 
 
-def refusal(node: Node) -> str | None:
+def refusal(node: Node, device: Any) -> str | None:
     """Why a call has to run in torch, which is found by translating it alone."""
     try:
-        Translation("trial").add(node)
+        Translation("trial", device).add(node)
     except UnmappedError as reason:
         return str(reason)
     return None
 
 
-def check_tensor(tensor: Any) -> None:
+def compiled_for(values: Iterable[Any]) -> Any:
+    """The one device on which a graph with these values is compiled. Others are left to torch."""
+    tensors = (it for it in values if isinstance(it, torch.Tensor))
+    cuda = next((it.device for it in tensors if it.device.type == "cuda"), None)
+    return cuda if cuda is not None and _has_cuda_extra() else torch.device("cpu")
+
+
+@cache
+def _has_cuda_extra() -> bool:
+    return all(find_spec(name) for name in ("cupy", "cuda", "cuda.bindings"))
+
+
+def check_tensor(tensor: Any, device: Any) -> None:
     require(isinstance(tensor, torch.Tensor), "a value is not a tensor")
-    require(tensor.device.type == "cpu", f"a tensor is on the device {tensor.device}")
+    require(tensor.device == device, f"a tensor is on the device {tensor.device}")
     require(tensor.layout == torch.strided, f"a tensor has the layout {tensor.layout}")
     require(tensor.dtype in DTYPES, f"a tensor has the dtype {tensor.dtype}")
     require(tensor.ndim <= _MOST_AXES, "a tensor has too many axes")
@@ -71,8 +85,8 @@ def memory_order(tensor: Any) -> list[int]:
 class Translation:
     """An `ab.Graph` of some fx nodes. What they use of the others becomes its inputs."""
 
-    def __init__(self, name: str) -> None:
-        self.graph = Graph(name)
+    def __init__(self, name: str, device: Any) -> None:
+        self.graph, self._device = Graph(name), device
         self.values: dict[Node, Any] = {}
 
     def add(self, node: Node) -> None:
@@ -100,7 +114,7 @@ class Translation:
         self.values[node] = found
 
     def _type(self, example: Any) -> Result:
-        check_tensor(example)
+        check_tensor(example, self._device)
         shape = tuple(example.shape)
         require(all(type(it) is int for it in (*shape, *example.stride())), "a size is not known")
         require(0 not in shape, "a tensor is empty")

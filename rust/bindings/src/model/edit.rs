@@ -1,7 +1,7 @@
 //! Building and editing.
 
 use anabranch_core::model::{Attribute, Layouts, NewNode, Position};
-use numpy::{PyReadonlyArray2, PyUntypedArray};
+use numpy::PyReadonlyArray2;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -32,7 +32,7 @@ type NodeFields<'py> = (
     Vec<PortFields>,
     Bound<'py, PyDict>,
     Option<Outputs<'py>>,
-    Option<Bound<'py, PyUntypedArray>>,
+    Option<Any<'py>>,
 );
 
 fn position(model: &Model, (behind, node): PositionFields) -> PyResult<Position> {

@@ -1,7 +1,7 @@
 //! Reading graphs and nodes.
 
 use anabranch_core::model::{Attributes, NodeId};
-use numpy::{PyArray1, PyUntypedArray};
+use numpy::PyArray1;
 use pyo3::prelude::*;
 
 use super::values::{self, Text};
@@ -136,7 +136,7 @@ fn subgraphs(model: &Model, node: u32) -> PyResult<Vec<u32>> {
 }
 
 #[pyfunction]
-fn variable(py: Python<'_>, model: &Model, node: u32) -> PyResult<Option<Py<PyUntypedArray>>> {
+fn variable(py: Python<'_>, model: &Model, node: u32) -> PyResult<Option<Py<PyAny>>> {
     Ok(model.graph.variable(model.node_id(node)?).and_then(|it| values::variable_to_python(py, it)))
 }
 

@@ -175,10 +175,10 @@ fn tensor_to_python<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Any<'py>>
     bytes.call_method1("view", (tensor.dtype.name(),))?.call_method1("reshape", (&tensor.shape,))
 }
 
-/// A variable is the user's own array, so nodes that were given one array share it.
+/// A variable is the user's own NumPy or CuPy array, so nodes that were given one array share it.
 #[derive(Debug)]
 struct ArrayState {
-    array: Py<PyUntypedArray>,
+    array: Py<PyAny>,
     tensor_type: TensorType,
 }
 
@@ -192,22 +192,26 @@ impl State for ArrayState {
     }
 
     fn read(&self) -> Option<Tensor> {
-        Python::attach(|py| tensor(self.array.bind(py)).ok())
+        Python::attach(|py| {
+            let on_host =
+                py.import("anabranch.devices").ok()?.call_method1("to_host", (&self.array,));
+            tensor(on_host.ok()?.cast().ok()?).ok()
+        })
     }
 }
 
-pub fn variable(array: &Bound<'_, PyUntypedArray>) -> PyResult<Variable> {
-    let shape: Vec<_> = array.shape().iter().map(|&it| it as i64).collect();
-    let tensor_type = TensorType::fixed(dtype(array.dtype().as_any())?, &shape);
+pub fn variable(array: &Any<'_>) -> PyResult<Variable> {
+    let shape: Vec<i64> = array.getattr("shape")?.extract()?;
+    let tensor_type = TensorType::fixed(dtype(&array.getattr("dtype")?)?, &shape);
     Ok(Arc::new(ArrayState { array: array.clone().unbind(), tensor_type }))
 }
 
 /// A new array that starts with these values.
 pub fn new_variable(py: Python<'_>, tensor: &Tensor) -> PyResult<Variable> {
-    variable(tensor_to_python(py, tensor)?.call_method0("copy")?.cast()?)
+    variable(&tensor_to_python(py, tensor)?.call_method0("copy")?)
 }
 
-pub fn variable_to_python(py: Python<'_>, variable: &Variable) -> Option<Py<PyUntypedArray>> {
+pub fn variable_to_python(py: Python<'_>, variable: &Variable) -> Option<Py<PyAny>> {
     let state: &dyn std::any::Any = &**variable;
     state.downcast_ref::<ArrayState>().map(|it| it.array.clone_ref(py))
 }

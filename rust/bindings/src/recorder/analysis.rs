@@ -80,12 +80,14 @@ impl Analysis {
         streams: Option<usize>,
         memory: Option<i64>,
         check: bool,
+        captured: bool,
     ) -> PyResult<Bound<'py, PyTuple>> {
         let streams = streams.map_or(Streams::Auto, Streams::AtMost);
         let options = Options {
             mode: if serial { Mode::Serial } else { Mode::Graph(streams) },
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             memory,
+            captured,
         };
         let planned =
             interruptibly(py, |stop| core::plan(&self.recording, &self.inner, &options, stop));

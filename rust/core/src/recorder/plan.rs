@@ -9,6 +9,11 @@ const EVENT_COST: f64 = 50e3;
 /// Whoever asks for several streams expects the ops to be long enough to gain from them.
 const COST_WITH_STREAMS: f64 = 1e6;
 const COST_WITH_AUTO: f64 = 1e3;
+/// Inside a CUDA graph, the shortest kernel and a dependency between streams.
+const COST_IN_GRAPH: f64 = 3e3;
+const EVENT_COST_IN_GRAPH: f64 = 1e3;
+/// By default a device takes work from so many queues at once.
+const DEVICE_QUEUES: usize = 8;
 /// Other labels are numbered upwards from 0.
 const CALLERS_LABEL: u32 = u32::MAX;
 const HOST_ALIGNMENT: i64 = 64;
@@ -26,6 +31,8 @@ pub struct Options {
     pub mode: Mode,
     pub threads: usize,
     pub memory: Option<i64>,
+    /// The streams become those of a CUDA graph instead of threads.
+    pub captured: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -70,9 +77,10 @@ pub fn plan(
         bytes: block.bytes,
         device: devices.partition_point(|&device| device < block.device) as u32,
     });
-    let first_label = recording.ops.iter().find_map(|op| task(op.hints, streams).label);
+    let task = |hints| task(hints, streams, options.captured);
+    let first_label = recording.ops.iter().find_map(|op| task(op.hints).label);
     let mut workload = Workload {
-        tasks: op_of.iter().map(|&op| task(recording.ops[op as usize].hints, streams)).collect(),
+        tasks: op_of.iter().map(|&op| task(recording.ops[op as usize].hints)).collect(),
         edges,
         blocks: blocks.collect(),
         uses: uses(recording, &op_of),
@@ -91,8 +99,8 @@ pub fn plan(
     let on_host = devices.iter().all(Option::is_none);
     let limits = Limits {
         streams,
-        threads: options.threads,
-        event_cost: EVENT_COST,
+        threads: if options.captured { DEVICE_QUEUES } else { options.threads },
+        event_cost: if options.captured { EVENT_COST_IN_GRAPH } else { EVENT_COST },
         memory: options.memory,
         alignment: if on_host { HOST_ALIGNMENT } else { DEVICE_ALIGNMENT },
     };
@@ -100,9 +108,14 @@ pub fn plan(
     Ok(renumber(recording, &workload, schedule, &op_of, devices))
 }
 
-fn task(hints: Hints, streams: Streams) -> Task {
-    let unknown = if streams == Streams::Auto { COST_WITH_AUTO } else { COST_WITH_STREAMS };
-    let label = if hints.stays_with_caller { Some(CALLERS_LABEL) } else { hints.label };
+fn task(hints: Hints, streams: Streams, captured: bool) -> Task {
+    let unknown = match streams {
+        _ if captured => COST_IN_GRAPH,
+        Streams::Auto => COST_WITH_AUTO,
+        _ => COST_WITH_STREAMS,
+    };
+    let label =
+        if hints.stays_with_caller && !captured { Some(CALLERS_LABEL) } else { hints.label };
     Task { cost: hints.nanoseconds.unwrap_or(unknown), label, ..Task::default() }
 }
 

@@ -132,7 +132,12 @@ fn the_checker_objects_to_a_damaged_plan() {
     recording.add(&[], &[block(0, true), Region::key(0)], on(0)).unwrap();
     recording.add(&[Region::key(0)], &[block(1, false)], on(1)).unwrap();
     recording.add(&[], &[], Hints::default()).unwrap();
-    let options = Options { mode: Mode::Graph(Streams::AtMost(2)), threads: 2, memory: None };
+    let options = Options {
+        mode: Mode::Graph(Streams::AtMost(2)),
+        threads: 2,
+        memory: None,
+        captured: false,
+    };
     let sound = plan(&recording, &analysed(&recording), &options, &|| false).unwrap();
     let verdict = |plan: Plan| check(&recording, &plan, &|| false);
     assert_eq!(verdict(sound.clone()), Ok(()));
