@@ -24,7 +24,9 @@ def test_the_readme_does_what_the_plain_function_does(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize(
-    "page", [it for it in PAGES if examples(it) and it.stem != "torch"], ids=lambda it: it.stem
+    "page",
+    [it for it in PAGES if examples(it) and it.stem not in ("torch", "cuda")],
+    ids=lambda it: it.stem,
 )
 def test_the_examples_of_a_page_run_in_order(page):
     exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": "__main__"})

@@ -80,7 +80,9 @@ def run(job: Job, deadline: float, environment: dict[str, str]) -> Outcome:
             return Outcome(job, f"could not start: {cause}", 0, "")
         try:
             status = process.wait(deadline - start)
-            verdict = f"crashed by signal {-status}" if status < 0 else "failed" if status else "passed"
+            verdict = (
+                f"crashed by signal {-status}" if status < 0 else "failed" if status else "passed"
+            )
         except subprocess.TimeoutExpired:
             verdict = "ran out of time"
         finally:

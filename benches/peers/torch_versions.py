@@ -24,7 +24,9 @@ def conjugate_gradients(matrix: Tensor, b: Tensor, iterations: int) -> Tensor:
 
 def solve_to_tolerance(matrix: Tensor, b: Tensor, tolerance: float) -> Tensor:
     start = torch.zeros_like(b), b.clone(), b.clone(), b @ b
-    return torch.while_loop(lambda *it: it[3] > tolerance, lambda *it: _iterate(matrix, *it), start)[0]
+    return torch.while_loop(
+        lambda *it: it[3] > tolerance, lambda *it: _iterate(matrix, *it), start
+    )[0]
 
 
 def rnn(inputs: Tensor, state: Tensor, w_in: Tensor, w_state: Tensor, bias: Tensor) -> Tensor:

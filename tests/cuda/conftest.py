@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import nullcontext
 from importlib.util import find_spec
 
 import numpy as np
@@ -24,3 +25,12 @@ def numpy_for_cupy(gpu, monkeypatch):
     """Lets `cupy.sort` serve as a fallback in the simulator, where CuPy's kernels do not run."""
     if gpu.simulated:
         monkeypatch.setattr(gpu.cupy, "sort", lambda x: gpu.to_device(np.sort(gpu.to_host(x))))
+
+
+@pytest.fixture
+def cp(gpu):
+    """CuPy itself, whose own operations run too."""
+    from eager_cupy import eager_cupy
+
+    with eager_cupy() if gpu.simulated else nullcontext():
+        yield gpu.cupy
