@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
@@ -62,6 +63,8 @@ class Outcome(NamedTuple):
 
 
 def run(job: Job, deadline: float, environment: dict[str, str]) -> Outcome:
+    if not job.command:
+        return Outcome(job, "skipped", 0, "")
     if (start := time.monotonic()) >= deadline:
         return Outcome(job, "not reached", 0, "")
     # Files, since a pipe would stay open for as long as any grandchild lives.
@@ -140,13 +143,24 @@ def jobs(part: str, seconds: float, rehearses: bool) -> list[Job]:
     # A fault on the device spoils its whole process, so each file has its own.
     files = [*sorted(TESTS.glob("test_*.py")), ROOT / "tests" / "pytorch" / "test_torch_cuda.py"]
     uses_gpu = (it for it in files if re.search(r"\bgpu\b", it.read_text(encoding="utf-8")))
-    return [*(Job(it.stem, [*pytest, str(it)]) for it in uses_gpu), *found]
+    return [*(Job(it.stem, [*pytest, str(it)]) for it in uses_gpu), *found, collectives(rehearses)]
+
+
+def collectives(rehearses: bool) -> Job:
+    """On one rank for each GPU, but two at most."""
+    script = [sys.executable, str(ROOT / "tests" / "machines" / "with_nccl.py")]
+    if not (shutil.which("mpiexec") and find_spec("mpi4py")):
+        return Job("collectives, which need mpiexec and mpi4py", [])
+    ranks = min(len(list(Path("/dev").glob("nvidia[0-9]*"))), 2) or 1
+    return Job("collectives", ["mpiexec", "-n", str(ranks), *script, *["--imitate"] * rehearses])
 
 
 def check(parts: dict[str, tuple[float, list[Job]]], folder: Path, rehearses: bool) -> bool:
     """Whether every job passed. `parts` has the seconds and the jobs of each."""
     mode = "ANABRANCH_SIMULATE" if rehearses else "ANABRANCH_REQUIRE_GPU"
     environment = os.environ | {mode: "1", "PYTHONUNBUFFERED": "1", "COLUMNS": "250"}
+    # Open MPI would refuse to start in a container, where the user is root.
+    environment |= {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     folder.mkdir(parents=True, exist_ok=True)
     outcomes: list[Outcome] = []
     lock = Lock()
@@ -164,7 +178,7 @@ def check(parts: dict[str, tuple[float, list[Job]]], folder: Path, rehearses: bo
         with ThreadPoolExecutor(max(os.cpu_count() or 1, 2)) as pool:
             list(pool.map(do, some, deadlines))
     print(f"\n{summary(outcomes)}\nThis summary and the whole log are in {folder}")
-    return all(outcome.verdict == "passed" for outcome in outcomes)
+    return all(outcome.verdict in ("passed", "skipped") for outcome in outcomes)
 
 
 def main() -> None:

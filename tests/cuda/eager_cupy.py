@@ -23,7 +23,7 @@ from anabranch.trace.values import leaves, map_leaves
 from anabranch.trace.views import byte_span
 
 _QUEUED = "sum max min mean var any all argmax copy fill __setitem__".split()  # noqa: SIM905
-_WAITING = "sort argsort nonzero item tobytes __matmul__ dot __bool__ __float__ __int__".split()  # noqa: SIM905
+_WAITING = "sort put argsort nonzero item tobytes __matmul__ dot __bool__ __float__ __int__".split()  # noqa: SIM905
 _FUNCTIONS = "zeros zeros_like unique median linalg.solve linalg.inv fft.fft".split()  # noqa: SIM905
 
 

@@ -53,7 +53,7 @@ def test_it_carries_on_past_a_failure_a_crash_and_a_hang(tmp_path):
 def test_its_jobs_exist_and_fit_eight_minutes():
     assert sum(check_gpu.SECONDS.values()) < 8 * 60 - 15
     jobs = check_gpu.jobs("tests", 1, rehearses=False)
-    assert all(os.path.exists(job.command[-1]) for job in jobs)
+    assert all(os.path.exists(job.command[-1]) for job in jobs if job.command)
     assert {"test_cuda_replay", "test_torch_cuda", "memcheck"} <= {job.name for job in jobs}
 
 

@@ -30,6 +30,8 @@ xp.multiply.outer(v, v); xp.split(v, 2)[1]; xp.moveaxis(x, 0, 1); xp.gradient(v)
 k // 2; k % 3; k * 2.5; k.sum(); (k > 1) & (k < 3); x.astype(xp.float32) * 0.1; v**2; -k
 xp.sort(-v); xp.median(x); x[x > 4]; xp.unique(k); xp.linalg.solve(x @ x.T + xp.eye(3), x[:, 0])
 xp.fft.fft(v); xp.nonzero(v > 1)[0]; xp.argsort(-v); x[x > 4][1:] * 2
+xp.sort(-x[x > 4]); xp.median(x[x > 4]); x[x[:, 0] > 1].T * 2; v[: int(k[0])] + 1
+xp.take(v[v > 1], k[1])
 """
 DIFFERENT = {
     "v[k + 3]": "v[(k + 3) % 4]",
@@ -37,6 +39,10 @@ DIFFERENT = {
     "x[..., k - 9]": "x[..., (k - 9) % 4]",
     "xp.take(x, k + 11)": "np.take(x, (k + 11) % 12)",
     "x.take(k + 2, axis=0)": "x.take((k + 2) % 3, axis=0)",
+    "v[(k + 4)[k > 0]]": "v[k[k > 0]]",
+    "v[v > 0.7][k]": "v[v > 0.7][k % 3]",
+    "v[v == 1] // 0.1": "np.full(1, 10.0)",
+    "xp.put(v, k + 4, v[:3] * 0); v": "v[k] = 0; v",
     "v[k + 4] = 0; v": "v[k] = 0; v",
     "xp.add.at(v, k + 4, 1); v": "np.add.at(v, k, 1); v",
     "s = v[1]; v[1] = 9; s + 0": "v[1] = 9; v[1]",
@@ -62,6 +68,7 @@ ON_THE_HOST = {
     "x.sum().get()": "np.array(x.sum())",
     "x.get()[0, 1], x.get().sum()": "x[0, 1], x.sum()",
     "float(x.sum()), int(k[1]), v.max().item()": "float(x.sum()), int(k[1]), v.max().item()",
+    "h = x.get(); h[h > 4]": "x[x > 4]",
     "x[x > 4].get() + 1": "x[x > 4] + 1",
     "h = np.zeros(2); h[1] = v.sum(); h": "np.array([0, v.sum()])",
     "x += 1; np.arange(3) * 2": "x += 1; np.arange(3) * 2",

@@ -70,10 +70,10 @@ def test_a_function_without_arrays_runs_where_cupy_would():
 
 def test_each_guard_asks_for_a_new_plan(gpu):
     function, x = ab.jit(affine, strict=True, engine="reference"), gpu.to_device(ramp(4, 4))
-    for given in x, x[:], x[:2], x.T, gpu.to_device(ramp(4, 4, dtype=np.int32)):
+    for given in x, x[:], x.T, x[:2], gpu.to_device(ramp(4, 4, dtype=np.int32)):
         assert_array_equal(gpu.to_host(function(given, 1)), 2 * gpu.to_host(given) + 1)
     reasons = [it.split()[2] for it in function.cache_info().retraces]
-    assert reasons == ["shape", "strides", "dtype"]
+    assert reasons == ["strides", "shape", "dtype"]
 
 
 def test_a_plan_is_not_reused_for_arguments_that_overlap(gpu):

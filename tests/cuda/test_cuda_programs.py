@@ -6,6 +6,7 @@ from engine_checks import check, ramp
 
 from benches import gpu_programs, gpu_worker
 from benches.gpu_contenders import EAGER, OURS
+from sources import execute
 from test_manual import ROOT, examples
 
 
@@ -27,6 +28,5 @@ def test_the_kernels_that_the_benchmarks_lack(gpu):
 
 
 def test_the_examples_of_the_manual(gpu, cp):
-    page = ROOT / "docs" / "cuda.md"
-    exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": "__main__"})
+    execute("\n".join(examples(ROOT / "docs" / "cuda.md")), {"__name__": "__main__"})
     assert gpu.graph_launches

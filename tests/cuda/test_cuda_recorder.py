@@ -30,11 +30,12 @@ def test_a_recording_becomes_one_graph(gpu, cp, streams):
     x, out = gpu.to_device(ramp(4)), gpu.to_device(np.zeros(4))
     recorder, others = diamond(cp, x, out, streams=streams), []
     for run in range(1, 5):
+        gpu.synchronize()
         with gpu.stream():
             recorder.run()
             assert_array_equal(gpu.to_host(out), (ramp(4) + run) * (ramp(4) + run - 2))
             others.append(gpu.to_device(np.full(4, 7.0)))
-            gpu.synchronize()
+    gpu.synchronize()
     assert all((gpu.to_host(it) == 7).all() for it in others)
     assert (gpu.captures, gpu.graph_launches, recorder.fallbacks) == (1, 3, ())
     assert len(recorder.plan().streams) == (1 if streams == 1 else 2)

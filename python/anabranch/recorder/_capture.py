@@ -7,7 +7,7 @@ from typing import Any
 from anabranch import devices
 from anabranch.errors import FallbackWarning
 from anabranch.function import caller_level
-from anabranch.recorder._graph import Graph
+from anabranch.recorder._graph import Graph, sync
 from anabranch.recorder._plan import Plan
 from anabranch.recorder._replay import Call, Replay, blame
 from anabranch.report import Fallback
@@ -44,7 +44,10 @@ class CapturingReplay(Replay):
         declared = {op: reason for op in plan.order if (reason := graph.needs_host(op))}
         tasks = TaskGraph(
             self._connection,
-            [[partial(_run, graph, call) for call in calls] for calls in self._calls],
+            [
+                [None if it[1] is sync else partial(_run, graph, it) for it in calls]
+                for calls in self._calls
+            ],
             [(places[sender], places[receiver]) for sender, receiver in plan.events],
             eager={places[op] for op in declared},
         )

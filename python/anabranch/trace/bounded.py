@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch import devices
 from anabranch.errors import error
 from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.extents import widest
@@ -39,7 +40,7 @@ def call(
         order = stride_order(leaf.strides)
         homes.append(TracedArray(record.allocate(shape, recordable(leaf.dtype), order)))
     reports = [TracedArray(record.allocate((it.ndim,), nodes.INT64)) for it in homes]
-    emit(_run, ((function, *arguments, homes, reports), {}), [*homes, *reports], [])
+    emit(run, ((function, *arguments, homes, reports), {}), [*homes, *reports], [])
     pending = zip(homes, reports, strict=True)
 
     def stand_in(leaf: Any) -> TracedArray:
@@ -53,7 +54,7 @@ def call(
     return map_leaves(stand_in, example)
 
 
-def _run(
+def run(
     function: Callable[..., Any], args: Any, kwargs: Any, homes: list[Array], reports: list[Array]
 ) -> None:
     results = leaves(function(*args, **kwargs))
@@ -62,4 +63,5 @@ def _run(
         part = home[corner]
         if (part.dtype, part.shape) != (result.dtype, result.shape):
             raise error(RuntimeError, "the dtype or the bounds of a result depend on data")
-        part[...], report[...] = result, result.shape
+        part[...] = result
+        devices.assign(report, np.array(result.shape, report.dtype))

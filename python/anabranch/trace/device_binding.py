@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from anabranch.errors import FallbackWarning
 from anabranch.report import Fallback
 from anabranch.trace import binding
 from anabranch.trace.entries import Call
+from anabranch.trace.extents import varies
 from anabranch.trace.overlaps import Span
 from anabranch.trace.record import Record
 from anabranch.trace.results import Results
@@ -112,7 +114,10 @@ def _can_fail(streams: Streams, record: Record) -> bool:
 
 
 def _reads_symbols(step: Step) -> bool:
-    return step.action in ("view", "evaluate") and bool(step.detail[-1])  # type: ignore[index]
+    detail: Any = step.detail
+    if step.action == "view":
+        return bool(detail[-1]) or varies(detail[0].shape)
+    return step.action == "evaluate" and bool(detail[-1])
 
 
 def _splits(streams: Streams, calls: list[Call], fallbacks: list[Fallback]) -> Iterator[Fallback]:

@@ -48,6 +48,7 @@ def carried_out(value: Any) -> Any:
         with enter(selection.region), record.operation("indexing by a mask"):
             indices = masks.positions(selection.mask.window, selection.meaning)
             value.array = indexing.getitem(selection.values, tuple(map(TracedArray, indices)))
+            value.array.window.storage.place = selection.values.window.storage.place
         value.selection = None
     return value if value.array is None else value.array
 

@@ -17,13 +17,14 @@ class TaskGraph:
     def __init__(
         self,
         device: Device,
-        streams: Sequence[Sequence[Task]],
+        streams: Sequence[Sequence[Task | None]],
         events: Iterable[tuple[Position, Position]],
         *,
         eager: Collection[Position] = (),
     ) -> None:
         """Each event is a sender and a receiver. Each task is called once now, under capture,
         unless it is `eager`. Those, and any that cannot be captured, are called at each launch.
+        None stands for a barrier, which has only its dependencies.
         """
         device.bind()
         self._device, self._tenancy = device, Tenancy(device)
@@ -31,14 +32,17 @@ class TaskGraph:
         senders: dict[Position, list[Position]] = {}
         for sender, receiver in events:
             senders.setdefault(receiver, []).append(sender)
-        nodes: dict[Position, Node] = {}
+        nodes: list[Node] = []
+        ends: dict[Position, tuple[Node, ...]] = {}
         for position in _in_order(streams, senders):
             number, place = position
             earlier = [*senders.get(position, ()), *([(number, place - 1)] if place else [])]
-            step = self._step(streams[number][place], position, position in eager)
-            nodes[position] = Node(step, tuple(nodes[it] for it in earlier))
+            ends[position] = tuple(dict.fromkeys(node for it in earlier for node in ends[it]))
+            if (task := streams[number][place]) is not None:
+                nodes.append(Node(self._step(task, position, position in eager), ends[position]))
+                ends[position] = (nodes[-1],)
         self._tenancy.memory.append(streams)
-        self._stages = Replay(device, list(nodes.values()), 0).stages
+        self._stages = Replay(device, nodes, 0).stages
 
     def _step(self, task: Task, position: Position, is_eager: bool) -> Step:
         if not is_eager:
@@ -58,7 +62,7 @@ def _call(task: Task, stream: Stream) -> None:
 
 
 def _in_order(
-    streams: Sequence[Sequence[Task]], senders: dict[Position, list[Position]]
+    streams: Sequence[Sequence[object]], senders: dict[Position, list[Position]]
 ) -> list[Position]:
     listed: list[list[tuple[str, Any]]] = [[] for _ in streams]
     for number, stream in enumerate(streams):

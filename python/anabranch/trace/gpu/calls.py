@@ -9,6 +9,7 @@ import numpy as np
 
 from anabranch import devices
 from anabranch.errors import error
+from anabranch.trace import bounded
 from anabranch.trace.arrays import nodes
 from anabranch.trace.entries import Call
 from anabranch.trace.gpu.twins import CuPyFunction, cupy_twin
@@ -20,6 +21,13 @@ from anabranch.trace.values import Kind, Mixed, Opaque, Traced, TracedArray, map
 from anabranch.trace.views import Place
 
 
+def array_in(value: Any) -> Any:
+    """The array that a selection by a mask is taken from, or has become. Else the value."""
+    if type(value) is not Opaque or value.slot is not None:
+        return value
+    return value.array if value.selection is None else value.selection.values
+
+
 def is_on_device(value: object) -> bool:
     """Whether plain Python would have a CuPy array in the place of this stand-in."""
     if current().device is None:
@@ -27,9 +35,8 @@ def is_on_device(value: object) -> bool:
     if type(value) is Mixed:
         return value.shown_type() is devices.cupy().ndarray
     if type(value) is Opaque:
-        if value.selection is not None:
-            return is_on_device(value.selection.values)
-        return value.slot in current().device_slots
+        array = array_in(value)
+        return value.slot in current().device_slots if array is value else is_on_device(array)
     return (
         isinstance(value, TracedArray)
         and value.kind is Kind.ARRAY
@@ -51,6 +58,10 @@ def placed(
         twin: Callable[..., Any] | None = function.original
     elif function is operator.getitem:
         twin = function if any(map(is_on_device, operands)) else None
+    elif function is bounded.run:
+        inner, *others = arguments[0]
+        twin = cupy_twin(inner) if inner == record.on_cupy else None
+        twin, arguments = twin and partial(function, twin), (tuple(others), {})
     else:
         twin = cupy_twin(function) if function == record.on_cupy else None
     if any(type(it) is Opaque and is_on_device(it) == (twin is None) for it in written):

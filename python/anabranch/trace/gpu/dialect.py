@@ -23,11 +23,12 @@ from anabranch.trace import dispatch, fallback
 from anabranch.trace.arrays import creation, nodes, operators
 from anabranch.trace.arrays.operands import as_array, prepare, result_type, type_of
 from anabranch.trace.gpu import indices, inputs, kernels, twins
-from anabranch.trace.gpu.calls import is_on_device
+from anabranch.trace.gpu.calls import array_in, is_on_device
 from anabranch.trace.gpu.twins import CuPyFunction
 from anabranch.trace.probe import Arguments
 from anabranch.trace.record import current
 from anabranch.trace.sandbox.objects import Proxy, outside_of
+from anabranch.trace.selections import carried_out
 from anabranch.trace.values import (
     Attribute,
     Kind,
@@ -109,10 +110,7 @@ def _stores_an_element_on_host(function: Any, args: tuple[Any, ...]) -> bool:
 
 
 def _arrays(tree: Any) -> list[TracedArray]:
-    found = (
-        it.selection.values if isinstance(it, Opaque) and it.selection else it
-        for it in leaves(tree)
-    )
+    found = map(array_in, leaves(tree))
     return [it for it in found if isinstance(it, TracedArray) and it.kind is Kind.ARRAY]
 
 
@@ -187,9 +185,9 @@ def _in_c_order(array: TracedArray) -> TracedArray:
 
 
 def _as_cupy_gives(value: Any, function: Any) -> Any:
-    if isinstance(value, Opaque):
-        if is_on_device(value):
-            return value
+    if isinstance(value, Opaque) and is_on_device(value):
+        return value
+    if isinstance(value := carried_out(value), Opaque):
         slot = fallback.emit(CuPyFunction("upload", _same, None), ((value,), {}), [], None)
         return Opaque(slot, value.has_axes)
     if isinstance(value, TracedArray) and value.kind is Kind.ARRAY:
@@ -211,11 +209,13 @@ def _floored(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     ufunc = np.divmod if function is divmod else operators.UFUNCS.get(function, function)
     if ufunc not in (np.floor_divide, np.remainder, np.divmod) or len(args) < 2:
         return None
-    if any(isinstance(it, Opaque | Proxy) for it in args):
+    operands = [array_in(it) for it in args[:2]]
+    if any(isinstance(it, Opaque | Proxy) for it in operands):
         return None
-    dtype = np.dtype(kwargs.get("dtype") or result_type(*map(prepare, args[:2])))
+    dtype = np.dtype(kwargs.get("dtype") or result_type(*map(prepare, operands)))
     if dtype.kind != "f":
         return None
+    args = tuple(map(carried_out, args))
     dividend: Any
     dividend, divisor = (as_array(as_array(it, dtype), nodes.accumulator(dtype)) for it in args[:2])
     quotient = apply(np.floor, dividend / divisor)
@@ -236,7 +236,7 @@ def _get(
 ) -> Any:
     if stream is not None or out is not None:
         current().refuse("it copies to the host on a stream, or into an array, of its own")
-    if isinstance(array, Opaque):
+    if isinstance(array := carried_out(array), Opaque):
         return Opaque(fallback.emit(np.array, ((array,), {"order": order}), [], None), True)
     result = creation.array(array, order=order)
     result.window.storage.place = Place.HOST

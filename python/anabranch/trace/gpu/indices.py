@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from anabranch.trace.arrays import sizes
 from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.probe import Arguments
+from anabranch.trace.selections import carried_out
 from anabranch.trace.values import Kind, Method, Opaque, TracedArray, apply, is_traced
 
-_TAKES = (np.take, Method("take"))
+_TAKES = (np.take, Method("take"), np.take_along_axis)
 
 
 def _has_subscript(function: Any) -> bool:
@@ -25,15 +27,20 @@ def without_indices(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
 
 def wrapped(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Arguments:
     """Arguments with which NumPy's function does what CuPy's does with the given ones."""
-    if len(args) < 2 or not isinstance(array := args[0], TracedArray):
+    if len(args) < 2 or not (_has_subscript(function) or function in _TAKES):
+        return args, kwargs
+    if not isinstance(array := carried_out(args[0]), TracedArray):
         return args, kwargs
     if _has_subscript(function):
         return (array, _subscript(array, args[1]), *args[2:]), kwargs
-    if function in (*_TAKES, np.take_along_axis) and array.ndim:
+    if array.ndim:
         axis = args[2] if len(args) > 2 else kwargs.get("axis")
         if axis is None or -array.ndim <= axis < array.ndim:
-            extent = array.size if axis is None else array.shape[axis]
-            index = args[1] if isinstance(args[1], Opaque) else _wrapped(as_array(args[1]), extent)
+            extent = sizes.count(
+                array.window.shape if axis is None else (array.window.shape[axis],)
+            )
+            index = carried_out(args[1])
+            index = index if isinstance(index, Opaque) else _wrapped(as_array(index), extent)
             return (array, index, *args[2:]), kwargs
     return args, kwargs
 
@@ -49,12 +56,13 @@ def _subscript(array: TracedArray, index: Any) -> tuple[Any, ...]:
     axis = 0
     for position, (item, width) in enumerate(zip(items, widths, strict=True)):
         if width and axis < array.ndim:
-            items[position] = _wrapped(item, array.shape[axis])
+            items[position] = _wrapped(item, sizes.number(array.window.shape[axis]))
         axis += array.ndim - sum(widths) if item is Ellipsis else width
     return tuple(items)
 
 
 def _as_indices(item: Any) -> Any:
+    item = carried_out(item)
     is_sequence = isinstance(item, list | tuple | range) and len(item) > 0
     if not is_sequence:
         return item

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -18,10 +19,17 @@ from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.values import Method, Traced, apply
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
+_FUNCTIONS: WeakValueDictionary[int, "_Function"] = WeakValueDictionary()
+"""By the identity of their originals, so that `is` gives the same answer for both."""
 
 
 def stand_in(value: Any) -> Any:
     """Like `library.stand_in`, for what CuPy defines."""
+    found = _FUNCTIONS.get(id(value)) or _new_stand_in(value)
+    return _FUNCTIONS.setdefault(id(value), found) if isinstance(found, _Function) else found
+
+
+def _new_stand_in(value: Any) -> Any:
     cupy = devices.cupy()
     if value is cupy.ndarray:
         return value
@@ -59,12 +67,6 @@ class _Function:
             current().refuse(f"it uses {function.__name__}.{name}, which cannot be recorded")
         members = getattr(function.original, name), getattr(function.twin, name)
         return _Function(CuPyFunction(f"{function.__name__}.{name}", *members))
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Function) and self._function == other._function
-
-    def __hash__(self) -> int:
-        return hash(self._function)
 
 
 class _Grid(_Function):
