@@ -25,7 +25,7 @@ def diamond(cp, x, out, **options):
     return recorder
 
 
-@pytest.mark.parametrize("streams", [1, 2, "auto"])
+@pytest.mark.parametrize("streams", [1, 2])
 def test_a_recording_becomes_one_graph(gpu, cp, streams):
     x, out = gpu.to_device(ramp(4)), gpu.to_device(np.zeros(4))
     recorder, others = diamond(cp, x, out, streams=streams), []
@@ -38,7 +38,14 @@ def test_a_recording_becomes_one_graph(gpu, cp, streams):
     gpu.synchronize()
     assert all((gpu.to_host(it) == 7).all() for it in others)
     assert (gpu.captures, gpu.graph_launches, recorder.fallbacks) == (1, 3, ())
-    assert len(recorder.plan().streams) == (1 if streams == 1 else 2)
+    assert len(recorder.plan().streams) == streams
+
+
+def test_branches_get_streams_of_their_own_on_request(gpu):
+    recorder = ab.Recorder(streams="auto")
+    for x in [gpu.to_device(ramp(4)) for _ in range(4)] * 5:
+        recorder.add(gpu.cupy.sin, reads=[x], writes=[x])
+    assert (len(recorder.plan().streams), recorder.plan().events) == (4, ())
 
 
 def test_the_serial_mode_and_profiles_call_the_ops(gpu, cp):
