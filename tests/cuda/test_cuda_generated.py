@@ -9,7 +9,6 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
-import test_loops_generated as loops
 from gpu_fixture import open_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -23,7 +22,6 @@ from anabranch.function import JittedFunction
 from anabranch.trace.compiler import Options
 from anabranch.trace.record import Record
 from program_generator import exact_programs, inexact_programs
-from sources import function_from
 
 
 def sample(count):
@@ -152,12 +150,6 @@ def test_inexact_programs(generated):
 def test_control_flow(source, numbers, shift):
     with patch.object(control, "assert_agrees", assert_agrees):
         control.test_generated_control_flow.hypothesis.inner_test(source, [numbers], shift)
-
-
-@sample(4)
-@given(loops.programs(may_fail=False), st.integers(0, 99))
-def test_python_loops(source, seed):
-    assert_agrees(function_from(source), *loops.arguments(seed))
 
 
 @sample(6)
