@@ -13,7 +13,9 @@ use crate::order::in_program_order;
 use crate::pieces::read_pieces_in_place;
 use crate::place::{CPU, REFERENCE, place};
 use crate::plan::Plan;
-use crate::regions::{close_regions, hoist_invariants, lower_branches, open, remove_unread};
+use crate::regions::{
+    close_regions, hoist_invariants, lower_branches, open, remove_unread, trust_counters,
+};
 use crate::rematerialise::rematerialise;
 use crate::schedule::{Stop, Streams};
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
@@ -45,6 +47,7 @@ pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Resu
     verify(&graph)?;
     verify_sizes(&graph)?;
     if graph.engine != REFERENCE {
+        trust_counters(&mut graph);
         remove_unread(&mut graph);
     }
     let has_regions = graph.nodes.iter().any(Node::has_open_regions);

@@ -45,7 +45,9 @@ def render(description: str, symbol: str) -> str:
 def _hint(loop: Fields) -> Hint:
     if loop["independent"]:
         return Hint.INDEPENDENT
-    return Hint.ROLLED if any("body" in it or it.get("extents") for it in loop["body"]) else Hint.NONE
+    # Unrolling only costs where the body has loops, or loads indices as a short sparse row does.
+    kinds = {"for" if it.get("extents") else it["statement"] for it in loop["body"]}
+    return Hint.ROLLED if kinds & {"for", "while", "index"} else Hint.NONE
 
 
 class _Nest:

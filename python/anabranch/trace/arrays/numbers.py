@@ -174,9 +174,20 @@ def _form(ufunc: np.ufunc, forms: Sequence[Offset | None]) -> Offset | None:
 
 def _is_exact(ufunc: np.ufunc, operands: Sequence[Operand], result: View) -> View:
     """Whether a result has not wrapped."""
-    if ufunc in (np.add, np.subtract) and not isinstance(step := operands[1], View):
-        rises = (int(step) > 0) == (ufunc is np.add)
-        return _node(np.greater_equal if rises else np.less_equal, [result, operands[0]], BOOL)
+    first, last = operands[0], operands[-1]
+    if ufunc in (np.add, np.multiply) and not isinstance(first, View):
+        first, last = last, first
+    if ufunc in (np.add, np.subtract) and not isinstance(last, View):
+        rises = (int(last) > 0) == (ufunc is np.add)
+        return _node(np.greater_equal if rises else np.less_equal, [result, first], BOOL)
+    if ufunc in (np.add, np.subtract):
+        falls = _node(np.less if ufunc is np.add else np.greater, [last, np.int64(0)], BOOL)
+        return _node(np.equal, [falls, _node(np.less, [result, first], BOOL)], BOOL)
+    if ufunc is np.multiply and not isinstance(last, View) and (factor := int(last)) > 0:
+        # One unsigned comparison tests both ends of the range that fits.
+        below, above = -ANY_INTEGER.low // factor, ANY_INTEGER.high // factor
+        shifted = _node(np.subtract, [first, np.int64(-below)], INT64).as_dtype(np.dtype(np.uint64))
+        return _node(np.less_equal, [shifted, np.uint64(below + above)], BOOL)
     # Wrapping moves a result by at least 2**64, far more than rounding moves it in floats.
     floats = [nodes.cast(it, FLOAT) for it in operands]
     if ufunc is np.left_shift:

@@ -33,6 +33,7 @@ UFUNCS: dict[object, np.ufunc] = {
 }
 UFUNCS.update({augmented: UFUNCS[plain] for augmented, plain in IN_PLACE.items()})
 
+_REALS = (int, float, np.integer, np.floating)
 _OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple)
 
 
@@ -95,8 +96,22 @@ def _python_number(value: Any, dtype: type) -> TracedArray:
     return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
-for _type in (int, float, complex):
-    implements(_type)(lambda value, dtype=_type: _python_number(value, dtype))
+implements(int)(lambda value, /: _python_number(value, int))
+implements(float)(lambda value, /: _python_number(value, float))
+
+
+@implements(complex)
+def _complex(real: Any, /, *others: Any) -> TracedArray:
+    if not others:
+        return _python_number(real, complex)
+    parts = [real, *others]
+    if len(parts) > 2 or not all(issubclass(type_of(it), _REALS) for it in parts):
+        raise NoKernelError
+    result = current().allocate((), np.dtype(complex))
+    for position, part in enumerate(parts):
+        target = result.as_dtype(numbers.FLOAT, position * numbers.FLOAT.itemsize)
+        nodes.assign(target, operand(part, numbers.FLOAT))
+    return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
 @implements("item")

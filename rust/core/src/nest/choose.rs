@@ -160,7 +160,11 @@ impl Chooser<'_> {
         let is_parallel = mode.threads.is_some();
         if mode.is_nest {
             for inner in &mut self.verdicts[position..] {
-                let reason = "it is part of the kernel of the loop around it";
+                let reason = if is_parallel {
+                    "the loop around it runs on all threads"
+                } else {
+                    inner.reason
+                };
                 *inner = Verdict { is_in_kernel: true, is_parallel: false, reason, ..*inner };
             }
             for region in control.regions_mut() {
