@@ -33,12 +33,11 @@ def test_a_benchmark_agrees_with_numpy_and_is_a_few_kernels(program):
 
 
 def test_neither_sizes_nor_trip_counts_are_part_of_the_code():
-    program = LOOPS["gauss_seidel"]
-    jitted = ab.jit(program.function, strict=True)
-    jitted(square(50), 3)
+    jitted = ab.jit(lambda u: LOOPS["gauss_seidel"].function(u, len(u) - 40), strict=True)
+    jitted(square(50))
     before = native.statistics()
-    for size, sweeps in ((61, 7), (150, 1000)):
-        jitted(square(size), sweeps)
+    for size in (61, 150):
+        jitted(square(size))
     assert native.statistics() == before
 
 
@@ -57,9 +56,9 @@ def test_large_ops_stay_instructions_around_a_nest():
 def test_small_products_are_inline_and_large_ones_are_not():
     def program(matrix, x):
         for i in range(1, len(x)):
-            x[i] = matrix @ matrix.T @ x[i - 1] + matrix[:, :i] @ x[0, :i]
+            x[i] = (matrix @ (matrix * x[i - 1])) @ x[0] + matrix[:, :i] @ x[0, :i]
 
-    for size, is_inline in ((5, True), (40, False)):
+    for size, is_inline in ((6, True), (40, False)):
         arguments = square(size) / size, square(size)
         report = assert_agrees(program, *arguments, exact=False).explain(*arguments)
         assert ("matmul" not in report.listing) == is_inline == report.loops[0].is_in_kernel
@@ -130,7 +129,9 @@ def test_each_task_has_temporaries_of_its_own():
         program(result, count)
         return result
 
-    assert assert_agrees(with_result, *arguments, threads=3).explain(*arguments).loops[0].is_parallel
+    assert (
+        assert_agrees(with_result, *arguments, threads=3).explain(*arguments).loops[0].is_parallel
+    )
 
 
 @pytest.mark.parametrize("threads", [1, 3])
@@ -152,8 +153,8 @@ def test_a_parallel_loop_fails_as_the_plain_one_does(threads):
 
 def wait_for_zeros(counts, picks):
     """An iteration with a negative count never ends."""
-    result = np.zeros(len(counts))
-    for i in range(len(counts)):
+    result = np.zeros(len(picks))
+    for i in range(len(picks)):
         left = counts[picks[i]]
         while left != 0:
             left = left - 1 if left > 0 else left

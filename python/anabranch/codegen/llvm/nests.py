@@ -67,7 +67,9 @@ class _Nest:
             if register["home"] is None:
                 # LLVM would drop the bounds check on an index that was never written.
                 b.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-                b.do(f"call void @llvm.memset.p0.i64(ptr {slot}, i8 0, i64 {register['bytes']}, i1 0)")
+                b.do(
+                    f"call void @llvm.memset.p0.i64(ptr {slot}, i8 0, i64 {register['bytes']}, i1 0)"
+                )
             else:
                 self._copy(slot, f"%array{register['home']}", register["bytes"])
         self._block(self.nest["statements"])

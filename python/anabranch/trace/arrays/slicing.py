@@ -27,7 +27,7 @@ from anabranch.trace.extents import (
 )
 from anabranch.trace.record import Operand, current
 from anabranch.trace.values import Kind, Traced, TracedArray
-from anabranch.trace.views import View
+from anabranch.trace.views import Integer, View
 
 _FARTHEST = 2**48
 """A form that reaches further is not used, so that no sum of forms and strides overflows."""
@@ -174,8 +174,7 @@ def position(index: Any, axis: int, extent: Length, proves: bool = True) -> Offs
     if type(index) is int and (type(extent) is not Extent or abs(index) > extent.most):
         return checked(index, axis, most(extent)), ()
     size = form_of(extent)
-    form = known_form(index) if type(index) in (int, TracedArray) else None
-    if proves and form is not None:
+    if proves and type(index) in (int, TracedArray) and (form := known_form(index)) is not None:
         for candidate in (form, plus(form, size)):
             if is_at_most(ZERO, candidate) and is_at_most(shifted(candidate, 1), size):
                 return candidate
@@ -195,11 +194,18 @@ def position(index: Any, axis: int, extent: Length, proves: bool = True) -> Offs
         symbol = record.symbols[key] = record.add_symbol(extent, record.region)
         origin = nodes.origin()._replace(axes=(axis,))
         record.add("index", [view_of(index, nodes.INT64)], [], attribute=symbol, origin=origin)
-        if form is not None and is_at_most(ZERO, form):
-            # It never wraps, so iterations that index by it can still be told apart.
-            for sides in itertools.permutations([form, (0, ((symbol, 1),))]):
-                record.graph.add_fact(*minus(*sides))
+        _equate(symbol, numbers.known(index), extent)
     return 0, ((symbol, 1),)
+
+
+def _equate(symbol: int, index: Integer, extent: int) -> None:
+    """A checked index that cannot wrap equals its form, so iterations can be told apart by it."""
+    if index.form is None or index.low < 0:
+        return
+    # Larger steps could overflow when they are multiplied by a stride.
+    if all(abs(it) <= extent for it in (index.form[0], *dict(index.form[1]).values())):
+        for sides in itertools.permutations([index.form, (0, ((symbol, 1),))]):
+            current().graph.add_fact(*minus(*sides))
 
 
 def within(indices: View, axis: int, extent: Length) -> View:
