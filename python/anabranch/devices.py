@@ -63,6 +63,10 @@ def is_foreign(value: Any) -> bool:
     return hasattr(kind, "__cuda_array_interface__") or "__cuda_array_interface__" in own
 
 
+def is_on_device(value: object) -> bool:
+    return is_cupy(value) or is_foreign(value)
+
+
 def as_cupy(foreign: Any) -> Any:
     """The same memory, ready for CuPy's current stream. Only DLPack does that without waiting."""
     if hasattr(type(foreign), "__dlpack__"):

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 from gpu_fixture import open_gpu
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import anabranch as ab
@@ -25,10 +25,10 @@ from program_generator import exact_programs, inexact_programs
 
 
 def sample(count):
-    """Each example builds its kernels twice, by NVRTC and by g++."""
+    """Each example builds its kernels twice, by NVRTC and by g++, so shrinking takes long."""
     is_full = os.environ.get("HYPOTHESIS_PROFILE") == "full"
     count = int(os.environ.get("ANABRANCH_EXAMPLES") or count * (30 if is_full else 1))
-    return settings(max_examples=count)
+    return settings(max_examples=count, phases=Phase if is_full else [Phase.generate])
 
 
 def mapped(function, tree):

@@ -120,7 +120,8 @@ class Program:
         with devices.entered(self._device):
             arguments = runner.arguments(feeds, steps)
             outputs = runner.call(runner.plans, runner.stages.run, arguments)
-            is_from_host = len(arguments) > 1 and not any(map(devices.is_cupy, arguments))
+            given = feeds.values() if feeds else ()
+            is_from_host = given and not any(map(devices.is_on_device, given))
             return [*map(devices.to_host if is_from_host else devices.to_device, outputs)]
 
     def explain(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> Report:
