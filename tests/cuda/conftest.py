@@ -14,10 +14,10 @@ if not _READY and os.environ.get("ANABRANCH_REQUIRE_EXTRAS") != "1":
 
 
 @pytest.fixture
-def memory():
-    from kernel_harness import Host, Memory
+def memory(gpu):
+    from kernel_harness import Device, Host, Memory
 
-    return Memory(Host())
+    return Memory(Host() if gpu.simulated else Device(gpu))
 
 
 @pytest.fixture

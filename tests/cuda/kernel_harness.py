@@ -58,6 +58,25 @@ class Host:
         return table
 
 
+class Device:
+    """Runs kernels on a GPU, on copies of the blocks."""
+
+    def __init__(self, gpu):
+        self._gpu = gpu
+
+    def run(self, work, cells, blocks):
+        gpu, device = self._gpu, self._gpu.device
+        copies = {cell: gpu.to_device(block) for cell, block in blocks.items()}
+        addresses = [copies[n].data.ptr if n in blocks else it for n, it in enumerate(cells)]
+        table, scratch = map(gpu.to_device, (np.array(addresses), fenced(work.scratch_bytes)))
+        device.load(call.source for call in work.calls)
+        for call in work.calls:
+            device.launch(call, table.data.ptr, scratch.data.ptr, device.current_stream())
+        for cell, block in blocks.items():
+            block[:] = gpu.to_host(copies[cell])
+        return gpu.to_host(table)
+
+
 class Memory:
     def __init__(self, machine):
         self.machine, self.cells, self.blocks = machine, [0] * STATUS_CELLS, {}

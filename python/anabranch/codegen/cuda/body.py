@@ -19,13 +19,6 @@ Locate = Callable[[], tuple[dict[int, str], str]]
 Carry = Callable[["Body", int], str | None]
 """Renders the reduction, scan or scatter with the given number, and gives its value if any."""
 
-_LIGHT_COST = 48
-
-
-def packs_for(nest: Nest, lanes: int) -> int:
-    """Enough to keep memory busy. A heavy body does that by itself, and is slow to compile."""
-    return max(1, min(4, _LIGHT_COST * 8 // (lanes * max(nest.cost, len(nest.steps)))))
-
 
 def combiner(op: str, dtype: str) -> str:
     name = c_type(dtype)

@@ -17,6 +17,7 @@ from anabranch.errors import error
 FLAGS = (
     "--std=c++17",
     "--device-as-default-execution-space",
+    "--disable-warnings",
     "--fmad=false",
     "--ftz=false",
     "--prec-div=true",
@@ -62,12 +63,13 @@ def toolchain() -> str:
 def _fetch(architecture: str, tools: str, disk: DiskCache, source: str) -> bytes:
     key = digest(tools, architecture, source)
     if (cubin := disk.read(key)) is None:
-        cubin = _compile(source, architecture)
+        cubin = translate(source, architecture)
         disk.write(key, cubin)
     return cubin
 
 
-def _compile(source: str, architecture: str) -> bytes:
+def translate(source: str, architecture: str, form: str = "CUBIN") -> bytes:
+    """Uncached. The other form is "PTX"."""
     text = f"{prelude()}#line 1\n{source}".encode()
     options = [flag.encode() for flag in (*FLAGS, f"--gpu-architecture={architecture}")]
     (program,) = _call("nvrtcCreateProgram", text, b"kernel.cu", 0, [], [])
@@ -77,7 +79,7 @@ def _compile(source: str, architecture: str) -> bytes:
         except RuntimeError as cause:
             log = _read(program, "nvrtcGetProgramLog").rstrip(b"\0").decode(errors="replace")
             raise error(RuntimeError, f"{cause} for {architecture}:\n{log}") from None
-        return _read(program, "nvrtcGetCUBIN")
+        return _read(program, f"nvrtcGet{form}")
     finally:
         _call("nvrtcDestroyProgram", program)
 

@@ -24,7 +24,7 @@ def lower(launches: Sequence[Launch], *, guarded: bool) -> Work:
 
 
 def copy(source: Operand, target: Operand, extents: Sequence[Extent], *, guarded: bool) -> Work:
-    places = [Place.of(operand, operand.strides) for operand in (source, target)]
+    places = [Place.of(operand, extents) for operand in (source, target)]
     steps: list[Step] = [{"step": "load", "place": 0}, {"step": "store", "place": 1, "value": 0}]
     return _render(Nest(extents, [False] * len(extents), places, steps, guarded))
 

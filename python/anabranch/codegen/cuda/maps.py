@@ -1,6 +1,6 @@
 """Schedules for nests whose points are independent: a flat one, and a tiled one for transposes."""
 
-from anabranch.codegen.cuda.body import Body, Carry, packs_for
+from anabranch.codegen.cuda.body import Body, Carry
 from anabranch.codegen.cuda.launch import Call
 from anabranch.codegen.cuda.nest import Nest
 from anabranch.codegen.cuda.scalars import c_type
@@ -30,7 +30,7 @@ def flat(source: Source, nest: Nest, carry: Carry | None = None, *, checked: boo
     packs = lanes = 1
     if nest.points() > _FEW_POINTS:
         lanes = 1 if carry else aligned_lanes(nest, levels[-1])
-        packs = min(packs_for(nest, lanes), 2 if lanes > 1 else 4)
+        packs = min(nest.packs(lanes), 2 if lanes > 1 else 4)
     space = Space(source, nest, levels, [lanes])
     threads = min(THREADS, divide_up(max(space.most, 1), WARP) * WARP)
 

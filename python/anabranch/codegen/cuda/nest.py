@@ -11,6 +11,8 @@ from anabranch.codegen.kernel import Step
 
 WIDEST_ACCESS = 16
 _SECTOR_BYTES = 32
+_MOST_LOADED_BYTES, _MOST_COST = 256, 640
+"""Of all the points that a thread takes at once. More spill registers, and are slow to compile."""
 
 
 class Place(NamedTuple):
@@ -27,8 +29,10 @@ class Place(NamedTuple):
     """A pointer in C, from which the address counts."""
 
     @classmethod
-    def of(cls, operand: Operand, strides: Iterable[int]) -> Self:
+    def of(cls, operand: Operand, extents: Sequence[Extent]) -> Self:
+        """The stride of a single iteration is dropped, so that it does not spoil the alignment."""
         address, alignment, private, memory = operand.pointer
+        strides = (it * (at.most > 1) for it, at in zip(operand.strides, extents, strict=True))
         alignment = alignment if address.terms else WIDEST_ACCESS
         return cls(address, operand.dtype, tuple(strides), alignment, private, memory)
 
@@ -63,8 +67,9 @@ class Nest:
         for number, shift, dtype in kernel.places:
             pointer = launch.pointers[number]
             address = pointer.address._replace(constant=pointer.address.constant + shift)
-            operand = Operand(pointer._replace(address=address), dtype, ())
-            places.append(Place.of(operand, launch.words[number * depth : (number + 1) * depth]))
+            strides = launch.words[number * depth : (number + 1) * depth]
+            operand = Operand(pointer._replace(address=address), dtype, strides)
+            places.append(Place.of(operand, launch.extents))
         parameters = launch.words[kernel.first_parameter :]
         checks = sum("check" in step for step in kernel.steps)
         rest = (guarded or checks > 0, parameters, launch.first_check, checks, kernel.cost)
@@ -119,4 +124,14 @@ class Nest:
     def lanes(self, level: int) -> int:
         """How many neighbours along the level fill the widest access. Alignment plays no part."""
         dense = [it.size for it in self.places_of("load", "store") if it.strides[level] == it.size]
-        return WIDEST_ACCESS // max(dense, default=WIDEST_ACCESS)
+        return min(WIDEST_ACCESS // max(dense, default=WIDEST_ACCESS), self._points_at_once)
+
+    def packs(self, lanes: int) -> int:
+        """Enough to keep memory busy, which a heavy body does by itself."""
+        return min(self._points_at_once // lanes, 4)
+
+    @property
+    def _points_at_once(self) -> int:
+        loaded = sum(place.size for place in self.places_of("load") if any(place.strides))
+        fitting = min(_MOST_LOADED_BYTES // max(loaded, 1), _MOST_COST // max(self.cost, 1))
+        return 1 << (max(fitting, 1).bit_length() - 1)

@@ -57,8 +57,9 @@ def _contract(
     """`axes` has the level of each axis of the two factors and of the result."""
     levels, places = range(len(extents)), []
     for operand, own in zip(operands, axes, strict=True):
-        strides = dict(zip(own, operand.strides, strict=True))
-        places.append(Place.of(operand, (strides.get(level, 0) for level in levels)))
+        by_level = dict(zip(own, operand.strides, strict=True))
+        strides = [by_level.get(level, 0) for level in levels]
+        places.append(Place.of(operand._replace(strides=strides), extents))
     carried = [level not in axes[2] for level in levels]
     nest = Nest(extents, carried, places, _steps(places[2].dtype), guarded)
     kept = sorted(axes[2], key=lambda level: -abs(places[2].strides[level]))

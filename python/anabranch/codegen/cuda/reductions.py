@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from anabranch.codegen.cuda import scalars
-from anabranch.codegen.cuda.body import Body, combiner, constant, packs_for
+from anabranch.codegen.cuda.body import Body, combiner, constant
 from anabranch.codegen.cuda.launch import Call, Extent, Word, Work
 from anabranch.codegen.cuda.nest import Nest, Place
 from anabranch.codegen.cuda.scalars import ITEMSIZE, c_type
@@ -87,7 +87,7 @@ def row_team(rows: int, length: int) -> Team:
     """Where rows are few, the device is not full anyway, and teams grow sooner and further."""
     few = rows < PROCESSORS
     wanted = power_of_two(divide_up(length, 1 if few and length <= THREADS else _PER_THREAD))
-    size = min(wanted, MOST_THREADS if few else THREADS)
+    size = min(wanted, MOST_THREADS if rows * THREADS < RESIDENT_THREADS // 2 else THREADS)
     teams = min(max(THREADS // size, 1), power_of_two(divide_up(rows, PROCESSORS)))
     return Team(size, max(teams, WARP // size))
 
@@ -138,7 +138,7 @@ def render_rows(
         joined = scalars.apply(step["op"], (total, term), (dtype, dtype), dtype)
         source.line(f"if (live) {total} = {joined};")
 
-    packs = min(packs_for(nest, lanes), power_of_two(divide_up(space.most, team.size)))
+    packs = min(nest.packs(lanes), power_of_two(divide_up(space.most, team.size)))
     body = Body(source, nest, packs, lanes, inner[-1] if inner else None)
     stride = f"blockDim.{within} * {packs}"
     start = f"blockIdx.y * {stride} + threadIdx.{within}"
@@ -149,9 +149,8 @@ def render_rows(
         step, dtype = nest.steps[number], _accumulator(nest, number)
         place = nest.places[step["place"]]
         exchange = _exchange(source, team)
-        shape = "blockDim.x, 1" if team.is_row else "blockDim.y, blockDim.x"
-        arguments = f"{total}, {shape}, ({c_type(dtype)}*){exchange}, {combiner(step['op'], dtype)}"
-        source.line(f"{total} = reduce_block({arguments});")
+        arguments = f"{total}, ({c_type(dtype)}*){exchange}, {combiner(step['op'], dtype)}"
+        source.line(f"{total} = reduce_{'row' if team.is_row else 'column'}({arguments});")
         result = source.let("result", scalars.cast(total, dtype, place.dtype), c_type(place.dtype))
         store = f"store<{place.access_bytes()}>({result}, {body.address(step['place'], outer)})"
         source.line(f"if ({exists} && threadIdx.{within} == 0) {store};")

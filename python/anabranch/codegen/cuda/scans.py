@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from anabranch.codegen.cuda import scalars
-from anabranch.codegen.cuda.body import Body, combiner, constant, packs_for
+from anabranch.codegen.cuda.body import Body, combiner, constant
 from anabranch.codegen.cuda.launch import Call, Extent, Word, Work
 from anabranch.codegen.cuda.nest import Nest, Place
 from anabranch.codegen.cuda.scalars import c_type
@@ -82,7 +82,7 @@ def _kernel(nest: Nest, cut: _Cut, *, totals_only: bool = False) -> Call:
     source, width = Source("scan", [nest]), cut.width
     source.cooperates = width > 1
     rows, space = Space(source, nest, nest.ordered(False)), Space(source, nest, nest.ordered(True))
-    packs = 1 if space.most <= width else packs_for(nest, 1)
+    packs = 1 if space.most <= width else nest.packs(1)
     identities = {
         it: constant(nest.steps[nest.steps[it]["identity"]]) for it in nest.numbers("scan")
     }

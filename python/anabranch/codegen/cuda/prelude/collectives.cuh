@@ -1,5 +1,6 @@
 // What the threads of a warp or a block do together. All of them must call, and a block is a whole
-// number of warps. The order of combining depends on the block's shape alone.
+// number of warps. The order of combining depends on the block's shape alone, which for a reduction
+// is a power of two each way.
 
 template <class T> inline T shuffle(T value, int lane) {
   uint32 words[(sizeof value + 3) / 4] = {};
@@ -9,21 +10,39 @@ template <class T> inline T shuffle(T value, int lane) {
   return reinterpret<T>(words);
 }
 
-// Combines `count` threads that lie `gap` apart, both powers of two, into the first of them.
-// `exchange` is shared memory with room for a value per thread, or per warp if the gap is 1.
+// Combines the lanes whose numbers differ only in the bits from `first` to below `stop`.
+// The loop has to be unrolled: NVRTC 13.0 hangs on some kernels in which it is not.
 template <class T, class Combine>
-inline T reduce_block(T value, int count, int gap, T* exchange, Combine combine) {
-  const int thread = threadIdx.y * blockDim.x + threadIdx.x, span = count * gap;
-  for (int distance = gap; distance < least(span, 32); distance *= 2) {
-    value = combine(value, shuffle(value, (thread ^ distance) & 31));
+inline T reduce_lanes(T value, int thread, int first, int stop, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    if (distance >= first && distance < stop) value = combine(value, shuffle(value, (thread ^ distance) & 31));
   }
-  if (count == 1 || span <= 32) return value;
-  const int shift = gap == 1 ? 5 : 0, step = most(gap, 32);
-  if ((thread & (step - 1)) < gap) exchange[thread >> shift] = value;
+  return value;
+}
+
+// Along x, into the first thread. `exchange` is shared memory for a value per warp.
+template <class T, class Combine> inline T reduce_row(T value, T* exchange, Combine combine) {
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x, warps = blockDim.x / 32;
+  value = reduce_lanes(value, thread, 1, least(blockDim.x, 32u), combine);
+  if (warps <= 1) return value;
+  if (thread % 32 == 0) exchange[thread / 32] = value;
   __syncthreads();
-  if ((thread & (span - 1)) < gap) {
-    for (int other = step; other < span; other += step) {
-      value = combine(value, exchange[(thread + other) >> shift]);
+  value = exchange[threadIdx.y * warps + (thread & (warps - 1))];
+  __syncthreads();
+  return reduce_lanes(value, thread, 1, warps, combine);
+}
+
+// Along y, into the first thread. `exchange` is shared memory for a value per thread.
+template <class T, class Combine> inline T reduce_column(T value, T* exchange, Combine combine) {
+  const int thread = threadIdx.y * blockDim.x + threadIdx.x, step = most(blockDim.x, 32u);
+  value = reduce_lanes(value, thread, blockDim.x, 32, combine);
+  exchange[thread] = value;
+  __syncthreads();
+  if (threadIdx.y == 0) {
+#pragma unroll 1
+    for (int other = thread + step; other < blockDim.x * blockDim.y; other += step) {
+      value = combine(value, exchange[other]);
     }
   }
   __syncthreads();
