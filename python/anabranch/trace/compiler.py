@@ -89,7 +89,7 @@ def compile_call(
                 call = function, args, kwargs, options, int_values, object_to
                 if (program := compile_call(*call, fixes_bounds=True)).notes.refusal is None:
                     return program
-            reason = sites.explain(refusal, refusal.reason)
+            reason = sites.explain(refusal)
             fallback = Fallback(op=name, reason=reason, location=refusal.location)
             if isinstance(refusal, Raises):
                 failing = partial(_call_failing, function, partial(object_to, fallback))
@@ -203,7 +203,10 @@ def plain_program(
     counts: dict[str, Any] = dict.fromkeys(
         ("kernels", "partitions", "streams", "events", "arena_bytes", "lower_bound_bytes"), 0
     )
-    report = Report(name=refusal.op, fallbacks=[refusal], listing="", **counts)
+    reason = "the whole function runs as plain Python"
+    places = dict.fromkeys(site.location for site, _ in record.sites.outcomes)
+    loops = [Loop(location=it, is_rolled=False, reason=reason) for it in places]
+    report = Report(name=refusal.op, fallbacks=[refusal], loops=loops, listing="", **counts)
     return _program(
         record,
         Script(record.frame),

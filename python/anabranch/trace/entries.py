@@ -16,8 +16,12 @@ class Origin(NamedTuple):
     axes: Shape = ()
     """The axis that each index of a gather or scatter applies to."""
     failure: tuple[type[Exception], str] | None = None
+    describe: Callable[[int], str] | None = None
+    """The failure's message, given the index that was out of bounds."""
 
     def error(self, bound: tuple[int, int] | None, culprit: int) -> Error:
+        if self.failure is not None and self.describe is not None:
+            return error(self.failure[0], self.describe(culprit), self.location)
         if bound is None:
             assert self.failure is not None
             return error(*self.failure, self.location)

@@ -30,7 +30,7 @@ from anabranch.trace.values import (
     leaves,
     map_leaves,
 )
-from anabranch.trace.views import View, stride_order
+from anabranch.trace.views import DType, View, stride_order
 
 _PLAIN_DATA = (
     str,
@@ -274,6 +274,15 @@ def emit(
         call = placed(call, function, arguments, operands, written, layouts)
     record.calls[number] = call
     return call.target
+
+
+def number(function: Callable[..., Any], args: tuple[Any, ...], dtype: DType) -> TracedArray:
+    """The result of a call that is sure to be a Python number of this dtype."""
+    record = current()
+    with record.operation(function.__name__):
+        result = record.allocate((), dtype)
+        emit(function, (args, {}), [], [result])
+    return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
 def run_time_slot(value: Traced) -> Slot:

@@ -108,8 +108,8 @@ class Record:
         """Asked before each operation and at the end, for as long as they return True."""
         self.sites = sites or Sites()
         self.foresight = Foresight(self.sites)
-        self.type_tests = 0
-        """How often the plan has had to ask which type a scalar has."""
+        self.type_tests = self.peels = 0
+        """How often the plan has had to ask for a scalar's type, and a loop has been peeled."""
         self._counter: Storage | None = None
         self._start, self._nodes, self.operations = location, 0, 0
         self._scalars: dict[Slot, View] = {}

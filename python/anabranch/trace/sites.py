@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from anabranch.trace.refusals import Foreign, OverBudget, Raises
+from anabranch.trace.refusals import Foreign, OverBudget, Raises, Unrecordable
 from anabranch.trace.views import Region
 
 MOST_TINY_TRIPS = 4
@@ -70,6 +70,8 @@ class Sites:
         """What each was found to assign to, in objects from outside the function."""
         self.structures: dict[object, dict[str, Any]] = {}
         """By loop, those of the tuples that it leaves in variables that were not bound."""
+        self.unconverted: dict[str, str] = {}
+        """The lines of functions that run as they are, each with the reason."""
         self.unrolling: list[Site] = []
         self.causes: Causes = frozenset()
         """Of the value that the trace needed and could not have."""
@@ -167,8 +169,11 @@ class Sites:
                 self._pardoned.add(site)
                 del self._marks[site]
 
-    def explain(self, failure: BaseException, reason: str) -> str:
+    def explain(self, failure: Unrecordable) -> str:
         """The reason for a last refusal, with that for the mark that led to it."""
+        reason, obstacle = failure.reason, self.unconverted.get(failure.location)
+        if obstacle and (isinstance(failure, OverBudget) or reason.startswith("a condition")):
+            return f"{reason}, and the function's loops and branches stay Python's: {obstacle}"
         marked = [it for it in self.unrolling if it in self._marks]
         site = marked[0] if marked and isinstance(failure, OverBudget) else None
         if (site := self._insisted.get(failure, site)) is None or self._marks[site] == reason:

@@ -89,13 +89,15 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
             join.allocate()
             state = join.merged(initial)
             lookups, forgotten = foresight.lookups, len(foresight.forgotten)
-            region, type_tests = Region(record.region, repeats=True), record.type_tests
+            region = Region(record.region, repeats=True)
+            type_tests, peels = record.type_tests, record.peels
             symbol = record.add_symbol(_most_trips(loop), region, _room(loop))
             foresight.blame(symbol)
             result = paths.trace(partial(_step, loop, symbol, counter, state), region).result
             has_widened = result is not None and _widen(join, initial, state, result)
             # A sum that starts at `0.0` mostly goes on as a float64 without being asked its type.
-            is_asked = settles and record.type_tests > type_tests
+            # And to peel around a peeled loop would double the code at each level.
+            is_asked = settles and record.type_tests > type_tests and record.peels == peels
             settles = settles or (has_widened and _settles(join, result or []))
             if loop.may_peel and (is_asked or (settles and loop.subject is not None)):
                 join.release()
@@ -255,6 +257,7 @@ def _peel(loop: Loop, initial: Leaves) -> Leaves:
 
     if loop.exit is not None and initial[loop.exit] is not np.False_:
         return repeat(replace(loop, may_peel=False), initial)
+    current().peels += 1
     enters = inputs.truth(loop.start < loop.stop) if loop.test is None else loop.test(initial)
     return branch(enters, enter, lambda: initial, Join(loop.subject, loop.names))
 

@@ -10,9 +10,12 @@ if the way is known, and otherwise traces it into a region.
 | `exits` | Replaces `break`, `continue` and `return` by flags |
 | `names` | What statements assign, and which variables are read later |
 | `expressions`, `statements` | Rewrite the tree |
+| `syntax` | Builds new nodes |
 | `code` | Compiles the result |
 | `runtime` | What rewritten code can call |
 | `choices`, `iteration` | Run or record a branch, and a loop |
+| `folds` | `sum`, `min`, `max`, `any` and `all` as loops |
+| `raising` | Errors whose messages hold values of the run |
 | `sequences` | What a loop can count its way through |
 | `state` | Variables as the flat lists of leaves that `control` takes |
 """

@@ -15,10 +15,11 @@ from anabranch.trace.control import branches, inputs, paths
 from anabranch.trace.control.calls import begin
 from anabranch.trace.control.joins import Join
 from anabranch.trace.conversion.state import Packing, State, carrying, structure_of
+from anabranch.trace.operation import operation
 from anabranch.trace.record import current
 from anabranch.trace.sites import Site
 from anabranch.trace.values import Kind, Mixed, Opaque, Scalar, TracedArray
-from anabranch.trace.views import DType, Region, View
+from anabranch.trace.views import Region, View
 
 Fields = tuple[Any, ...]
 Body = Callable[[], Any]
@@ -31,21 +32,15 @@ def site_of(fields: Fields) -> Site:
 
 def decide(value: Any) -> bool | View:
     """`bool(value)` if it is known by now, and otherwise a view that will hold it."""
-    if type(value) is TracedArray and value.size == 1:
-        is_constant = value.window.storage.pins == frozenset() and not value.window.terms
+    if type(value) is TracedArray and all(it == 1 for it in value.shape):
+        is_constant = value.window.storage.pins == frozenset() and value.window.is_fixed
         return bool(value) if is_constant else inputs.truth(value)
+    if type(value) is TracedArray and not value.window.varies:
+        with operation("a condition"):
+            return bool(np.empty(min(value.size, 2)))  # NumPy raises.
     if type(value) is Opaque:
-        return inputs.truth(in_python(bool, value, nodes.BOOL))
+        return inputs.truth(fallback.number(bool, (value,), nodes.BOOL))
     return inputs.truth(value) if type(value) in (Scalar, Mixed) else bool(value)
-
-
-def in_python(function: Callable[[Any], Any], value: Opaque, dtype: DType) -> TracedArray:
-    """A Python number that the plan gets by calling Python."""
-    record = current()
-    with record.operation(function.__name__):
-        result = record.allocate((), dtype)
-        fallback.emit(function, ((value,), {}), [], [result])
-    return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
 def truth(value: Any) -> Any:

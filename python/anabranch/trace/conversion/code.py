@@ -21,6 +21,8 @@ class _Conversion(NamedTuple):
     code: CodeType
     skipped: list[tuple[int, str]]
     """The lines of the loops that stay as they are, each with the reason."""
+    obstacle: str | None = None
+    """Why all of the function does."""
 
 
 _CONVERSIONS: dict[tuple[CodeType, str], _Conversion] = {}
@@ -37,6 +39,10 @@ def converted(function: FunctionType, cells: list[CellType]) -> tuple[CodeType, 
         conversion = _CONVERSIONS[key] = _convert(function)
     for line, reason in conversion.skipped:
         current().sites.note(Site(original.co_filename, line, 0, "for"), reason)
+    if conversion.obstacle is not None:
+        lines = (line for it in source.nested(original) for *_, line in it.co_lines())
+        places = (f"{original.co_filename}:{line}" for line in lines)
+        current().sites.unconverted.update(dict.fromkeys(places, conversion.obstacle))
     by_name = dict(zip(original.co_freevars, cells, strict=True))
     by_name[syntax.RUNTIME] = CellType(runtime)
     return conversion.code, [by_name[it] for it in conversion.code.co_freevars]
@@ -52,7 +58,7 @@ def _convert(function: FunctionType) -> _Conversion:
         reason = str(obstacle)
     except RecursionError:
         reason = "its function is nested too deeply to be rewritten"
-    return _Conversion(code, [(line, reason) for line in sorted({*_loop_lines(code)})])
+    return _Conversion(code, [(line, reason) for line in sorted({*_loop_lines(code)})], reason)
 
 
 def _rewrite(found: Source, original: CodeType) -> _Conversion:

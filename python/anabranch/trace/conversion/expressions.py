@@ -1,17 +1,19 @@
 """Rewrites the expressions that would ask a value for its truth, or go through a sequence."""
 
 import ast
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from anabranch.trace.conversion import names
 from anabranch.trace.conversion.syntax import call, constant, deferred, load, placed, site
 
-_SEQUENCES = ("range", "reversed", "enumerate", "zip")
+_SEQUENCES = ("range", "reversed", "enumerate", "zip", "product", "ndindex")
 _FOLDS = {
     ast.GeneratorExp: ("sum", "min", "max", "any", "all"),
     ast.ListComp: ("sum", "min", "max"),
 }
+_DOTTED = (ast.Name, ast.Attribute, ast.Load)
 _BOUND_TO_THEIR_FRAME = (ast.NamedExpr, ast.Yield, ast.YieldFrom, ast.Await)
 
 
@@ -37,7 +39,9 @@ class Expressions(ast.NodeTransformer):
     def iterable(self, node: ast.expr) -> ast.expr:
         """What a loop goes through. `range(i)` cannot be made of an `i` that is not known."""
         match node:
-            case ast.Call(ast.Name(name) as function, args, keywords) if name in _SEQUENCES:
+            case ast.Call(
+                ast.Name(name) | ast.Attribute(ast.Name(), name) as function, args, keywords
+            ) if name in _SEQUENCES:
                 # Where it stands, the sandbox must not take it for being called.
                 parts = [self.value(function), *map(self.iterable, args)]
                 described = call("sequence", *parts)
@@ -110,6 +114,26 @@ class Expressions(ast.NodeTransformer):
         is_list = constant(isinstance(items, ast.ListComp))
         return placed(call("fold", site("for", node), *parts, is_list), node)
 
+    def visit_Raise(self, node: ast.Raise) -> ast.AST:
+        match node:
+            case ast.Raise(ast.Call(ast.Name() | ast.Attribute() as kind, [message], []), None):
+                if (failure := self.failure(kind, message)) is not None:
+                    return placed(ast.Raise(failure, None), node)
+        return self.generic_visit(node)
+
+    def failure(self, kind: ast.expr, message: ast.expr) -> ast.expr | None:
+        """`kind(message)`, if the message is formatted from values that may not be known yet."""
+        is_dotted = all(isinstance(it, _DOTTED) for it in ast.walk(kind))
+        if not is_dotted or (parts := _template(message)) is None:
+            return None
+        called = ast.Call(self.value(copy.deepcopy(kind)), [load("@message")], [])
+        make = deferred(ast.copy_location(called, kind), "@message")
+        placed(called.args[0], kind)
+        for node in ast.walk(kind):
+            node.__dict__.pop("lineno", None)  # So that the sandbox takes it for no callee.
+        values = map(self.value, parts[1])
+        return call("failure", self.value(placed(kind, message)), make, constant(parts[0]), *values)
+
     def visit_comprehension(self, node: ast.comprehension) -> ast.AST:
         at = node.iter
         self.generic_visit(node)
@@ -133,6 +157,30 @@ class Expressions(ast.NodeTransformer):
         node.guard = node.guard and self.value(node.guard)
         node.body = [self.visit(it) for it in node.body]
         return node
+
+
+def _template(message: ast.expr) -> tuple[str, list[ast.expr]] | None:
+    """A string for `str.format`, and its arguments."""
+    match message:
+        case ast.Call(ast.Attribute(ast.Constant(str() as text), "format"), values, []):
+            return text, values
+        case ast.JoinedStr(parts):
+            fields = [*map(_field, parts)]
+            values = [it.value for it in parts if isinstance(it, ast.FormattedValue)]
+            return None if None in fields else ("".join(map(str, fields)), values)
+    return None
+
+
+def _field(part: ast.expr) -> str | None:
+    match part:
+        case ast.Constant(str() as text):
+            return text.replace("{", "{{").replace("}", "}}")
+        case ast.FormattedValue(_, conversion, specification):
+            pieces = [getattr(it, "value", None) for it in getattr(specification, "values", ())]
+            if all(type(it) is str and not {*it} & {*"{}"} for it in pieces):
+                suffix = "" if conversion < 0 else f"!{chr(conversion)}"
+                return f"{{{suffix}:{''.join(map(str, pieces))}}}"
+    return None
 
 
 def _can_wait(nodes: Iterable[ast.expr]) -> bool:

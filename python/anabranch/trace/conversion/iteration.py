@@ -42,8 +42,7 @@ def go_through(site: Site, items: Any, state: State, body: Callable[[Any], None]
         return _unroll(site, items, length, state, body)
     begin()
     try:
-        with sites.recording(site, current().region):
-            counted = sequences.counted(items)
+        counted = sequences.counted(items)
     except UncountableError as obstacle:
         sites.note(site, str(obstacle))
         return _unroll(site, items, sequences.known_length(items), state, body)

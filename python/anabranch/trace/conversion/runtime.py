@@ -5,18 +5,22 @@ import numpy as np
 from anabranch.trace.conversion.choices import both, either, is_among, negation, pick, run_if, truth
 from anabranch.trace.conversion.folds import fold
 from anabranch.trace.conversion.iteration import comprehended, run_for, run_while
+from anabranch.trace.conversion.raising import failure
 from anabranch.trace.conversion.sequences import sequence
 from anabranch.trace.conversion.state import read, result
 
 SET, CLEAR = np.True_, np.False_
 """The values of flags. They are NumPy's, since no `is True` of the user's can meet those."""
+ASSERTION = AssertionError
 
 __all__ = [
+    "ASSERTION",
     "CLEAR",
     "SET",
     "both",
     "comprehended",
     "either",
+    "failure",
     "fold",
     "is_among",
     "negation",

@@ -1,5 +1,7 @@
 """What a `for` can count its way through: ranges, arrays, and the built-ins that combine them."""
 
+import itertools
+import math
 import operator
 from collections.abc import Callable, Iterable, Sized
 from functools import reduce
@@ -7,16 +9,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch.trace import selections
+from anabranch.errors import error
+from anabranch.trace import fallback, selections
 from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.control import extremes, inputs
-from anabranch.trace.conversion.choices import in_python
 from anabranch.trace.extents import varies
 from anabranch.trace.record import current
 from anabranch.trace.values import Mixed, Opaque, Scalar, TracedArray, length
 from anabranch.trace.views import ANY_INTEGER
 
+_GRIDS = (itertools.product, np.ndindex)
 _CONTAINERS = (list, tuple, range, str, dict, TracedArray)
 
 
@@ -50,7 +53,7 @@ class UncountableError(Exception):
 
 
 def sequence(function: Any, /, *args: Any, **options: Any) -> Any:
-    if any(function is it for it in (range, reversed, enumerate, zip)):
+    if any(function is it for it in (range, reversed, enumerate, zip, *_GRIDS)):
         return Described(function, args, options)
     return function(*map(plain, args), **options)
 
@@ -68,6 +71,8 @@ def parts(items: Any) -> Iterable[Any]:
         return [items]
     if items.function is range:
         return [plain(items)]
+    if items.function in _GRIDS:
+        return [items]
     sources = items.args[:1] if items.function is enumerate else items.args
     return [part for it in sources for part in parts(it)]
 
@@ -107,6 +112,12 @@ def counted(items: Any) -> Counted:
             return _enumerated(counted(args[0]), *args[1:], **options)
     elif function is zip and args and set(options) <= {"strict"}:
         return _zipped([counted(it) for it in args], **options)
+    elif function is np.ndindex and not options:
+        shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
+        if all(type(it) is int and it >= 0 for it in shape):
+            return _grid([_range(0, it) for it in shape])
+    elif function is itertools.product and not options and all(map(_is_range, args)):
+        return _grid([counted(it) for it in args])
     raise UncountableError(f"it goes through a {function.__name__}")
 
 
@@ -117,10 +128,13 @@ def _name(items: Any) -> str:
 
 def _integer(value: Any) -> Any:
     if type(value) is Opaque:
-        return in_python(operator.index, value, nodes.INT64)
+        return fallback.number(operator.index, (value,), nodes.INT64)
     for option in value.options if type(value) is Mixed else [value]:
         kind = type_of(option) if type(option) in (Scalar, TracedArray) else type(option)
         if not issubclass(kind, int | np.integer):
+            if issubclass(kind, float | np.inexact) and type(value) is not Mixed:
+                message = f"{kind.__name__!r} object cannot be interpreted as an integer"
+                raise error(TypeError, message, current().location())
             raise UncountableError("its bounds are not plain integers")
     if type(value) is TracedArray and value.window.storage.pins == frozenset():
         value = value.concrete("a bound")
@@ -153,6 +167,23 @@ def _reversed(items: Counted) -> Counted:
 def _enumerated(items: Counted, start: Any = 0) -> Counted:
     numbering = Counted(_integer(start), None, lambda index: index)
     return Counted(0, items.length, lambda index: (numbering.at(index), items.at(index)))
+
+
+def _is_range(items: Any) -> bool:
+    return type(items) is range or (type(items) is Described and items.function is range)
+
+
+def _grid(axes: list[Counted]) -> Counted:
+    lengths = [extremes.largest(it.length, 0) for it in axes]
+
+    def item(index: Any) -> tuple[Any, ...]:
+        point = []
+        for axis, size in zip(axes[::-1], lengths[::-1], strict=True):
+            index, position = divmod(index, size)
+            point.append(axis.at(position))
+        return tuple(point[::-1])
+
+    return Counted(0, _integer(math.prod(lengths)), item)
 
 
 def _zipped(sources: list[Counted], strict: Any = False) -> Counted:

@@ -49,7 +49,10 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Source:
 
 def compiled(tree: ast.Module, like: CodeType) -> Iterator[CodeType]:
     """All the code objects of a module."""
-    return _compiled(tree, like.co_filename, like.co_flags & _FUTURES)
+    # Whatever the compiler has to say, it has said before. A notebook's cell may await.
+    flags = like.co_flags & _FUTURES | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    with warnings.catch_warnings(action="ignore"):
+        return nested(compile(tree, like.co_filename, "exec", flags, dont_inherit=True))
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -59,21 +62,21 @@ def nested(code: CodeType) -> Iterator[CodeType]:
         pending += (it for it in code.co_consts if isinstance(it, CodeType))
 
 
-def _compiled(tree: ast.Module, file: str, flags: int) -> Iterator[CodeType]:
-    # Whatever the compiler has to say, it has said before. A notebook's cell may await.
-    with warnings.catch_warnings(action="ignore"):
-        return nested(compile(tree, file, "exec", flags | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True))
-
-
 @lru_cache(maxsize=16)
 def _parse(text: str) -> ast.Module:
     with warnings.catch_warnings(action="ignore"):
         return ast.parse(text)
 
 
-@lru_cache(maxsize=16)
-def _codes(tree: ast.Module, flags: int) -> list[CodeType]:
-    return list(_compiled(tree, "", flags))
+def _imports(tree: ast.Module) -> list[ast.stmt]:
+    found: list[ast.stmt] = []
+    pending: list[ast.AST] = [*tree.body]
+    while pending:
+        if isinstance(node := pending.pop(), ast.Import | ast.ImportFrom):
+            found += [node] if getattr(node, "module", None) != "__future__" else []
+        elif not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.expr):
+            pending += ast.iter_child_nodes(node)
+    return found
 
 
 def _find_in(text: str, code: CodeType) -> Source | None:
@@ -85,10 +88,8 @@ def _find_in(text: str, code: CodeType) -> Source | None:
             source = _locate(statement, code)
             # Calls compile differently if the module imports the name, and a notebook compiles
             # each statement by itself.
-            if source is not None and (
-                code in _codes(tree, code.co_flags & _FUTURES)
-                or code in compiled(ast.Module([statement], []), code)
-            ):
+            modules = (ast.Module([*it, statement], []) for it in (_imports(tree), []))
+            if source is not None and any(code in compiled(it, code) for it in modules):
                 return source
     except (SyntaxError, ValueError):
         pass

@@ -142,7 +142,11 @@ class _Scope:
         if names.assigned([statement]):
             return [self._expressions.visit(statement)]
         name = self._name()
-        failure = ast.Assert(constant(False), message and self._expressions.value(message))
+        kind = placed(syntax.member("ASSERTION"), statement)
+        if message is not None and (error := self._expressions.failure(kind, message)) is not None:
+            failure: ast.stmt = ast.Raise(error, None)
+        else:
+            failure = ast.Assert(constant(False), message and self._expressions.value(message))
         fail = syntax.define(name, [], [*self._declarations(frozenset()), failure])
         parts = self._expressions.condition(test), constant(None), load(name)
         check = ast.Expr(call("run_if", syntax.site("if", statement), *parts))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.trace import scalars, values
+from anabranch.trace import fallback, scalars, values
 from anabranch.trace.arrays import creation, numbers
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.functions.common import array_of, cast, composite, finish, known_int, laid_out
@@ -42,6 +42,8 @@ def builtin_round(number: Any, ndigits: Any = None) -> Any:
     """Python's floats round by another rule when they are given digits."""
     if ndigits is None and isinstance(number, TracedArray) and number.dtype.kind == "f":
         return numbers.whole(np.rint, number)
+    if type_of(number) is float and type_of(ndigits) is int:
+        return fallback.number(round, (number, ndigits), numbers.FLOAT)
     if ndigits is None and isinstance(number, TracedArray) and number.python_type() is int:
         return number
     if not isinstance(number, TracedArray) or number.kind is not Kind.NUMPY_SCALAR:

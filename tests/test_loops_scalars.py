@@ -1,0 +1,115 @@
+"""Python's built-ins and the math module, on scalars that only a run knows."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import anabranch as ab
+from agreement import assert_agrees, assert_same_values
+from sources import function_from
+
+FLOATS = [0.0, -0.0, 0.5, 1.0, -1.0, 2.5, -3.0, 1e3, -1e3, 1.7e308, math.inf, -math.inf, math.nan]
+INTS = [0, 1, -1, 7, -12, 18, 2**31, 2**52 + 2**27, 2**62 - 1, 2**63 - 1]
+UNARY = """acos acosh asin asinh atan atanh cbrt cos cosh degrees erf erfc exp exp2 expm1 fabs
+    isfinite isinf isnan log log10 log1p log2 radians sin sinh sqrt tan tanh""".split()  # noqa: SIM905
+
+
+def assert_like_python(expression, values, convert, allows=()):
+    """The expression of `a` and `b`, in a loop, on all pairs of the values."""
+    program = function_from(f"""
+def program(x, once):
+    for _ in range(once[0]):
+        a, b = {convert}(x[0]), {convert}(x[1])
+        result = {expression}
+    return result
+""")
+    jitted, once = ab.jit(program, strict=True), np.array([1])
+    for pair in itertools.product(values, values if "b" in expression else values[:1]):
+        x = np.array(pair)
+        try:
+            expected = program(x, once)
+        except (ValueError, ArithmeticError) as failure:
+            with pytest.raises(type(failure)):
+                jitted(x, once)
+            continue
+        if type(expected) is int and not -(2**63) <= expected < 2**63:
+            with pytest.raises(OverflowError):
+                jitted(x, once)
+            continue
+        actual = jitted(x, once)
+        assert type(actual) is type(expected), pair
+        assert_same_values(actual, expected, exact=False, path=str(pair))
+    assert [it.op for it in jitted.explain(x, once).fallbacks] == list(allows)
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *(f"math.{it}(a)" for it in UNARY),
+        *(
+            f"math.{it}(a, b)"
+            for it in ("atan2", "copysign", "fmod", "hypot", "isclose", "log", "pow")
+        ),
+        *("math.pow(2, a)", "math.log(a, 2)", "math.isclose(a, b, rel_tol=0.5, abs_tol=1)"),
+        *("min(a, b)", "max(a, b, 1.0)", "max(a, 0)", "min([a, b])", "abs(a)", "bool(a)"),
+        *("a / b", "a // b", "divmod(a, b)[1]"),
+    ],
+)
+def test_floats(expression):
+    assert_like_python(expression, FLOATS, "float")
+
+
+@pytest.mark.parametrize("name", ["int", "round", "math.floor", "math.ceil", "math.trunc"])
+def test_floats_become_ints(name):
+    assert_like_python(f"{name}(a)", [*FLOATS, -2.5, 3.5, 2.0**63], "float")
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        *("a * b", "a + b", "a // b", "divmod(a, b)[1]", "min(a, b)", "max(a, 3)", "float(a)"),
+        *("math.gcd(a, b)", "math.isqrt(a)", "math.floor(a)", "round(a)", "math.sqrt(a)"),
+        *("(a & 255) << 55", "(a & 255) << 56", "(a % 2**21) ** 3", "(a % 2**22) ** 3"),
+        *("(a >> 1) + (b >> 1)", "(a % 8 | b % 9) * 2**60", "abs(a) - min(b, 0)"),
+    ],
+)
+def test_ints_are_exact_or_raise(expression):
+    assert_like_python(expression, INTS, "int")
+
+
+@pytest.mark.parametrize(
+    ("expression", "op"), [("math.gamma(a)", "gamma"), ("round(a, 1)", "round")]
+)
+def test_the_rest_is_called_from_the_plan(expression, op):
+    assert_like_python(expression, FLOATS, "float", [op])
+
+
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "sum(x)",
+        "sum(x, 0.5)",
+        "sum(x.reshape(6, 2))",
+        "sum(x[: k[0]])",
+        "len(x[: k[0]])",
+        "min(x), max(x), any(x > 9), all(x > -9), all(x)",
+        "sum(x[i] * i for i in range(k[0]))",
+        "sum([a * b for a, b in zip(x, x[1:]) if a > 0 if b])",
+        "sum(sum(x[j] for j in range(i)) for i in range(k[0]))",
+        "max(abs(x[i]) for i in range(k[0] + 1)), min(v for v in x if v > k[0])",
+        "any(x[i] > 8 for i in range(99)), all(x[i] < 8 for i in range(99))",
+    ],
+)
+@pytest.mark.parametrize("count", [0, 7])
+def test_built_ins_that_go_through_items_are_loops(expression, count):
+    x = np.array([3, -1, 4, 1, -5, 9, 2, 6, 0, 3, 5, 8], np.float32)
+    program = function_from(f"def program(x, k): return {expression}")
+    report = assert_agrees(program, x, k := np.array([count])).explain(x, k)
+    assert all(it.is_rolled for it in report.loops) and not report.fallbacks
+
+
+def test_the_largest_of_nothing_is_an_error():
+    with pytest.raises(ValueError, match="empty sequence"):
+        ab.jit(lambda x: max(it for it in x if it > 5), strict=True)(np.ones(9))
