@@ -24,6 +24,7 @@ from anabranch.trace.values import (
 )
 
 _SCALAR_METHODS = {"item", "conjugate", "is_integer", "bit_length", "as_integer_ratio", "astype"}
+_USUAL_LEAVES = {TracedArray, int, float, bool, np.float32, np.float64}
 
 
 def apply(
@@ -45,9 +46,12 @@ def apply(
 
 
 def route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if args and not kwargs and _works_on_scalars(function) and scalars.are_early(args):
-        return scalars.compute(function, args)
-    types = {type(leaf) for leaf in leaves((*args, *kwargs.values()))}
+    types = {*map(type, args), *map(type, kwargs.values())}
+    if TracedArray not in types and args and not kwargs:  # noqa: SIM102
+        if _works_on_scalars(function) and scalars.are_early(args):
+            return scalars.compute(function, args)
+    if not types <= _USUAL_LEAVES:
+        types = {type(leaf) for leaf in leaves((*args, *kwargs.values()))}
     if Opaque in types:
         with suppress(NoKernelError):
             return selections.apply(function, args, kwargs)

@@ -29,7 +29,7 @@ from anabranch.trace.views import (
     Storage,
     View,
     byte_span,
-    dense_strides,
+    dense_layout,
     whole,
 )
 
@@ -209,13 +209,11 @@ class Record:
         """A new dense temporary, with its axes in memory in the given order."""
         if self.has_extents and varies(shape):
             return self._allocate_bounded(shape, dtype, order)
-        strides = dense_strides(shape, dtype.itemsize, order)
-        _, size = byte_span(shape, strides, dtype.itemsize)
+        layout, size = dense_layout(shape, dtype, None if order is None else tuple(order))
         if size > MOST_BYTES:
             raise ValueError(f"an array of shape {shape} is too big")
-        layout = Layout(dtype, shape, strides)
         storage = Storage(self.graph.add_buffer(size), size, layout, self.region)
-        return View(storage, dtype, 0, (), shape, strides)
+        return View(storage, dtype, 0, (), shape, layout.strides)
 
     def _allocate_bounded(self, shape: Shape, dtype: DType, order: Sequence[int] | None) -> View:
         size = math.prod(widest(shape)) * dtype.itemsize
@@ -350,7 +348,7 @@ class Record:
             self.longest_sum = max(self.longest_sum, math.prod(inputs[1].shape[2:]))
 
         self.foresight.follow((kind, op, attribute, inputs, outputs), self.region)
-        reorders = any(isinstance(it, View) and it.storage.doubt is Doubt.ORDER for it in inputs)
+        reorders = Doubt.ORDER in [it.storage.doubt for it in inputs if type(it) is View]
         for view in outputs:
             storage = view.storage
             if reorders and view.ndim > 1 and not storage.writes and storage.slot is None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from enum import IntEnum
 from types import SimpleNamespace
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -165,15 +166,11 @@ class View(NamedTuple):
     def broadcast(self, shape: Shape) -> "View":
         if shape == self.shape:
             return self
-        extra = len(shape) - self.ndim
-        if extra < 0 or any(
-            a not in (1, b) for a, b in zip(self.shape, shape[extra:], strict=True)
-        ):
+        if (strides := _broadcast_strides(self.shape, self.strides, tuple(shape))) is None:
             raise (VaryingError if self.varies or varies(shape) else ValueError)(
                 f"could not broadcast an array from shape {self.shape} into shape {shape}"
             )
-        kept = (0 if n == 1 else stride for n, stride in zip(self.shape, self.strides, strict=True))
-        return self.restrided(shape, (0,) * extra + tuple(kept))
+        return self.restrided(shape, strides)
 
     def compact(self) -> "View":
         """The view with its broadcast axes cut to one element."""
@@ -288,12 +285,31 @@ def byte_span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
     return -sum(travel for travel in travels if travel < 0), sum(map(abs, travels)) + itemsize
 
 
+# A program has few distinct layouts, so what is worked out from them is remembered.
+_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+
+
+@lru_cache(maxsize=1024)
+def dense_layout(shape: Shape, dtype: DType, order: Shape | None) -> tuple[Layout, int]:
+    """With its size in bytes. The extents must be fixed."""
+    strides = dense_strides(shape, dtype.itemsize, order)
+    return Layout(dtype, shape, strides), byte_span(shape, strides, dtype.itemsize)[1]
+
+
+@lru_cache(maxsize=1024)
+def _broadcast_strides(shape: Shape, strides: Shape, target: Shape) -> Shape | None:
+    extra = len(target) - len(shape)
+    if extra < 0 or any(a not in (1, b) for a, b in zip(shape, target[extra:], strict=True)):
+        return None
+    return (0,) * extra + tuple(0 if n == 1 else it for n, it in zip(shape, strides, strict=True))
+
+
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     distinct = {shape for shape in shapes if shape}
     if len(distinct) <= 1:
         return distinct.pop() if distinct else ()
     try:
-        return np.broadcast_shapes(*distinct)
+        return _broadcast_shapes(*distinct)
     except ValueError:
         listed = " ".join(map(str, shapes))
         raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
@@ -307,7 +323,12 @@ def iteration_order(views: Sequence[View], ndim: int) -> list[int]:
     """
     if ndim < 2:
         return list(range(ndim))
-    strides = [[abs(s) * (n != 1) for n, s in zip(v.shape, v.strides, strict=True)] for v in views]
+    return list(_iteration_order(ndim, *[(view.shape, view.strides) for view in views]))
+
+
+@lru_cache(maxsize=1024)
+def _iteration_order(ndim: int, *layouts: tuple[Shape, Shape]) -> Shape:
+    strides = [[abs(s) * (n != 1) for n, s in zip(*it, strict=True)] for it in layouts]
     inside_out: list[int] = []
     for axis in reversed(range(ndim)):
         position = len(inside_out)
@@ -319,4 +340,4 @@ def iteration_order(views: Sequence[View], ndim: int) -> list[int]:
             if votes:
                 position = earlier
         inside_out.insert(position, axis)
-    return inside_out[::-1]
+    return tuple(inside_out[::-1])

@@ -32,6 +32,8 @@ def type_of(value: object) -> type:
 
 def weak_type(value: object) -> type | None:
     """int, float or complex for a Python scalar, which adapts to the other operands' dtype."""
+    if type(value) is TracedArray and value.kind is not Kind.PYTHON_SCALAR:
+        return None
     kind = type_of(value)
     return kind if kind in _WEAK_TYPES else None
 
@@ -45,7 +47,9 @@ def prepare(value: Any) -> Any:
 
 def dtype_of(value: Any) -> DType:
     """The dtype that a prepared value has by itself."""
-    if isinstance(value, TracedArray | np.generic):
+    if type(value) is TracedArray:
+        return value.window.dtype
+    if isinstance(value, np.generic):
         return value.dtype
     number = value.value if isinstance(value, Scalar) else value
     return nodes.supported(np.asarray(number).dtype)
@@ -59,6 +63,10 @@ def result_type(*values: Any) -> DType:
 
 def operand(value: Any, dtype: DType | None = None) -> Operand:
     """A value in a native dtype. A Python int that does not fit raises, as in NumPy."""
+    if type(value) is TracedArray and value.window.dtype is dtype and not weak_type(value):
+        return value.window
+    if isinstance(value, np.generic) and value.dtype is dtype:
+        return value
     value = prepare(value)
     if dtype is None:
         dtype = nodes.native(dtype_of(value))

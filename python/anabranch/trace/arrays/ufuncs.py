@@ -51,7 +51,7 @@ def call(
         raise NoKernelError
     out = out[0] if isinstance(out, tuple) else out
     target = None if out is None else nodes.writable(out)
-    values = [prepare(argument) for argument in args]
+    values = [*map(prepare, args)]
     given = [weak_type(value) or dtype_of(value) for value in values]
     if ufunc in COMPARISONS:
         given = _widen_comparison(values, given)
@@ -65,8 +65,8 @@ def call(
     name = ufunc.__name__
     if name == "power":
         name, operands = _power(operands, mask)
-    ndim = max(it.ndim for it in operands)
-    result = nodes.elementwise(name, operands, output, range(ndim) if order == "C" else None)
+    axes = range(max(it.ndim for it in operands)) if order == "C" else None
+    result = nodes.elementwise(name, operands, output, axes)
     if target is None:
         # Without `out`, NumPy leaves masked elements unset, so any value is right.
         return nodes.returned(
@@ -86,14 +86,14 @@ def resolve(
 ) -> tuple[DType, ...]:
     """The dtypes of the loop that NumPy would pick."""
     # `float == np.dtype(float)`, so which operands are weak has to be part of the key.
-    return _resolve(ufunc, given, tuple(isinstance(it, type) for it in given), dtype, casting)
+    return _resolve(ufunc, given, tuple(map(type, given)), dtype, casting)
 
 
 @lru_cache(maxsize=4096)
 def _resolve(
     ufunc: np.ufunc,
     given: tuple[Any, ...],
-    weak: tuple[bool, ...],
+    kinds: tuple[type, ...],
     dtype: DType | None,
     casting: Any,
 ) -> tuple[DType, ...]:
