@@ -27,6 +27,9 @@ def located(cause: Exception, location: str, prefix: str = "") -> Error:
 
 @cache
 def _joined(kind: type) -> type[Error]:
+    if issubclass(kind, Error):
+        return kind
+
     # Some of NumPy's errors want other arguments than a message, and format those.
     def initialise(self: Error, message: str) -> None:
         BaseException.__init__(self, message)

@@ -87,6 +87,10 @@ def test_external_data_that_is_missing_short_or_a_pointer(tmp_path):
         with refused(ValueError, f"tensor 'w'.*{message}"):
             ab.compile(path)
     data.unlink()
+    data.symlink_to(data)
+    with refused(Exception, "tensor 'w'.*w.bin"):
+        ab.compile(path)
+    data.unlink()
     with refused(FileNotFoundError, "tensor 'w'.*w.bin' is missing"):
         ab.compile(path)
 

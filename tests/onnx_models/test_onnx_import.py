@@ -281,3 +281,18 @@ def test_the_backend_runs_models_and_nodes():
     assert backend.run_node(node, [X["x"]], opset_version=9).y.tolist() == [0, -2, 0]
     assert backend.is_compatible(dense_layer())
     assert not backend.is_compatible(model("g (float[3] x) => (float[3] y) { y = Frob(x) }"))
+
+
+def test_the_weights_of_a_file_are_held_once_while_it_loads(tmp_path):
+    source = model("g (float[n] x) => (float[n] y) { a = Add(x, first)  y = Mul(a, second) }")
+    weights = {"first": numbers(2**20), "second": numbers(2**20, seed=1)}
+    source.graph.initializer.extend(
+        numpy_helper.from_array(it, name) for name, it in weights.items()
+    )
+    onnx.save(source, path := tmp_path / "model.onnx")
+    tracemalloc.start()
+    graph = ab.onnx.load(path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1.2 * path.stat().st_size
+    assert graph == ab.onnx.load(source)

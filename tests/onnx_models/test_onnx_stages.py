@@ -138,3 +138,33 @@ def test_an_error_in_a_later_stage_names_its_node():
         program.run({"x": [1, 0, 1]})
     assert isinstance(caught.value, ab.Error)
     assert program.run({"x": [1, 1, 1]})[0].tolist() == [[1, 2, 3]]
+
+
+@pytest.mark.parametrize("device", ["cpu", "card"])
+def test_an_engine_works_on_both_sides_of_a_cut_and_inside_a_loop(device):
+    class Negating(ab.Engine):
+        name = "negating"
+
+        def supports(self, node):
+            return node.op == "onnx::Neg"
+
+        def compile(self, graph):
+            assert len(graph.nodes("onnx::Neg")) == len(graph.inputs) == len(graph.outputs)
+            return lambda *arrays: [-it for it in arrays]
+
+    source = model("""g (float[n] x, int64 trips) => (float[1, ?] y) {
+        a = Neg(x)
+        at = NonZero(a)
+        b = Cast<to = 1>(at)
+        c = Neg(b)
+        y = Loop<body = body (int64 i, bool on, float[1, ?] v) => (bool still, float[1, ?] w) {
+            still = Identity(on)
+            minus = Neg(v)
+            w = Add(minus, minus)
+        }>(trips, , c)
+    }""")
+    engine = Negating()
+    engine.device = device
+    runs = [{"x": np.float32(it), "trips": 3} for it in ([0, 1, 2], [1, 1, 1])]
+    report = agreeing(source, *runs, engines=[engine]).explain(runs[0])
+    assert not {it.op for it in report.fallbacks} & {"onnx::NonZero", "onnx::Cast", "onnx::Add"}

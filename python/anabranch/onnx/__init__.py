@@ -2,7 +2,7 @@
 
 | Module | Does |
 |---|---|
-| `_files`, `_tensors`, `_attributes`, `_types` | Read and write the parts of a model |
+| `_files`, `_wire`, `_tensors`, `_attributes`, `_types` | Read and write the parts of a model |
 | `_structure`, `_flatten` | Sort a model, inline its functions and take its weights out |
 | `_load`, `_save` | Make a graph of a model, and a model of a graph |
 | `_operators`, `_control`, `_loops` | Say what the nodes mean to a program |

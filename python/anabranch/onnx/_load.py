@@ -32,7 +32,8 @@ def load(model: str | os.PathLike[str] | ModelProto) -> Graph:
         source, tensors = model, Tensors(None)
     elif isinstance(model, str | os.PathLike):
         path = Path(os.fsdecode(model))
-        source, tensors = read_model(path), Tensors(path.parent, path.resolve().parent)
+        source, weights = read_model(path)
+        tensors = Tensors(path, weights)
     else:
         raise error(TypeError, f"load needs a path or a ModelProto, not {type(model).__name__}")
     try:

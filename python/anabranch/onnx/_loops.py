@@ -18,6 +18,7 @@ Body = Callable[[Any, Sequence[Any]], list[Any]]
 """From the index and the state to whether to go on, the next state, and what to stack."""
 
 _MOST_UNROLLED_TRIPS = 256
+_MOST_UNROLLED_STEPS = 20_000
 _MOST_SPARE_BYTES = 2**26
 """A loop that may stop early gets room for all its trips only if that takes no more than this."""
 
@@ -42,7 +43,7 @@ class HostLoops(Loops):
     ) -> list[Any]:
         state, rows, trips = list(initial), [], 0
         most = np.inf if limit is None else limit.item()
-        while trips < most and (condition is None or self.holds(condition)):
+        while trips < most and self.holds(condition):
             condition, *results = body(np.array(trips, np.int64), state)
             state, trips = results[: len(state)], trips + 1
             rows += [results[len(state) :]] * bool(types)
@@ -51,7 +52,7 @@ class HostLoops(Loops):
         return [*state, *map(self.stacked, zip(*rows, strict=True))]
 
     def holds(self, condition: Any) -> bool:
-        return inputs.plain_truth(condition)
+        return condition is None or inputs.plain_truth(condition)
 
     def stacked(self, rows: Sequence[Any]) -> Any:
         return np.stack(rows)
@@ -69,6 +70,8 @@ class _Unrolled(HostLoops):
         self._tracing = tracing
 
     def holds(self, condition: Any) -> bool:
+        if len(self._tracing.record.origins) > _MOST_UNROLLED_STEPS:
+            raise Cut("it is too long to unroll")
         return super().holds(self._tracing.known(condition, "its condition"))
 
     def stacked(self, rows: Sequence[Any]) -> Any:

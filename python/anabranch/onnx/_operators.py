@@ -117,20 +117,19 @@ class _Plain(Operator):
     def record(self, tracing: Tracing, inputs: list[Any]) -> Sequence[Any]:
         if (lowering := self._lowering) is None:
             raise Cut("it has no kernel")
-        data = []
+        folds, shared = True, []
         for position, value in enumerate(inputs):
             if position in lowering.static:
                 inputs[position] = tracing.known(value, "the shape of its result")
             elif value is not None and position not in lowering.unread:
-                inputs[position] = tracing.fixed.get(id(value), value)
-                data.append(position)
-        if any(
-            type(inputs[at]) is TracedArray or inputs[at].size > _MOST_FOLDED_ELEMENTS
-            for at in data
-        ):
-            for position in data:
-                if inputs[position].size > _MOST_LITERAL_ELEMENTS:
-                    inputs[position] = tracing.stand_in(inputs[position])
+                value = inputs[position] = tracing.fixed.get(id(value), value)
+                if type(value) is TracedArray:
+                    folds = False
+                elif value.size > _MOST_LITERAL_ELEMENTS:
+                    folds &= value.size <= _MOST_FOLDED_ELEMENTS
+                    shared.append(position)
+        for position in () if folds else shared:
+            inputs[position] = tracing.stand_in(inputs[position])
         try:
             return self._lowered(lowering, inputs)
         except _ops.DeclinedError as cause:

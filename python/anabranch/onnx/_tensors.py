@@ -3,6 +3,7 @@
 import math
 import mmap
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 from anabranch._native.model import unchanging
 from anabranch.errors import Error, error
 from anabranch.onnx._files import require_contents
+from anabranch.onnx._wire import raw_data
 from anabranch.ops import DTYPE_NAMES
 from anabranch.ops.declaration import Array
 
@@ -36,10 +38,11 @@ def is_plain(code: int) -> bool:
 class Tensors:
     """Reads the tensors of one model. External data is mapped, once for each file."""
 
-    def __init__(self, folder: Path | None, home: Path | None = None) -> None:
-        """`home` is where the model's file really lies, if it is reached through a link."""
-        self._folder = folder
-        self._roots = [it.resolve() for it in (folder, home) if it is not None]
+    def __init__(self, path: Path | None, weights: Sequence[Array] = ()) -> None:
+        """`weights` are those that were split off the model when it was read from that path."""
+        self._folder, self._weights = path and path.parent, weights
+        # If the model is reached through a link, its data may lie beside the file itself.
+        self._roots = [path.parent.resolve(), path.resolve().parent] if path else []
         self._files: dict[Path, Array] = {}
 
     def read(self, tensor: TensorProto | SparseTensorProto, name: str) -> Array:
@@ -50,8 +53,8 @@ class Tensors:
         except Error as cause:
             cause.args = (f"tensor '{name}': {cause}",)
             raise
-        except (ValueError, TypeError, IndexError, OverflowError) as cause:
-            raise error(ValueError, f"tensor '{name}' is damaged: {cause}") from None
+        except (ValueError, TypeError, IndexError, OverflowError, OSError, RuntimeError) as cause:
+            raise error(ValueError, f"tensor '{name}' cannot be read: {cause}") from None
 
     def _dense(self, tensor: TensorProto) -> Array:
         shape, dtype = tuple(tensor.dims), dtype_of(tensor.data_type)
@@ -65,7 +68,7 @@ class Tensors:
         if tensor.data_location == TensorProto.EXTERNAL:
             data = self._external(tensor, size)
         elif tensor.HasField("raw_data") and tensor.data_type != TensorProto.STRING:
-            data = np.frombuffer(tensor.raw_data, np.uint8)
+            data = raw_data(tensor, self._weights)
         else:
             count = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type)))
             wanted = size if bits in (2, 4) else math.prod(shape) * (1 + (dtype.kind == "c"))

@@ -32,6 +32,7 @@ from anabranch.trace.views import Place
 
 _MOST_NODES_PER_STEP = 32
 _MOST_SHAPE_ELEMENTS = 64
+_ARRAYS = frozenset([TracedArray, np.ndarray])
 
 
 class GraphFunction:
@@ -86,7 +87,7 @@ class _Recording(Evaluation):
     ) -> None:
         super().__init__(graph, arrays, variables)
         self._sandbox, self._record = sandbox, sandbox.record
-        self._tracing = tracing = Tracing(sandbox, graph, arrays, self.block)
+        self._tracing = tracing = Tracing(sandbox.record, graph, arrays, self.block)
         self.feeds = [
             tracing.known(it, "") if slot in graph.shape_like and not graph.block.writes else it
             for slot, it in zip(graph.block.inputs, arrays, strict=True)
@@ -102,13 +103,8 @@ class _Recording(Evaluation):
         record.origin, record.stream = Origin(location, step.op), step.stream or record.stream
         record.group = step.attributes.get("group", 0) if step.op == "If" else 0
         try:
-            for slot, value in zip(step.inputs, inputs, strict=True):
-                if value is None and slot != OMITTED and step.op != "While":
-                    paths.give_up()  # The branch that was to make the value always fails.
-                if type(value) in (Padded, Opaque) and (
-                    type(value) is Padded or isinstance(step.meaning, Operator)
-                ):
-                    raise Cut(f"the shape of '{self.graph.names[slot]}' depends on data")
+            if not _ARRAYS.issuperset(map(type, inputs)):
+                self._require_usable(step, inputs)
             if isinstance(step.meaning, Operator):
                 return step.meaning.record(self._tracing, inputs)
             inputs = [*map(self._tracing.stand_in, inputs)]
@@ -135,6 +131,14 @@ class _Recording(Evaluation):
             raise
         finally:
             record.origin, record.stream, record.group = outer
+
+    def _require_usable(self, step: Step, inputs: list[Any]) -> None:
+        unshaped = (Padded, Opaque) if isinstance(step.meaning, Operator) else (Padded,)
+        for slot, value in zip(step.inputs, inputs, strict=True):
+            if value is None and slot != OMITTED and step.op != "While":
+                paths.give_up()  # The branch that was to make the value always fails.
+            if type(value) in unshaped:
+                raise Cut(f"the shape of '{self.graph.names[slot]}' depends on data")
 
     def _typed(self, value: Any, given: Type) -> Any:
         """Holds a value to its type in the graph. An `Opaque` whose type is known gets memory."""

@@ -11,29 +11,31 @@ from anabranch.program.constants import densely
 from anabranch.program.operators import Cut, Padded, RunBlock
 from anabranch.program.steps import Snapshot
 from anabranch.trace.arrays import nodes
-from anabranch.trace.sandbox import Sandbox
+from anabranch.trace.record import Record
 from anabranch.trace.values import TracedArray
 from anabranch.trace.views import stride_order
 
 
 class Tracing:
     def __init__(
-        self, sandbox: Sandbox, graph: Snapshot, feeds: Sequence[Any], block: RunBlock
+        self, record: Record, graph: Snapshot, feeds: Sequence[Any], block: RunBlock
     ) -> None:
-        self.block, self.record = block, sandbox.record
-        self._sandbox, self._graph = sandbox, graph
+        self.block, self.record = block, record
+        self._graph = graph
         arrays = dict(self.record.inputs)
         self._feeds: dict[int, tuple[Any, Array, str]] = {
             id(feed): (feed.window.storage.slot, arrays[feed.window.storage], declared.name)
             for feed, declared in zip(feeds, graph.needed_inputs, strict=True)
             if isinstance(feed, TracedArray)
         }
+        self._constants: dict[int, TracedArray] = {}
+        """By the id of the array, which the plan keeps alive."""
         self.fixed: dict[int, Array] = {}
         """By the id of a feed's stand-in, the contents for which alone the plan holds."""
 
     def known(self, value: Any, purpose: str) -> Any:
         """The contents of a value. A feed's are fixed for the plan; others end the stage."""
-        if not isinstance(value, TracedArray | Padded):
+        if type(value) not in (TracedArray, Padded):
             return value
         if id(value) not in self.fixed:
             if id(value) not in self._feeds or self._graph.block.writes:
@@ -47,12 +49,15 @@ class Tracing:
 
     def stand_in(self, value: Any) -> Any:
         """A real array as the plan's constant, which shares its memory. Others stay as they are."""
-        if not isinstance(value, np.ndarray):
+        if type(value) is not np.ndarray:
             return value
         if not value.ndim:
             return value[()]
         if value.flags.c_contiguous:
-            return self._sandbox.lift_constant(value, "a constant")
+            if id(value) not in self._constants:
+                window = self.record.add_input(value, self.record.frame.constant(value))
+                self._constants[id(value)] = TracedArray(window, writeable=False)
+            return self._constants[id(value)]
         order = stride_order(value.strides)
         dense = self._graph.dense.get(id(value))
         lifted = self.stand_in(densely(value) if dense is None else dense)

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 from enum import IntEnum
-from types import SimpleNamespace
 from functools import lru_cache
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
