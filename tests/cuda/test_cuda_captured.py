@@ -93,3 +93,4 @@ def test_a_kernel_whose_overlap_varies_splits_the_graph_with_a_warning(gpu, add)
     with pytest.warns(ab.FallbackWarning, match="whether its arrays overlap varies"):
         function(table)
     assert gpu.to_host(table)[0].tolist() == [101] * 4
+    assert "splits the CUDA graph" in function.explain(table).fallbacks[0].reason

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import anabranch as ab
 from anabranch.engines.cuda import products
 from anabranch.engines.cuda.building import Builder
+from anabranch.ops.convolution import convolve
 
 RANDOM = np.random.default_rng(0)
 
@@ -162,3 +163,15 @@ def test_tf32_is_used_only_on_request(gpu):
     assert_counts(gpu, CUBLAS_COMPUTE_32F=1, CUBLAS_COMPUTE_32F_FAST_TF32=0)
     check(gpu, product, (x, np.eye(128, dtype=np.float32)), tf32=True, rtol=1e-3)
     assert_counts(gpu, CUBLAS_COMPUTE_32F=1, CUBLAS_COMPUTE_32F_FAST_TF32=1)
+
+
+def test_convolution(gpu):
+    x, w = integers(2, 4, 6, 5), integers(6, 2, 3, 2)
+    options = {"strides": [2, 1], "dilations": [1, 1], "pads": [[1, 0], [0, 1]], "groups": 2}
+    graph = ab.Graph()
+    graph.outputs = [
+        graph.add("convolution", [graph.input("x"), graph.constant(w)], attributes=options)
+    ]
+    program, feeds = ab.compile(graph, device="cuda"), {"x": gpu.to_device(x)}
+    assert np.array_equal(gpu.to_host(program.run(feeds)[0]), convolve(x, w, **options))
+    assert program.explain(feeds).fallbacks == []

@@ -70,14 +70,26 @@ def test_less_aligned_arrays_are_captured_for_once(gpu):
     assert gpu.captures == 2
 
 
-def test_more_arrays_than_one_kernel_has_arguments(gpu):
-    def total(*arrays):
-        result = arrays[0]
-        for array in arrays[1:]:
-            result = np.cumsum(result) % 7 + array
-        return result
+def test_more_scalars_than_one_kernel_has_arguments(gpu):
+    def fill(x, *scalars):
+        for position, scalar in enumerate(scalars):
+            x[position] = scalar
 
-    check(gpu, total, *[[ramp(2) + it + shift for it in range(520)] for shift in (0, 1)])
+    calls = [(np.zeros(260), *(ramp(260) + shift).tolist()) for shift in (0, 1)]
+    check(gpu, fill, *calls, (*calls[1][:-1], 0.5))
+
+
+def test_constants_are_uploaded_once_for_all_plans():
+    weights = ramp(8)
+    graph = ab.Graph()
+    x = graph.input("x", ("n", 8), np.float64)
+    graph.outputs = [graph.add("multiply", [x, graph.constant(weights)])]
+    with open_gpu(seed=0) as gpu:
+        program, inputs = ab.compile(graph, device="cuda"), [ramp(n, 8) for n in (2, 3, 2)]
+        for x in inputs:
+            [result] = program.run({"x": gpu.to_device(x)})
+            assert np.array_equal(gpu.to_host(result), x * weights)
+        assert gpu.machine.counts["uploads"] == len(inputs) + 1
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -59,6 +59,10 @@ def bind_to_device(
     made = [*(it.key for it in buffers if it.kind == "result"), *(it.target for it in calls)]
     kept = [slot for slot in dict.fromkeys(made) if slot in read_after]
     dead = binding.releases([], calls, call_ends, read_after)
+    reported = list(_splits(streams, calls, fallbacks))
+    if not device.has_conditionals and any(depth for _, depth in walk(streams)):
+        reason = _NO_CONDITIONALS
+        reported.append(Fallback(op="branches and loops", reason=reason, location=location))
     description = Description(
         streams=streams,
         kernels=plan.kernels(),
@@ -66,7 +70,7 @@ def bind_to_device(
         arena_bytes=plan.arena_bytes,
         buffers=buffers,
         hosts=[
-            Host(*call, releases, partial(_warn_uncaptured, fallback))
+            Host(*call, releases, partial(_report_uncaptured, reported, fallback))
             for call, releases, fallback in zip(calls, dead, fallbacks, strict=True)
         ],
         constants={it.key: frame.constants[~it.key] for it in buffers if it.kind == "constant"},
@@ -80,11 +84,7 @@ def bind_to_device(
     returned = before.call(run, *run.operands)
     for position, slot in enumerate(kept, 1):
         before.steps.append(Step("item", slot, (returned, frame.constant(position)), None))
-    fallbacks = list(_splits(streams, calls, fallbacks))
-    if not device.has_conditionals and any(depth for _, depth in walk(streams)):
-        reason = _NO_CONDITIONALS
-        fallbacks.append(Fallback(op="branches and loops", reason=reason, location=location))
-    return before.make("item", returned, frame.constant(0)), fallbacks
+    return before.make("item", returned, frame.constant(0)), reported
 
 
 def _buffers(record: Record, externals: list[int], spans: list[Span]) -> Iterator[Buffer]:
@@ -131,6 +131,9 @@ def _splits(streams: Streams, calls: list[Call], fallbacks: list[Fallback]) -> I
             yield replace(fallback, reason=reason)
 
 
-def _warn_uncaptured(fallback: Fallback, reason: str) -> None:
-    message = f"{fallback.op} at {fallback.location} splits the CUDA graph, because {reason}"
-    warnings.warn(message, FallbackWarning, stacklevel=1)
+def _report_uncaptured(reported: list[Fallback], fallback: Fallback, why: str) -> None:
+    """This comes to light only at the first run."""
+    fallback = replace(fallback, reason=f"it splits the CUDA graph, because {why}")
+    if fallback not in reported:
+        reported.append(fallback)
+        warnings.warn(str(fallback), FallbackWarning, stacklevel=1)

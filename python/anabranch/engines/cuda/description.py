@@ -38,7 +38,7 @@ class Host(NamedTuple):
     place: Place
     releases: list[Key]
     """The targets that are dead by the time it starts."""
-    warn_uncaptured: Callable[[str], None]
+    report_uncaptured: Callable[[str], None]
 
 
 @dataclass(frozen=True)

@@ -38,13 +38,23 @@ class Lowering:
         """The host instructions that were meant to be captured, each with the reason."""
 
     def body(self, at: Cursor, streams: Streams) -> None:
-        """Afterwards the cursor follows all of the streams."""
-        cursors = [replace(at, lane=at.lane.branch(number)) for number in range(len(streams))]
+        """Afterwards the cursor follows all streams. Each instruction has a method of its name."""
+        streams = [stream for stream in streams if stream]
+        # Edges that others imply are left out: a wait follows the start, and a record has a waiter.
+        cursors = [
+            replace(
+                at, after=() if stream[0][0] == "wait" else at.after, lane=at.lane.branch(number)
+            )
+            for number, stream in enumerate(streams)
+        ]
         events: dict[int, tuple[Node, ...]] = {}
         for number, start, stop in interleave(streams):
             self._stretch(cursors[number], streams[number][start:stop], events)
-        if cursors:
-            at.after = tuple(dict.fromkeys(node for it in cursors for node in it.after))
+        ends = [
+            it for it, stream in zip(cursors, streams, strict=True) if stream[-1][0] != "record"
+        ]
+        if ends:
+            at.after = tuple(dict.fromkeys(node for it in ends for node in it.after))
 
     def _stretch(
         self, at: Cursor, instructions: Sequence[Instruction], events: dict[int, tuple[Node, ...]]
@@ -172,9 +182,8 @@ class Lowering:
     ) -> None:
         inside = Cursor([], (), at.lane, at.in_loop or loops)
         fill(inside)
-        on_device = self._builder.device.has_conditionals and not any(
-            node.needs_host for node in inside.nodes
-        )
+        needs_host = any(node.needs_host for node in inside.nodes)
+        on_device = self._builder.device.has_conditionals and not needs_host
         if inside.nodes:
             is_set = partial(self._state.is_set, flag)
             self._builder.add(at, Conditional(flag, loops, inside.nodes, on_device, is_set))

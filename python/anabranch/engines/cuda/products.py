@@ -94,12 +94,8 @@ def _bias(result: View, launch: Launch) -> View | None:
         is_row = not any(strides[:-1]) and address != whole[0]
         if walk(product) == walk(3) == whole and is_row:
             pointer = launch.pointers[places[steps[other]["place"]].pointer]
-            return View(
-                pointer._replace(address=address, private=None),
-                result.dtype,
-                (loops[-1],),
-                (strides[-1],),
-            )
+            pointer = pointer._replace(address=address, private=None)
+            return View(pointer, result.dtype, (loops[-1],), (strides[-1],))
     return None
 
 
@@ -162,9 +158,9 @@ def _operand(view: View, is_result: bool) -> _Operand:
     # Keeping the orientation keeps the copy coalesced, and padding lets the library use vectors.
     by_rows = abs(view.strides[-1]) <= abs(view.strides[-2]) or 1 in (rows, columns) or is_result
     lines, length = (rows, columns) if by_rows else (columns, rows)
-    line = (
-        length * size if 1 in (rows, columns) else -(-length * size // VECTOR_BYTES) * VECTOR_BYTES
-    )
+    line = length * size
+    if 1 not in (rows, columns):
+        line += -line % VECTOR_BYTES
     inner, matrix = (line, size) if by_rows else (size, line), lines * line
     outer = view.shape[:-2]
     strides = (*(matrix * math.prod(outer[axis + 1 :]) for axis in range(len(outer))), *inner)

@@ -94,7 +94,7 @@ class DevicePlan:
         constants = {key: _resident(device, plan.constants[key]) for key in self._constants}
         instance = Instance(plan, device, constants, self._scalars, alignments)
         for number, reason in instance.uncaptured.items():
-            plan.hosts[number].warn_uncaptured(reason)
+            plan.hosts[number].report_uncaptured(reason)
         return instance
 
 

@@ -98,6 +98,10 @@ class Device:
         low, high = byte_bounds(array)
         memory = self.allocate(high - low)
         self.copy(memory.ptr, low, high - low, stream)
+        owner = array.base if isinstance(array.base, np.ndarray) else array
+        if not owner.flags.owndata:
+            # It may be pinned, and would then be read only when the stream gets here.
+            self.synchronize(stream)
         first = memory + (array.ctypes.data - low)
         return self._cupy.ndarray(array.shape, array.dtype, first, array.strides)
 
@@ -115,7 +119,7 @@ class Device:
 
     @checked
     def copy(self, target: int, source: int, size: int, stream: Stream) -> None:
-        """Either end may be on the host. A source there is read before this returns."""
+        """Either end may be on the host. A pageable source is read before this returns."""
         if size:
             self.runtime.memcpyAsync(target, source, size, self.runtime.memcpyDefault, stream.ptr)
 
