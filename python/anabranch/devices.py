@@ -96,21 +96,8 @@ def assign(target: Any, source: Any) -> None:
     target[...] = to_device(source) if is_cupy(target) else to_host(source)
 
 
-def empty(device: int, dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...]) -> Any:
-    return driver().connect(device).empty(shape, dtype, strides)
-
-
 def view(
     dtype: Any, shape: tuple[int, ...], strides: tuple[int, ...], owner: Any, offset: int
 ) -> Any:
     """A CuPy array that starts `offset` bytes from the first element of another."""
     return cupy().ndarray(shape, dtype, owner.data + offset if owner.size else owner.data, strides)
-
-
-def require_current(device: int) -> None:
-    if (current := driver().current_ordinal()) != device:
-        raise error(
-            ValueError,
-            f"the arrays are on cuda:{device}, but the current device is cuda:{current}; "
-            f"make the call inside `with cupy.cuda.Device({device})`",
-        )

@@ -56,6 +56,8 @@ DIFFERENT = {
     "xp.concatenate(tup=[v, v])": "np.concatenate([v, v])",
     "xp.reshape(x, newshape=(4, 3))": "x.reshape(4, 3)",
     "xp.argmax(x, 1, None, None, True)": "np.argmax(x, 1, keepdims=True)",
+    "y = x; y @= xp.eye(4) * 2; x - y": "-x",
+    "max(v[0], v[1], v.sum() - 9), min(0.75, v[2])": "v[1], v[2]",
     "x.ptp(axis=0)": "np.ptp(x, axis=0)",
     "xp.copyto(v, 2, where=None); v": "v[...] = 2; v",
     "v[0] = v[1:2]; v": "v[0] = v[1]; v",
@@ -110,7 +112,8 @@ def test_cupy_means_what_numpy_does(gpu, cp, source):
 
 
 def test_numpy_on_cupy_arrays_means_the_same(gpu, cp):
-    for source in "xp.exp(x).sum(0)", "xp.zeros(4) + v", "xp.sort(-v)", "xp.maximum.reduce(x)":
+    lenient = "xp.zeros(4) + v", "xp.maximum.reduce(x)", "xp.sum(v, where=v > 1)"
+    for source in "xp.exp(x).sum(0)", "xp.sort(-v)", *lenient:
         assert_means(gpu, source, source, np)
 
 

@@ -68,6 +68,20 @@ def test_a_function_without_arrays_runs_where_cupy_would():
         assert_array_equal(gpu.to_host(function()), np.linspace(0, 1, 5))
 
 
+def test_elements_steer_loops_on_the_device(gpu):
+    @ab.jit(strict=True)
+    def largest_between(x, ends):
+        best = x[0]
+        for at in range(ends[0], ends[1]):
+            best = max(best, x[at])
+        return best + 0
+
+    x = gpu.to_device(np.array([1.0, 9, 2, 5, 3, 7]))
+    for ends, expected in ([2, 5], 5), ([1, 1], 1):
+        assert gpu.to_host(largest_between(x, gpu.to_device(ends))) == expected
+    assert (gpu.graph_launches, gpu.captures) == (2, 1)
+
+
 def test_each_guard_asks_for_a_new_plan(gpu):
     function, x = ab.jit(affine, strict=True, engine="reference"), gpu.to_device(ramp(4, 4))
     for given in x, x[:], x.T, x[:2], gpu.to_device(ramp(4, 4, dtype=np.int32)):

@@ -144,7 +144,8 @@ class Results:
     def _allocation(self, layout: Layout) -> Slot:
         if (device := self._record.device) is None:
             return self.before.make("allocate", detail=layout)
-        return self.before.call(partial(devices.empty, device, *layout[:3]))
+        empty = devices.driver().connect(device).empty
+        return self.before.call(partial(empty, layout.shape, layout.dtype, layout.strides))
 
     def _trim(self, view: View, slot: Slot, is_on_device: bool) -> tuple[View, Slot]:
         """A copy of an array without the room for its bounds, and the view that it stands for."""

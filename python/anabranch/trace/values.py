@@ -237,6 +237,11 @@ class TracedArray(_Subscriptable):
     def concrete(self, purpose: str) -> Any:
         return self.kind.present(current().contents(self.window, purpose))
 
+    @property
+    def is_number(self) -> bool:
+        """Whether it is a scalar, or what CuPy has in the place of one."""
+        return self.kind is not Kind.ARRAY or (not self.ndim and current().speaks_cupy)
+
     def viewed(self, window: View) -> "TracedArray":
         return TracedArray(window, Kind.ARRAY, self.writeable)
 

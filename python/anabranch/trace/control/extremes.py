@@ -31,7 +31,15 @@ def _applies(args: tuple[Any, ...], options: dict[str, Any]) -> bool:
 
 def _is_scalar(value: Any) -> bool:
     options = value.options if type(value) is Mixed else [value]
-    return all(type(it) is TracedArray and it.kind is not Kind.ARRAY for it in options)
+    return all(type(it) is TracedArray and it.is_number for it in options)
+
+
+def _own(value: Any) -> Any:
+    """CuPy's element is a view. The winner is a copy, as in NumPy, so nothing has to track it."""
+    if type(value) is not TracedArray or value.kind is not Kind.ARRAY:
+        return value
+    with current().operation("max or min"):
+        return TracedArray(nodes.copy(value.window))
 
 
 def _fold(beats: Callable[[Any, Any], Any], items: tuple[Any, ...]) -> Any:
@@ -39,7 +47,8 @@ def _fold(beats: Callable[[Any, Any], Any], items: tuple[Any, ...]) -> Any:
 
     def better(best: Any, item: Any) -> Any:
         pair = (item, best)
-        if Mixed in map(type, pair) or type_of(item) is not type_of(best):
+        dtypes = {it.dtype for it in pair if type(it) is TracedArray}
+        if Mixed in map(type, pair) or type_of(item) is not type_of(best) or len(dtypes) > 1:
             return calls.select(beats(*pair), *pair)
         if TracedArray not in map(type, pair):
             return item if beats(*pair) else best
@@ -58,4 +67,4 @@ def _fold(beats: Callable[[Any, Any], Any], items: tuple[Any, ...]) -> Any:
             )
         return TracedArray(result, example.kind)
 
-    return reduce(better, items)
+    return reduce(better, map(_own, items))

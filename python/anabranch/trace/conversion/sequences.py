@@ -131,6 +131,8 @@ def _integer(value: Any) -> Any:
         return fallback.number(operator.index, (value,), nodes.INT64)
     for option in value.options if type(value) is Mixed else [value]:
         kind = type_of(option) if type(option) in (Scalar, TracedArray) else type(option)
+        if kind is np.ndarray and type(option) is TracedArray and option.is_number:
+            kind = option.dtype.type
         if not issubclass(kind, int | np.integer):
             if issubclass(kind, float | np.inexact) and type(value) is not Mixed:
                 message = f"{kind.__name__!r} object cannot be interpreted as an integer"

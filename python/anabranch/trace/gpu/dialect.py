@@ -52,6 +52,8 @@ _KEEPS_ORDER = {
     *map(Method, ("copy", "astype", "reshape")),
 }
 _GIVES_PYTHON_NUMBERS = (np.allclose, np.array_equal, np.array_equiv, np.count_nonzero)
+_SYNONYMS: dict[object, Any] = {Method("ptp"): np.ptp, operator.imatmul: operator.matmul}
+"""CuPy has a method that NumPy has dropped, and no matrix product in place."""
 _DIAGONALS = (np.diag, np.diagonal, Method("diagonal"))
 _DECLINED = (Attribute("device"), Attribute("cstruct"), Method("toDlpack"), Method("mdspan"))
 
@@ -134,8 +136,7 @@ def _on_device(function: Any, arguments: Arguments) -> Any:
         original = getattr(devices.cupy().ndarray, function.name, None)
     else:
         original = twins.cupy_twin(function)
-    if function == Method("ptp"):
-        function = np.ptp
+    function = _SYNONYMS.get(function, function)
     args, kwargs = twins.in_numpy_terms(function, original, arguments)
     if function not in (*_CONVERSIONS, *_LIKE):
         _refuse_host_arrays(indices.without_indices(function, args, kwargs))

@@ -55,13 +55,18 @@ def _is_usable(array: Any) -> bool:
 
 def finish(record: Record, before: Script, after: Script) -> None:
     """Hold each call to the device of the trace, and carry writes back to arrays on the host."""
+    if (current := devices.driver().current_ordinal()) != record.device:
+        raise error(
+            ValueError,
+            f"the arrays are on cuda:{record.device}, but the current device is cuda:{current}; "
+            f"make the call inside `with cupy.cuda.Device({record.device})`",
+            record.location(),
+        )
+    # CuPy's own function, since every call pays for it.
+    ask = devices.cupy().cuda.runtime.getDevice
+    record.tests.expect("equals", record.tests.pure_call(ask, name="the current device"), current)
     first, back = Script(record.frame), Script(record.frame)
     on_host = [(storage, it) for storage, it in record.inputs if not devices.is_cupy(it)]
-    if len(on_host) < len(record.inputs):
-        first.call(devices.require_current, record.frame.constant(record.device))
-    else:
-        found = record.tests.pure_call(devices.driver().current_ordinal, name="the current device")
-        record.tests.expect("equals", found, record.device)
     for storage, array in filter(lambda it: it[0].writes, on_host):
         external, states = record.externals[storage.buffer], record.op_states
         others = (it for other, it in on_host if other is not storage and {storage, other} - states)

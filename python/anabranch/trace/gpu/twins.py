@@ -71,7 +71,10 @@ def in_numpy_terms(function: Any, original: Any, arguments: Arguments) -> Argume
     theirs, ours = _signature(original), _signature(function)
     if theirs is None or ours is None or isinstance(function, np.ufunc):
         return arguments
-    bound = theirs.bind(*args, **kwargs)
+    try:
+        bound = theirs.bind(*args, **kwargs)
+    except TypeError:
+        return arguments  # NumPy may take more than CuPy does.
     if function in _WRAPS_BY_DEFAULT:
         bound.arguments.setdefault("mode", "wrap")
     parameters = theirs.parameters
