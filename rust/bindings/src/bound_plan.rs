@@ -20,7 +20,7 @@ use crate::script::{Frame, Slot};
 #[derive(Default)]
 pub struct Workspace {
     pub slots: Vec<Option<Py<PyAny>>>,
-    state: State,
+    pub state: State,
     /// Their values when the plan ended.
     pub symbols: Vec<i64>,
     /// A NumPy array, so that views handed to the reference engine can keep it alive.

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use anabranch_runtime::executor::{Timer, Times};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -49,6 +50,26 @@ impl Dispatcher {
         workspace.clear();
         slf.get().idle().push(workspace);
         result
+    }
+
+    /// A call that gives its result, the program that ran, and the totals and spans
+    /// of its instructions.
+    #[expect(clippy::type_complexity, reason = "they are the fields of `Times`")]
+    fn _timed<'py>(
+        slf: &Bound<'py, Self>,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, Program>, Vec<(u64, f64)>, Vec<(u32, f64, f64)>)>
+    {
+        let mut workspace = slf.get().idle().pop().unwrap_or_default();
+        let program = Self::select(slf, &mut workspace, args, kwargs)?;
+        workspace.state.timer = Some(Timer::default());
+        let result = program.get().run(slf.py(), &mut workspace)?;
+        let Times { totals, spans } =
+            workspace.state.timer.take().map(Timer::into_times).unwrap_or_default();
+        workspace.clear();
+        slf.get().idle().push(workspace);
+        Ok((result, program, totals, spans))
     }
 
     #[getter]

@@ -1,6 +1,7 @@
 //! Building a graph from Python, and planning it.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anabranch_core::error::Problem;
@@ -18,6 +19,7 @@ use pyo3::exceptions::{PyException, PyRecursionError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert;
+use crate::dump::Dump;
 use crate::ops::OpTable;
 use crate::plan::Plan;
 use crate::signals::interruptibly;
@@ -30,7 +32,7 @@ pyo3::create_exception!(
 );
 
 /// `(most streams, threads, memory limit, check)`.
-type OptionFields = (Option<usize>, Option<usize>, Option<i64>, bool);
+type OptionFields = (Option<usize>, Option<usize>, Option<i64>, bool, Option<PathBuf>);
 
 #[pyclass(module = "anabranch._native")]
 pub struct Graph {
@@ -270,7 +272,7 @@ impl Graph {
         options: OptionFields,
         evaluate: Py<PyAny>,
     ) -> PyResult<Plan> {
-        let (streams, threads, memory_limit, check) = options;
+        let (streams, threads, memory_limit, check, folder) = options;
         let streams = streams.map_or(Streams::Auto, Streams::AtMost);
         let threads = threads.unwrap_or_else(pool::default_threads);
         let ops = Arc::clone(&self.graph.ops);
@@ -278,9 +280,13 @@ impl Graph {
         graph.engine = EngineId(engine);
         let nests = std::env::var_os("ANABRANCH_NESTS").is_none_or(|text| text != "0");
         let mut interruption = None;
-        let planned = interruptibly(py, |stop| {
-            let options = pipeline::Options { streams, threads, memory_limit, check, nests, stop };
-            pipeline::plan(graph, options, &mut |op, literals, dtype| {
+        let (planned, dumped) = interruptibly(py, |stop| {
+            let dump = folder.map(Dump::new);
+            let watch =
+                &|pass: &str, graph: &ir::Graph| dump.iter().for_each(|it| it.write(pass, graph));
+            let options =
+                pipeline::Options { streams, threads, memory_limit, check, nests, stop, watch };
+            let planned = pipeline::plan(graph, options, &mut |op, literals, dtype| {
                 let literals: Vec<_> = literals.iter().map(convert::literal_fields).collect();
                 let arguments = (&ops[op].name, literals, dtype.name());
                 match Python::attach(|py| evaluate.call1(py, arguments)?.extract::<Vec<u8>>(py)) {
@@ -290,8 +296,10 @@ impl Graph {
                         None
                     }
                 }
-            })
+            });
+            (planned, dump.map_or(Ok(()), Dump::finish))
         })?;
+        dumped?;
         match (interruption, planned) {
             (Some(error), _) => Err(error),
             (None, Err(error)) => Err(PlanError::new_err((

@@ -12,6 +12,7 @@ mod contraction;
 mod convert;
 mod device_arrays;
 mod dispatch;
+mod dump;
 mod graph;
 mod model;
 mod ops;
@@ -31,6 +32,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("PlanError", module.py().get_type::<graph::PlanError>())?;
 
     module.add_class::<graph::Graph>()?;
+    module.add_class::<plan::Outline>()?;
     module.add_class::<plan::Plan>()?;
     module.add_class::<bound_plan::BoundPlan>()?;
     module.add_class::<program::Program>()?;

@@ -17,6 +17,17 @@ pub struct Plan {
     pub ops: Arc<OpTable>,
 }
 
+/// Is kept after the Plan has gone, and read only if somebody looks closely.
+#[pyclass(frozen, module = "anabranch._native")]
+pub struct Outline(Arc<plan::outline::Outline>);
+
+#[pymethods]
+impl Outline {
+    fn to_json(&self) -> String {
+        self.0.to_json()
+    }
+}
+
 /// `(kind, op, attribute, each input's literal, origin, reason)`, named as in `Graph.add_node`.
 type HostFields =
     (&'static str, Option<String>, u64, Vec<Option<LiteralFields>>, u32, &'static str);
@@ -51,6 +62,10 @@ impl Plan {
     #[getter]
     fn events(&self) -> usize {
         self.plan.events()
+    }
+
+    fn outline(&self) -> Outline {
+        Outline(Arc::clone(&self.plan.outline))
     }
 
     fn listing(&self) -> String {

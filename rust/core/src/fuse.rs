@@ -10,7 +10,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::cluster::Clusters;
+use crate::cluster::{Clusters, Refusal};
 use crate::hazards::{Hazard, Tie};
 use crate::ir::{BufferId, Graph, IdVec, Node, Op, View};
 use crate::kernel::Carry;
@@ -44,6 +44,9 @@ struct Summary {
     arrays: SmallVec<[BufferId; 4]>,
 }
 
+/// The origins of a producer and its consumer, and why they are in different kernels.
+pub type Unfused = (u32, u32, &'static str);
+
 /// `inflated` comes from rematerialisation.
 pub fn fuse(
     graph: &Graph,
@@ -51,7 +54,7 @@ pub fn fuse(
     placements: &[Placement],
     inflated: &[BufferId],
     clusters: &mut Clusters,
-) {
+) -> Vec<Unfused> {
     let gains = buffer_gains(graph, hazards, inflated);
     let mut summaries: Vec<Option<Summary>> = graph
         .nodes
@@ -77,26 +80,65 @@ pub fn fuse(
     candidates.extend(scalars(graph).map(|(before, after)| (Gain::SavesLaunch, after, before)));
     candidates.sort_unstable();
 
+    let mut refused = Vec::new();
     for (gain, after, before) in candidates {
         let (a, b) = (clusters.find(before), clusters.find(after));
         let (Some(first), Some(second)) = (&summaries[a], &summaries[b]) else { continue };
-        let Some(carry) = first.carry.join(second.carry).filter(|_| a != b) else { continue };
-        let label = first.label;
-        if label != second.label {
+        if a == b {
             continue;
         }
-        let weight = first.weight + second.weight;
+        let (label, weight) = (first.label, first.weight + second.weight);
         let arrays = || distinct(first.arrays.iter().chain(&second.arrays).copied());
-        let fits = weight
-            <= if matches!(carry, Carry::Scan(_)) { MOST_SCAN_WEIGHT } else { MOST_WEIGHT }
-            && (gain < Gain::SavesTraffic || arrays().len() <= MOST_ARRAYS);
-        if (fits || gain == Gain::AvoidsInflation)
-            && let Ok(kept) = clusters.merge(a, b)
-        {
-            let merged = Summary { carry, label, weight, arrays: arrays() };
-            (summaries[a], summaries[b]) = (None, None);
-            summaries[kept] = Some(merged);
+        let mut attempt = || {
+            let carry =
+                first.carry.join(second.carry).ok_or("they reduce or scan along different axes")?;
+            let most = if matches!(carry, Carry::Scan(_)) { MOST_SCAN_WEIGHT } else { MOST_WEIGHT };
+            if label != second.label {
+                return Err("they are on different streams");
+            } else if weight > most && gain != Gain::AvoidsInflation {
+                return Err("the kernel would be too large");
+            } else if gain >= Gain::SavesTraffic && arrays().len() > MOST_ARRAYS {
+                return Err("the kernel would walk too many arrays");
+            }
+            let kept = clusters.merge(a, b).map_err(explain)?;
+            Ok((kept, Summary { carry, label, weight, arrays: arrays() }))
+        };
+        match attempt() {
+            Ok((kept, merged)) => {
+                (summaries[a], summaries[b]) = (None, None);
+                summaries[kept] = Some(merged);
+            }
+            Err(reason) if gain <= Gain::SavesTraffic => refused.push((before, after, reason)),
+            Err(_) => {}
         }
+    }
+
+    let out_of_step = hazards.iter().filter(|edge| edge.flow.is_some() && edge.tie == Tie::Rigid);
+    refused.extend(out_of_step.map(|edge| {
+        let reason = match graph.nodes[edge.before].op {
+            Op::Reduce { .. } => "it needs the finished reduction",
+            _ => explain(Refusal::RigidEdge),
+        };
+        (edge.before, edge.after, reason)
+    }));
+    refused.retain(|&(before, after, _)| {
+        let (a, b) = (clusters.find(before), clusters.find(after));
+        a != b && summaries[a].is_some() && summaries[b].is_some()
+    });
+    let origin = |node: usize| graph.nodes[node].origin.0;
+    refused
+        .into_iter()
+        .map(|(before, after, reason)| (origin(before), origin(after), reason))
+        .collect()
+}
+
+fn explain(refusal: Refusal) -> &'static str {
+    match refusal {
+        Refusal::RigidEdge => {
+            "one uses elements that the other handles at other points of its loop"
+        }
+        Refusal::SecondPath => "another kernel has to run between them",
+        Refusal::TooFarApart => "they are too far apart in the program",
     }
 }
 

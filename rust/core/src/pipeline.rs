@@ -35,6 +35,8 @@ pub struct Options<'a> {
     pub nests: bool,
     /// Asked between the passes, and all through the scheduler, whether to give up.
     pub stop: Stop<'a>,
+    /// Is shown the graph, or a region of it, after each pass that may have changed it.
+    pub watch: &'a dyn Fn(&str, &Graph),
 }
 
 impl Options<'_> {
@@ -46,6 +48,7 @@ impl Options<'_> {
 pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Result<Plan, Error> {
     verify(&graph)?;
     verify_sizes(&graph)?;
+    (options.watch)("trace", &graph);
     if graph.engine != REFERENCE {
         trust_counters(&mut graph);
         remove_unread(&mut graph);
@@ -80,6 +83,7 @@ fn attempt(
 ) -> Result<Plan, Error> {
     if graph.engine != REFERENCE && thrift < Thrift::NoHoisting {
         hoist_invariants(&mut graph);
+        (options.watch)("hoist", &graph);
     }
     let makes_nests = options.nests && graph.engine == CPU;
     let loops = if makes_nests { nest::choose(&mut graph) } else { Vec::new() };
@@ -101,29 +105,36 @@ struct Pipeline<'a, 'b> {
 impl Pipeline<'_, '_> {
     /// Plans the whole graph, or one of its regions.
     fn run(&mut self, graph: &mut Graph, options: Options) -> Result<Part, Error> {
+        let watch = options.watch;
         close_regions(graph);
+        watch("close", graph);
         isolate_overlaps(graph);
         canonicalise(graph);
+        watch("isolate", graph);
         // The reference engine is the oracle, so it runs the program as written.
         let mut inflated = Vec::new();
         if graph.engine != REFERENCE {
             simplify(graph, self.evaluate);
+            watch("simplify", graph);
             options.go_on()?;
             read_pieces_in_place(graph);
             canonicalise(graph);
             remove_dead_nodes(graph);
+            watch("read-pieces", graph);
             inflated = rematerialise(graph);
             remove_dead_nodes(graph);
+            watch("rematerialise", graph);
             verify(graph)?;
         }
         lower_branches(graph);
+        watch("lower-branches", graph);
 
         options.go_on()?;
         let placements = place(graph)?;
         let hazards = hazards(graph, &graph.nodes);
         let edges = hazards.iter().map(|edge| (edge.before, edge.after, edge.tie != Tie::Rigid));
         let mut clusters = Clusters::new(placements.len(), edges);
-        fuse(graph, &hazards, &placements, &inflated, &mut clusters);
+        let unfused = fuse(graph, &hazards, &placements, &inflated, &mut clusters);
         let groups = in_program_order(clusters, placements.len());
 
         options.go_on()?;
@@ -137,7 +148,9 @@ impl Pipeline<'_, '_> {
         if let Some(draft) = &mut self.draft {
             draft.claim_registers(graph);
         }
-        assemble(graph, nodes, hazards, units, &options)
+        let mut part = assemble(graph, nodes, hazards, units, &options)?;
+        part.outline.unfused = unfused;
+        Ok(part)
     }
 
     fn run_regions(

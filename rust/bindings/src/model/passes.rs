@@ -11,7 +11,7 @@ use crate::convert::error;
 use crate::ops::OpTable;
 
 functions! {
-    sort, sorted, place_events, prune,  raised, copy, difference, to_text, parse, verify_edges, infer,
+    sort, sorted, place_events, prune,  raised, copy, difference, to_text, to_text_and_data, parse, verify_edges, infer,
     type_of, infer_layouts,
 }
 
@@ -98,13 +98,33 @@ fn to_text(py: Python<'_>, model: &Model, graph: u32) -> PyResult<String> {
 }
 
 #[pyfunction]
-fn parse(py: Python<'_>, text: Text) -> PyResult<Model> {
+fn to_text_and_data<'py>(
+    py: Python<'py>,
+    model: &Model,
+    graph: u32,
+) -> PyResult<(String, Vec<(usize, Bound<'py, PyAny>)>)> {
+    let graph = model.graph_id(graph)?;
+    let (text, tensors) = py.detach(|| model.graph.to_text_and_data(graph)).map_err(raise)?;
+    let arrays =
+        tensors.iter().map(|(at, tensor)| Ok((*at, values::tensor_to_python(py, tensor)?)));
+    Ok((text, arrays.collect::<PyResult<_>>()?))
+}
+
+/// `data` has the bytes of the tensors that the text gives by offset.
+#[pyfunction]
+#[pyo3(signature = (text, data=None))]
+fn parse(
+    py: Python<'_>,
+    text: Text,
+    data: Option<Bound<'_, numpy::PyUntypedArray>>,
+) -> PyResult<Model> {
+    let data = data.as_ref().map(values::tensor).transpose()?.map(|tensor| tensor.data);
     let new_variable = |tensor: &_| {
         let made =
             Python::attach(|py| values::new_variable(py, tensor).map_err(|it| it.to_string()));
         made.map_err(|cause| core::Error::new(core::Kind::Invalid, cause))
     };
-    py.detach(|| core::Model::parse(&text.0, &new_variable)).map(Model::from).map_err(raise)
+    py.detach(|| core::Model::parse(&text.0, data, &new_variable)).map(Model::from).map_err(raise)
 }
 
 #[pyfunction]

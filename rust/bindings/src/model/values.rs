@@ -124,7 +124,7 @@ pub fn dtype(value: &Any) -> PyResult<DType> {
 struct TensorData(SharedBytes);
 
 /// The bytes of an array from [`tensor_to_python`] are shared, and any others copied.
-fn tensor(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
+pub fn tensor(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
     let dtype = dtype(array.dtype().as_any())?;
     let dense =
         array.py().import("numpy")?.call_method1("ascontiguousarray", (array, dtype.name()))?;
@@ -167,7 +167,7 @@ pub fn unchanging<'py>(array: &Bound<'py, PyArray1<u8>>) -> PyResult<Any<'py>> {
 }
 
 /// A read-only array on the tensor's own bytes.
-fn tensor_to_python<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Any<'py>> {
+pub fn tensor_to_python<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Any<'py>> {
     let owner = Bound::new(py, TensorData(tensor.data.clone()))?.into_any();
     // SAFETY: the owner keeps the bytes alive and in place, and the array is made read-only at once.
     let bytes = unsafe { PyArray1::borrow_from_array(&ArrayView1::from(&*tensor.data), owner) };

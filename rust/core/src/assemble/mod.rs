@@ -2,6 +2,7 @@
 
 mod costs;
 mod gpu_costs;
+mod outline;
 mod proof;
 mod seal;
 mod unit;
@@ -16,6 +17,7 @@ use crate::hazards::Hazard;
 use crate::ir::{BufferId, EventId, Expr, Graph, Id, IdVec, KernelId, Node, Storage};
 use crate::kernel::Kernel;
 use crate::pipeline::Options;
+use crate::plan::outline::Outline;
 use crate::plan::{
     ARENA_ALIGNMENT, Base, Body, GPU_ARENA_ALIGNMENT, Home, Instruction, Plan, Stream,
 };
@@ -29,6 +31,7 @@ const LISTED_BUFFERS: usize = 5;
 /// A planned graph. Its homes count from an arena and from externals of its own.
 pub struct Part {
     body: Body,
+    pub outline: Outline,
     externals: Vec<BufferId>,
     /// For the checker, if it runs: the size of each external, and whether anything writes it.
     reach: Vec<(i64, bool)>,
@@ -53,6 +56,7 @@ pub fn assemble(
         (options.threads, costs::EVENT)
     };
     let work = Work::new(graph, &nodes, hazards, &units, threads);
+    let tasks = outline::tasks(&nodes, &mut units, &work.workload);
     // Only an error looks at the nodes again, and the scheduler can use their memory.
     if !options.check && options.memory_limit.is_none() {
         nodes = Vec::new();
@@ -112,7 +116,8 @@ pub fn assemble(
         proof::prove(meaning, graph, &body, &schedule.streams, arena.bytes)
             .map_err(|failure| proof::blame(&failure, nodes, &units))?;
     }
-    Ok(Part { body, externals, reach, arena, cost, width })
+    let outline = outline::finish(tasks, work.workload, schedule, &body);
+    Ok(Part { body, outline, externals, reach, arena, cost, width })
 }
 
 /// Makes a Plan of the outermost part.
@@ -120,6 +125,7 @@ pub fn finish(graph: &Graph, mut root: Part, kernels: IdVec<KernelId, Kernel>) -
     number_hosts(&mut root.body, &mut 0);
     Plan {
         body: root.body,
+        outline: root.outline.into(),
         kernels,
         nests: IdVec::default(),
         loops: Vec::new(),

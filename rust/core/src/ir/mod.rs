@@ -2,6 +2,7 @@
 
 mod axes;
 mod control;
+mod display;
 mod dtype;
 mod expr;
 mod facts;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use crate::ir::DType;
@@ -37,6 +37,16 @@ pub struct SharedBytes(Arc<dyn AsRef<[u8]> + Send + Sync>);
 impl SharedBytes {
     pub fn new(owner: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
         Self(Arc::new(owner))
+    }
+
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        struct Part(SharedBytes, Range<usize>);
+        impl AsRef<[u8]> for Part {
+            fn as_ref(&self) -> &[u8] {
+                &self.0[self.1.clone()]
+            }
+        }
+        Self::new(Part(self.clone(), range))
     }
 }
 

@@ -3,6 +3,7 @@ use crate::kernel::Step;
 use crate::testing::{apply, copy, graph, inputs, slice};
 
 const OPTIONS: Options = Options {
+    watch: &|_, _| {},
     streams: Streams::AtMost(1),
     threads: 1,
     memory_limit: None,

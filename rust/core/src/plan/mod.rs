@@ -6,6 +6,7 @@
 
 mod last_uses;
 mod listing;
+pub mod outline;
 
 pub use last_uses::LastUses;
 
@@ -28,6 +29,7 @@ pub struct Plan {
     pub body: Body,
     pub kernels: IdVec<KernelId, Kernel>,
     pub nests: IdVec<NestId, Nest>,
+    pub outline: Arc<outline::Outline>,
     /// What became of each loop, if nests were asked for.
     pub loops: Vec<Verdict>,
     /// The inputs and outputs that the caller supplies, in the order of `Home::External`.

@@ -7,6 +7,7 @@ use crate::testing::{apply, control, copy, graph, inputs, region, slice};
 fn planned(graph: Graph, streams: usize) -> Plan {
     let streams = Streams::AtMost(streams);
     let options = Options {
+        watch: &|_, _| {},
         streams,
         threads: 2,
         memory_limit: None,

@@ -8,6 +8,7 @@ mod runner;
 mod shuffle;
 mod steps;
 mod tables;
+mod timer;
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
@@ -25,6 +26,7 @@ use steps::{Action, Steps};
 
 pub use launch::KernelCode;
 pub use tables::{ARENA_BASE, FIRST_EXTERNAL_BASE, Pointer, Tables};
+pub use timer::{Timer, Times};
 
 /// The least and the most time between two polls. Both feel immediate.
 const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(30), Duration::from_millis(250)];
@@ -46,6 +48,8 @@ pub enum Stop<E> {
 #[derive(Default)]
 pub struct State {
     pub tables: Tables,
+    /// While there is one, it is told of every instruction that does work.
+    pub timer: Option<Timer>,
     /// For each gate, the streams that have reached it since it last opened.
     arrivals: Vec<AtomicUsize>,
     /// The ready streams, when one thread runs them all.
@@ -103,7 +107,7 @@ impl Executable {
     ) -> Result<(), Stop<E>> {
         state.arrivals.clear();
         state.arrivals.resize_with(self.steps.gates.len(), AtomicUsize::default);
-        let State { tables, arrivals, ready } = &*state;
+        let State { tables, timer, arrivals, ready } = &*state;
 
         let (host, poll, error) = (RefCell::new(host), RefCell::new(poll), Cell::new(None));
         let keep_error = |cause| {
@@ -132,7 +136,13 @@ impl Executable {
         // SAFETY: the caller vouches for the arena.
         let order = self.shuffle.as_ref().map(|shuffle| unsafe { shuffle.start(tables.arena()) });
         let seat = Seat::new(if order.is_some() { 1 } else { threads }).watched(&watch);
-        let run = Run { steps: &self.steps, tables, arrivals, failure: Mutex::new(None) };
+        let run = Run {
+            steps: &self.steps,
+            tables,
+            timer: timer.as_ref(),
+            arrivals,
+            failure: Mutex::new(None),
+        };
         if Runner::alone(&run, &seat, &call_host, ready, order.as_ref()).resume(0).is_ok() {
             let waiting = arrivals.iter().any(|count| count.load(Relaxed) != 0);
             assert!(!waiting, "a stream waits for an event that never comes");

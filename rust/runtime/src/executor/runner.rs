@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 
 use anabranch_core::plan::Check;
 
@@ -11,6 +12,7 @@ use super::nest::watched_by;
 use super::shuffle::Order;
 use super::steps::{Action, Counter, Steps};
 use super::tables::{Pointer, Tables};
+use super::timer::Timer;
 use crate::pool::sync::atomic::AtomicUsize;
 use crate::pool::sync::atomic::Ordering::{AcqRel, Relaxed};
 use crate::pool::{Cursor, Seat, Stopped};
@@ -23,6 +25,7 @@ const WEIGHT_PER_CHECK: i64 = 1 << 16;
 pub struct Run<'a> {
     pub steps: &'a Steps,
     pub tables: &'a Tables,
+    pub timer: Option<&'a Timer>,
     pub arrivals: &'a [AtomicUsize],
     /// The planner orders the instructions that can fail, so there is at most one.
     pub failure: Mutex<Option<(Check, i64)>>,
@@ -60,7 +63,11 @@ impl<'a> Runner<'a> {
     }
 
     pub fn resume(&self, position: usize) -> Result<(), Stopped> {
-        self.advance(position).map_err(|halt| {
+        let outcome = match self.run.timer {
+            None => self.advance::<false>(position),
+            Some(_) => self.advance::<true>(position),
+        };
+        outcome.map_err(|halt| {
             if let Halt::Failed(check, culprit) = halt {
                 let mut failure = self.run.failure.lock().unwrap_or_else(PoisonError::into_inner);
                 failure.get_or_insert((check, culprit));
@@ -69,11 +76,12 @@ impl<'a> Runner<'a> {
         })
     }
 
-    fn advance(&self, mut position: usize) -> Result<(), Halt> {
+    fn advance<const TIMED: bool>(&self, mut position: usize) -> Result<(), Halt> {
         let Run { steps, tables, .. } = *self.run;
         loop {
             let step = &steps.steps[position];
             position += 1;
+            let start = TIMED.then(Instant::now);
             match &step.action {
                 // SAFETY: the graph was verified to stay within its buffers, and the events keep
                 // conflicting accesses apart.
@@ -140,6 +148,11 @@ impl<'a> Runner<'a> {
                     None => return Ok(()),
                 },
                 Action::End => return Ok(()),
+            }
+            if let (Some(start), Some(instruction), Some(timer)) =
+                (start, step.instruction, self.run.timer)
+            {
+                timer.note(instruction, start);
             }
             self.spend(step.weight);
             if self.weight_left.get() < 0 {

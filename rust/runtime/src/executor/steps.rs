@@ -5,6 +5,7 @@
 //! of a body when they end. Whoever arrives last takes the waiting stream on, and resets the gate
 //! for the next iteration. A body never overlaps itself, so one gate serves every run of it.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use anabranch_core::ir::{Expr, Id, SymbolId};
@@ -26,6 +27,8 @@ pub struct Step {
     pub action: Action,
     /// A rough measure of its time, which spaces out the checks for Ctrl-C.
     pub weight: i64,
+    /// For a `Timer`, the number of its instruction, unless it only steers.
+    pub instruction: Option<u32>,
 }
 
 pub enum Action {
@@ -95,6 +98,8 @@ pub struct Gate {
 pub struct Steps {
     pub steps: Vec<Step>,
     pub gates: Vec<Gate>,
+    /// While the steps are made: the number of each instruction, by its address.
+    numbers: HashMap<usize, u32>,
     /// The steps of each stream in a body with several. Nested streams come before their parents.
     pub streams: Vec<Range<usize>>,
     /// Where the nests begin in the table of code.
@@ -104,7 +109,15 @@ pub struct Steps {
 impl Steps {
     pub fn new(plan: &Plan, code: &[KernelCode]) -> Self {
         let mut steps = Self { first_nest: plan.kernels.as_slice().len(), ..Self::default() };
+        plan.body.walk(&mut |_, instruction| {
+            if !matches!(instruction, Instruction::Record(_) | Instruction::Wait(_)) {
+                steps
+                    .numbers
+                    .insert(std::ptr::from_ref(instruction).addr(), steps.numbers.len() as u32);
+            }
+        });
         steps.add_body(&plan.body, code, false);
+        steps.numbers = HashMap::new();
         steps.push(Action::End);
         steps
     }
@@ -122,7 +135,7 @@ impl Steps {
             Action::Host(_) => i64::MAX,
             _ => LIGHT,
         };
-        self.steps.push(Step { action, weight });
+        self.steps.push(Step { action, weight, instruction: None });
         self.steps.len() - 1
     }
 
@@ -256,7 +269,10 @@ impl Steps {
                     Action::Repeat { counter, top: entry + 1 }
                 }
             };
-            self.push(action);
+            let position = self.push(action);
+            let number = self.numbers.get(&std::ptr::from_ref(instruction).addr()).copied();
+            self.steps[position].instruction =
+                number.filter(|_| instruction.bodies().next().is_none());
         }
         width
     }

@@ -148,6 +148,7 @@ impl Bound {
 
     pub fn shuffled(body: Body, seed: Option<u64>) -> Self {
         let plan = Plan {
+            outline: Default::default(),
             nests: Default::default(),
             loops: Vec::new(),
             body,

@@ -4,3 +4,6 @@ pub(super) mod cursor;
 mod number;
 mod parse;
 mod print;
+
+/// Of the offsets of tensors that are kept apart from the text.
+const ALIGNMENT: usize = 64;

@@ -21,7 +21,15 @@ struct Mention {
     index: Option<u32>,
 }
 
+/// The bytes of the tensors that are kept apart from the text.
+struct Data {
+    bytes: Option<SharedBytes>,
+    /// Tensors lie in the order of the text and never overlap, so copies cannot outgrow the data.
+    used: usize,
+}
+
 struct Parser<'a> {
+    data: Data,
     cursor: Cursor<'a>,
     model: Model,
     /// Each input that is still to be connected, in the order of the text.
@@ -33,14 +41,26 @@ struct Parser<'a> {
 
 impl Model {
     /// `new_variable` makes state that starts with the given values.
-    pub fn parse(text: &str, new_variable: &dyn Fn(&Tensor) -> Result<Variable>) -> Result<Self> {
+    pub fn parse(
+        text: &str,
+        bytes: Option<SharedBytes>,
+        new_variable: &dyn Fn(&Tensor) -> Result<Variable>,
+    ) -> Result<Self> {
         let mut cursor = Cursor::new(text);
         if !cursor.keyword("graph") {
             return cursor.expected("'graph'");
         }
         let model = Self::new(&cursor.name(PATH)?);
         let (edges, tensors, variables) = Default::default();
-        let mut parser = Parser { cursor, model, edges, tensors, variables, new_variable };
+        let mut parser = Parser {
+            data: Data { bytes, used: 0 },
+            cursor,
+            model,
+            edges,
+            tensors,
+            variables,
+            new_variable,
+        };
         parser.graph(GraphId::ROOT)?;
         parser.cursor.finish()?;
         for (mention, target) in std::mem::take(&mut parser.edges) {
@@ -170,11 +190,11 @@ impl Parser<'_> {
         } else if rest.starts_with('"') {
             Attribute::String(self.cursor.quoted()?)
         } else if rest.starts_with('$') {
-            Attribute::Tensor(shared(&mut self.cursor, &mut self.tensors, Ok)?)
+            Attribute::Tensor(shared(&mut self.cursor, &mut self.data, &mut self.tensors, Ok)?)
         } else if let Some(dtype) = DType::from_name(word) {
             self.cursor.eat(word);
             if self.cursor.rest().starts_with('[') {
-                Attribute::Tensor(tensor(&mut self.cursor, dtype)?)
+                Attribute::Tensor(tensor(&mut self.cursor, &mut self.data, dtype)?)
             } else {
                 Attribute::DType(dtype)
             }
@@ -203,7 +223,9 @@ impl Parser<'_> {
     }
 
     fn variable(&mut self) -> Result<Variable> {
-        shared(&mut self.cursor, &mut self.variables, |tensor| (self.new_variable)(&tensor))
+        shared(&mut self.cursor, &mut self.data, &mut self.variables, |tensor| {
+            (self.new_variable)(&tensor)
+        })
     }
 }
 
@@ -223,6 +245,7 @@ fn mention(cursor: &mut Cursor) -> Result<Mention> {
 /// `$label=tensor` the first time, and `$label` afterwards.
 fn shared<T: Clone>(
     cursor: &mut Cursor,
+    data: &mut Data,
     known: &mut FxHashMap<i64, T>,
     make: impl FnOnce(Tensor) -> Result<T>,
 ) -> Result<T> {
@@ -238,21 +261,30 @@ fn shared<T: Clone>(
     let place = cursor.place();
     let dtype = DType::from_name(cursor.word(IDENTIFIER)).ok_or("expected a dtype");
     let dtype = cursor.locate(place, dtype)?;
-    let value = make(tensor(cursor, dtype)?);
+    let value = make(tensor(cursor, data, dtype)?);
     let value = cursor.locate(start, value)?;
     Ok(known.entry(label).or_insert(value).clone())
 }
 
-fn tensor(cursor: &mut Cursor, dtype: DType) -> Result<Tensor> {
+fn tensor(cursor: &mut Cursor, apart: &mut Data, dtype: DType) -> Result<Tensor> {
     let start = cursor.place();
     let shape = cursor.list(["[", "]"], |it| it.natural(i64::MAX))?;
     let reach = shape.iter().try_fold(dtype.size(), |bytes, &it| bytes.checked_mul(it.max(1)));
     if reach.is_none() || shape.len() > MAX_RANK {
         return cursor.fail(start, "no array can have this shape");
     }
+    let size: i64 = shape.iter().product();
+    if let Some(bytes) = apart.bytes.as_ref().filter(|_| cursor.eat("@")) {
+        let offset = cursor.natural(i64::MAX)? as usize;
+        let end = offset.saturating_add((size * dtype.size()) as usize);
+        if offset < apart.used || !offset.is_multiple_of(super::ALIGNMENT) || end > bytes.len() {
+            return cursor.fail(start, "this tensor is out of place in the data");
+        }
+        apart.used = end;
+        return Ok(Tensor { dtype, shape, data: bytes.slice(offset..end) });
+    }
     let mut data = Vec::new();
     let count = cursor.list(["{", "}"], |it| read_element(it, dtype, &mut data))?.len();
-    let size: i64 = shape.iter().product();
     if count as i64 != size {
         return cursor
             .fail(start, &format!("this shape has {size} elements, but {count} are given"));

@@ -27,11 +27,26 @@ struct Printer<'a> {
     out: String,
     occurrences: FxHashMap<Shared, usize>,
     labels: FxHashMap<Shared, usize>,
+    /// Where tensors go if they are not written out: each with its offset in a block of data.
+    apart: Option<Vec<(usize, Tensor)>>,
 }
 
 impl Model {
     /// A subgraph's text names the outer values that it reads, and then does not parse alone.
     pub fn to_text(&self, graph: GraphId) -> Result<String> {
+        Ok(self.print(graph, None)?.0)
+    }
+
+    /// The text with an offset in place of each tensor's elements, and the tensors by offset.
+    pub fn to_text_and_data(&self, graph: GraphId) -> Result<(String, Vec<(usize, Tensor)>)> {
+        self.print(graph, Some(Vec::new()))
+    }
+
+    fn print(
+        &self,
+        graph: GraphId,
+        apart: Option<Vec<(usize, Tensor)>>,
+    ) -> Result<(String, Vec<(usize, Tensor)>)> {
         let mut occurrences = FxHashMap::default();
         let of_graphs = self.all_graphs(graph).into_iter().map(|it| self.graph_attributes(it));
         let attributes = self.all_nodes(graph).map(|it| self.attributes(it)).chain(of_graphs);
@@ -45,10 +60,15 @@ impl Model {
                 _ => {}
             }
         }
-        let mut printer =
-            Printer { model: self, out: "graph ".into(), occurrences, labels: Default::default() };
+        let mut printer = Printer {
+            model: self,
+            out: "graph ".into(),
+            occurrences,
+            labels: Default::default(),
+            apart,
+        };
         printer.graph(graph, 0)?;
-        Ok(printer.out + "\n")
+        Ok((printer.out + "\n", printer.apart.unwrap_or_default()))
     }
 }
 
@@ -174,6 +194,13 @@ impl Printer<'_> {
 
     fn tensor(&mut self, tensor: &Tensor) {
         let _ = write!(self.out, "{}{:?}", tensor.dtype.name(), tensor.shape);
+        if let Some(apart) = &mut self.apart {
+            let end = apart.last().map_or(0, |(offset, last)| offset + last.data.len());
+            let offset = end.next_multiple_of(super::ALIGNMENT);
+            apart.push((offset, tensor.clone()));
+            let _ = write!(self.out, "@{offset}");
+            return;
+        }
         let elements = tensor.data.chunks_exact(tensor.dtype.size() as usize);
         self.list(["{", "}"], elements, |this, it| write_element(&mut this.out, tensor.dtype, it));
     }
