@@ -34,7 +34,9 @@ def test_a_profile_leaves_out_warm_up_and_syncs(monkeypatch, streams):
     assert (profile.seconds, len(calls)) == ((1, 2, 4, 0, 8), 4 * 8)
     assert (profile.split("Backward"), profile.split("Pool")) == ((3, 12), (15, 0))
     assert (profile.total(), profile.total("Dist")) == (15, 10)
-    assert str(profile).splitlines()[3].split() == ["2", "4000.000", "ConvBackward"]
+    assert str(profile).splitlines()[2].split() == ["4000.000", "ConvBackward", "op", "2"]
+    assert (profile.forward, profile.backward) == (11, 4)
+    assert sum(profile.by_stream().values()) == 15
 
 
 def test_a_profile_is_a_real_run():

@@ -4,10 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from anabranch._native import __version__
-from anabranch.control import cond, fori_loop, stream, while_loop
 from anabranch.errors import Error, FallbackWarning
-from anabranch.function import jit
-from anabranch.ops.user import register_op
 
 __all__ = [
     "Engine",
@@ -21,30 +18,39 @@ __all__ = [
     "cond",
     "fori_loop",
     "jit",
+    "load",
     "plan",
     "register_engine",
     "register_op",
+    "scope",
     "stream",
     "while_loop",
 ]
 
 if TYPE_CHECKING:
     from anabranch import plan
+    from anabranch.control import cond, fori_loop, scope, stream, while_loop
+    from anabranch.function import jit
     from anabranch.graph import Graph
+    from anabranch.ops.user import register_op
     from anabranch.partition import Engine, Partitioning, register_engine
-    from anabranch.program import compile
+    from anabranch.program import compile, load
     from anabranch.recorder import Recorder
 else:
-    # What only frameworks need is loaded on first use, which keeps the import quick.
+    # Each part is loaded on first use, so a program pays only for those that it needs.
     _HOMES = {
         "Engine": "partition",
         "Graph": "graph",
         "Partitioning": "partition",
         "Recorder": "recorder",
         "compile": "program",
+        "jit": "function",
+        "load": "program",
         "onnx": "onnx",
         "plan": "plan",
         "register_engine": "partition",
+        "register_op": "ops.user",
+        **dict.fromkeys(("cond", "fori_loop", "scope", "stream", "while_loop"), "control"),
     }
 
     def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Branches, loops and stream labels. Outside `jit` they are plain Python."""
+"""Branches, loops, scopes and stream labels. Outside `jit` they are plain Python."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -59,6 +59,27 @@ def stream(label: str) -> AbstractContextManager[None]:
     return _Labelling(label)
 
 
+def scope(name: str) -> AbstractContextManager[None]:
+    """Under `jit`, group the operations inside the `with` in reports and profiles. Scopes nest."""
+    if type(name) is not str:
+        raise error(TypeError, f"a scope's name must be a str, not {type(name).__name__}")
+    return _Scoping(name)
+
+
+class _Scoping:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        if (record := active.get(None)) is not None:
+            record.outer_scopes.append(record.scope)
+            record.scope = f"{record.scope}/{self._name}".strip("/")
+
+    def __exit__(self, *_: object) -> None:
+        if (record := active.get(None)) is not None:
+            record.scope = record.outer_scopes.pop()
+
+
 class _Labelling:
     """It has no state of its own, so it can be entered again and again."""
 
@@ -82,6 +103,6 @@ def _require_functions(name: str, **functions: object) -> None:
             raise error(TypeError, f"the {parameter} of {name} must be a function, not {kind}")
 
 
-FUNCTIONS = (cond, while_loop, fori_loop, stream)
+FUNCTIONS = (cond, while_loop, fori_loop, scope, stream)
 for _function in FUNCTIONS:
     _function.__module__ = "anabranch"

@@ -2,6 +2,7 @@
 
 import functools
 import sys
+import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -11,9 +12,11 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from anabranch import _native
 from anabranch.errors import FallbackWarning, error
+from anabranch.files import AnyPath, as_path
 from anabranch.options import MOST_THREADS, integer, is_switched_on, most_streams
 from anabranch.patience import Patience
-from anabranch.report import Fallback, Report
+from anabranch.report import Fallback, Profile, Report
+from anabranch.report.profile import Timing, measure
 from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
 
 P = ParamSpec("P")
@@ -82,6 +85,16 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
         notes: Notes = (next(fitting, None) or self._miss(args, kwargs)).notes
         report = notes.report
         return replace(report, fallbacks=list(report.fallbacks), loops=list(report.loops))
+
+    def profile(self, /, *args: Any, runs: int = 10, warm_up: int = 5, **kwargs: Any) -> Profile:
+        """Call it `warm_up` times, and then time each instruction over `runs` more calls."""
+        return measure(lambda: [self._timing(args, kwargs)[1]], runs, warm_up)
+
+    def _timing(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> tuple[Any, Timing]:
+        """A call, and its times."""
+        start = time.perf_counter()
+        result, program, *times = self._timed(args, kwargs)
+        return result, Timing(next(iter(program.notes.report._details), None), start, *times)
 
     def cache_info(self) -> CacheInfo:
         return CacheInfo(
@@ -186,7 +199,7 @@ class _BoundFunction(functools.partial[Any]):
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.func, name)
-        return MethodType(member, self.args[0]) if name in ("explain", "__wrapped__") else member
+        return MethodType(member, self.args[0]) if name in ("explain", "profile", "__wrapped__") else member
 
 
 @overload
@@ -201,6 +214,7 @@ def jit(
     engine: str | None = ...,
     cache_size: int = ...,
     tf32: bool = ...,
+    dump: AnyPath | None = ...,
 ) -> JittedFunction[P, R]: ...
 @overload
 def jit(
@@ -214,6 +228,7 @@ def jit(
     engine: str | None = ...,
     cache_size: int = ...,
     tf32: bool = ...,
+    dump: AnyPath | None = ...,
 ) -> Callable[[Callable[P, R]], JittedFunction[P, R]]: ...
 def jit(
     fn: Callable[P, R] | None = None,
@@ -226,6 +241,7 @@ def jit(
     engine: str | None = None,
     cache_size: int = 64,
     tf32: bool = False,
+    dump: AnyPath | None = None,
 ) -> Any:
     """Run a NumPy or CuPy function as a fused, planned graph, with the same results and effects.
 
@@ -242,8 +258,9 @@ def jit(
             the engine for the arguments' device.
         cache_size: The most plans to keep.
         tf32: On a GPU, let products of float32 matrices round their operands to 10 bits.
+        dump: A folder, to which each new plan writes its graph after every pass.
     """
-    options = checked_options(strict, threads, check, engine, streams, memory_limit, tf32)
+    options = checked_options(strict, threads, check, engine, streams, memory_limit, tf32, dump)
     cache_size = integer("cache_size", cache_size, 1)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:
@@ -267,6 +284,7 @@ def checked_options(
     streams: Any,
     memory_limit: Any,
     tf32: bool = False,
+    dump: AnyPath | None = None,
 ) -> Options:
     if engine not in (None, "cpu", "reference"):
         raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
@@ -277,4 +295,5 @@ def checked_options(
     if not isinstance(tf32, bool):
         raise error(TypeError, f"tf32 must be True or False, not {tf32!r}")
     streams = most_streams(streams) or "auto"
-    return Options(strict, threads, check, engine, streams, memory_limit, tf32)
+    folder = None if dump is None else str(as_path(dump).absolute())
+    return Options(strict, threads, check, engine, streams, memory_limit, tf32, folder)

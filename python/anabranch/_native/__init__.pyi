@@ -17,6 +17,7 @@ __all__ = [
     "algorithms",
     "checker",
     "contraction",
+    "default_threads",
     "model",
     "ops",
     "packing",
@@ -28,6 +29,8 @@ __version__: str
 _Literal: TypeAlias = tuple[str, bytes]
 _View: TypeAlias = tuple[int, str, int, Sequence[tuple[int, int]], Sequence[Any], Sequence[int]]
 _Step: TypeAlias = tuple[str, int, Sequence[int], object]
+
+def default_threads() -> int: ...
 
 class PlanError(Exception): ...
 

@@ -12,9 +12,10 @@
 | `recording` | Evaluates them on stand-ins, which gives the same record as `jit` makes |
 | `tracing` | Fixes feeds that decide shapes, and hands constants to a plan |
 | `stages` | Runs a graph as several plans, where one cannot hold it |
+| `saving`, `copies` | Write it to a file, and pickle it |
 | `program` | `compile`, and the program that it returns |
 """
 
-from anabranch.program.program import Program, compile
+from anabranch.program.program import Program, compile, load
 
-__all__ = ["Program", "compile"]
+__all__ = ["Program", "compile", "load"]

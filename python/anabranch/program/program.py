@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +11,7 @@ import numpy as np
 
 from anabranch import _native, devices
 from anabranch.errors import error
+from anabranch.files import AnyPath
 from anabranch.function import CacheInfo, JittedFunction, checked_options
 from anabranch.graph import Graph
 from anabranch.ops.declaration import Array
@@ -18,12 +19,15 @@ from anabranch.options import integer
 from anabranch.partition import Engine
 from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
+from anabranch.program import saving
+from anabranch.program.copies import Recipe
 from anabranch.program.delegation import Delegation, delegate
 from anabranch.program.operators import Cut
 from anabranch.program.recording import GraphFunction
 from anabranch.program.stages import Stages
 from anabranch.program.steps import DEFAULT, Snapshot, snapshot, target_effects, unknown_ops
-from anabranch.report import Report
+from anabranch.report import Profile, Report
+from anabranch.report.profile import Timing, measure
 from anabranch.trace.compiler import Options
 
 if TYPE_CHECKING:
@@ -82,9 +86,9 @@ class _Runner:
 class Program:
     """A graph as it was when it was compiled, with a plan for each set of shapes that it meets."""
 
-    def __init__(
-        self, whole: Graph, delegation: Delegation, options: Options, cache_size: int
-    ) -> None:
+    def __init__(self, recipe: Recipe, whole: Graph, delegation: Delegation, options: Options, cache_size: int) -> None:
+        self._recipe = recipe
+
         def runner(fed: frozenset[str]) -> _Runner:
             definition = graph = snapshot(delegation.graph, delegation.foreign, fed)
             if options.check and delegation.foreign and _is_defined(whole):
@@ -132,6 +136,30 @@ class Program:
             report = runner.call(runner.plans.explain, runner.stages.explain, arguments)
         return self._summary.amend(report)
 
+    def profile(
+        self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1, runs: int = 10, warm_up: int = 5
+    ) -> Profile:
+        """Run it `warm_up` times, and then time each instruction over `runs` more runs."""
+        runner = self._runner(feeds)
+        if runner.graph.undeclared:
+            raise unknown_ops(runner.graph.undeclared)
+
+        def whole(*arguments: Any) -> list[Timing]:
+            return [runner.plans._timing(arguments, None)[1]]
+
+        with devices.entered(self._device):
+            arguments = runner.arguments(feeds, steps)
+            return measure(lambda: runner.call(whole, runner.stages.time, arguments), runs, warm_up)
+
+    def save(self, path: AnyPath) -> None:
+        """Write the graph, its constants and its variables' present values to one file."""
+        with _READING:
+            saving.save(self._recipe.graph, path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with _READING:
+            return self._recipe.pickled()
+
     def cache_info(self) -> CacheInfo:
         """Each stage has a cache of its own, and their figures are added up."""
         runners = list(self._runners.values())
@@ -170,6 +198,7 @@ def compile(
     engines: Iterable[Engine | str] | None = None,
     cache_size: int = 64,
     tf32: bool = False,
+    dump: AnyPath | None = None,
 ) -> Program:
     """Make a program of a graph. It runs the nodes that `prune` would keep.
 
@@ -184,11 +213,13 @@ def compile(
 
     The other options are those of `jit`.
     """
+    engines = list(engines) if isinstance(engines, Iterator) else engines
+    keywords = {name: value for name, value in locals().items() if name != "model"}
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
     if not is_onnx and not isinstance(model, Graph):
         kind = type(model).__name__
         raise error(TypeError, f"compile needs a Graph, an ONNX path or a ModelProto, not {kind}")
-    options = checked_options(True, threads, check, engine, streams, memory_limit, tf32)
+    options = checked_options(True, threads, check, engine, streams, memory_limit, tf32, dump)
     if (number := devices.number(device)) is None:
         options = replace(options, engine=engine or "cpu")
     elif engine == "cpu":
@@ -198,13 +229,18 @@ def compile(
         options = replace(options, device=number)
     cache_size = integer("cache_size", cache_size, 1)
     if not isinstance(model, Graph):
-        from anabranch.onnx import load
+        from anabranch import onnx
 
-        model = load(model)
+        model = onnx.load(model)
     graph = model.raised()
     graph.verify()
     target_effects(graph)
-    return Program(graph, delegate(graph, engines), options, cache_size)
+    return Program(Recipe(model.copy(), keywords), graph, delegate(graph, engines), options, cache_size)
 
 
-compile.__module__ = "anabranch"
+def load(path: AnyPath, **options: Any) -> Program:
+    """The program that `Program.save` wrote. The options are those of `compile`."""
+    return compile(saving.read(path), **options)
+
+
+compile.__module__ = load.__module__ = "anabranch"

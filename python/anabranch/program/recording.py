@@ -99,7 +99,8 @@ class _Recording(Evaluation):
 
     def step(self, step: Step, inputs: list[Any]) -> Sequence[Any]:
         record, location = self._record, step.location
-        outer = record.origin, record.stream, record.group
+        outer = record.origin, record.stream, record.group, record.scope
+        record.scope = step.scope or record.scope
         record.origin, record.stream = Origin(location, step.op), step.stream or record.stream
         record.group = step.attributes.get("group", 0) if step.op == "If" else 0
         try:
@@ -111,6 +112,7 @@ class _Recording(Evaluation):
             if isinstance(step.meaning, list):
                 return self._placeholder(step, step.meaning, inputs)
             if isinstance(step.meaning, Foreign):
+                record.origin = Origin(location, step.op, engine=step.meaning.engine.name)
                 return self._partition(step.meaning, inputs)
             results = zip(super().step(step, inputs), step.types, strict=True)
             return [self._typed(_as_array(value), given) for value, given in results]
@@ -130,7 +132,7 @@ class _Recording(Evaluation):
                 refusal.location = f"{location}: {refusal.location}"
             raise
         finally:
-            record.origin, record.stream, record.group = outer
+            record.origin, record.stream, record.group, record.scope = outer
 
     def _require_usable(self, step: Step, inputs: list[Any]) -> None:
         unshaped = (Padded, Opaque) if isinstance(step.meaning, Operator) else (Padded,)

@@ -23,6 +23,7 @@ from anabranch.program.operators import Cut, Operator
 from anabranch.program.recording import GraphFunction
 from anabranch.program.steps import Block, Input, Slot, Snapshot, Step, Type, reads
 from anabranch.report import Boundary, Fallback, Report
+from anabranch.report.profile import Timing
 from anabranch.trace.arrays import nodes
 
 Plans = JittedFunction[..., list[Any]]
@@ -70,6 +71,11 @@ class Stages:
         run = _Explanation(self, feeds, variables)
         run.run(None)
         return run.report()
+
+    def time(self, repeats: Any, *feeds: Any) -> list[Timing]:
+        run = _Timed(self, feeds, tuple(self.graph.variables.values()))
+        run.run(repeats)
+        return run.timings
 
     def caches(self) -> Iterator[Plans]:
         for division in list(self._divisions.values()):
@@ -183,6 +189,18 @@ class _Run(Evaluation):
         return value if self._unclaimed.pop(slot, None) == id(value) else self.copy(value)
 
 
+class _Timed(_Run):
+    def __init__(self, stages: Stages, feeds: Sequence[Any], variables: Sequence[Any]) -> None:
+        super().__init__(stages, feeds, variables)
+        self.timings: list[Timing] = []
+
+    def stage(self, stage: _Stage) -> list[Any]:
+        results: list[Any]
+        results, timing = stage.plans._timing((None, *self._arguments(stage)), None)
+        self.timings.append(timing)
+        return results
+
+
 class _Explanation(_Run):
     def __init__(self, stages: Stages, feeds: Sequence[Any], variables: Sequence[Any]) -> None:
         super().__init__(stages, feeds, variables)
@@ -231,6 +249,7 @@ class _Explanation(_Run):
             fallbacks=[*self._fallbacks, *(it for report in reports for it in report.fallbacks)],
             listing="\n".join(f"stage {at}\n{it.listing}" for at, it in enumerate(reports)),
             boundaries=boundaries,
+            _details=tuple(detail for it in reports for detail in it._details),
         )
 
 

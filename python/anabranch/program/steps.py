@@ -49,6 +49,7 @@ class Step:
     writes: bool
     """Whether it, or a step inside it, changes a variable or a feed."""
     stream: str | None
+    scope: str = ""
 
     @property
     def location(self) -> str:
@@ -240,9 +241,10 @@ class _Reader:
             writes = self._check_writes(inputs, written)
         label = given.get("stream")
         stream = label if isinstance(label, str) else None
+        scope = given.get("scope")
+        scope = scope if isinstance(scope, str) else node.name.rpartition("/")[0].strip("/")
         step = Step(
-            op, node.name, inputs, self.number(ports), types, meaning, attributes, writes, stream
-        )
+            op, node.name, inputs, self.number(ports), types, meaning, attributes, writes, stream, scope)
         if isinstance(meaning, list):
             self._result.undeclared.append(step)
         return step

@@ -17,7 +17,8 @@ from anabranch.recorder._capture import CapturingReplay
 from anabranch.recorder._debug import DebugReplay
 from anabranch.recorder._graph import Buffer, Edge, Graph, Node, sync
 from anabranch.recorder._plan import Plan
-from anabranch.recorder._profile import Profile, add_times
+from anabranch.recorder._profile import add_spans, summarise
+from anabranch.report.profile import Profile, Span
 from anabranch.recorder._replay import Replay
 from anabranch.recorder._table import table
 from anabranch.report import Fallback
@@ -111,9 +112,12 @@ class Recorder:
         nodes = self.nodes
         seconds = [0.0] * len(nodes)
         for number in range(warm_up + runs):
-            self._run(mode, [0.0] * len(nodes) if number < warm_up else seconds)
-        means = (0.0 if it.function is sync else seconds[op] / runs for op, it in enumerate(nodes))
-        return Profile(tuple(it.name for it in nodes), tuple(means))
+            spans: list[Span] = []
+            self._run(mode, spans)
+            for op, start, end in spans if number >= warm_up else ():
+                seconds[op] += 0 if nodes[op].function is sync else end - start
+        means = [it / runs for it in seconds]
+        return summarise(self.plan(mode=mode), [it.name for it in nodes], means, spans)
 
     def read(self, block: Block) -> Any:
         """A copy of what the last run left in a block made with `keep=True`, or in a part of it."""
@@ -217,19 +221,19 @@ class Recorder:
             self._analysed = Graph(self._recording)
         return self._analysed
 
-    def _run(self, mode: Mode, seconds: list[float] | None) -> None:
-        """Each op's time is added to its item of `seconds`."""
+    def _run(self, mode: Mode, spans: list[Span] | None) -> None:
+        """Each op's start and end are added to `spans`."""
         # A lock taken before the `try` would stay taken if Ctrl-C came in between.
         ticket = object()
         try:
             self._runs.append(ticket)
             if self._runs[0] is not ticket:
                 _refuse("run")
-            self._run_alone(mode, seconds)
+            self._run_alone(mode, spans)
         finally:
             self._runs.remove(ticket)
 
-    def _run_alone(self, mode: Mode, seconds: list[float] | None) -> None:
+    def _run_alone(self, mode: Mode, spans: list[Span] | None) -> None:
         plan = self.plan(mode=mode)
         self._ops_at_last_run = len(plan.order)
         # A failed run's memory is not used again: after a second Ctrl-C, ops may still be in it.
@@ -240,8 +244,8 @@ class Recorder:
                 replay = CapturingReplay(plan, plan._device)
             else:
                 replay = DebugReplay(plan) if self._debug else Replay(plan)
-        if seconds is not None and isinstance(replay, Replay):
-            add_times(replay, seconds)
+        if spans is not None and isinstance(replay, Replay):
+            add_spans(replay, spans)
         else:
             replay.run()
         self._finished = replay

@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from anabranch import _native, devices
+from anabranch import _native, devices, files
 from anabranch.engines import reference
 from anabranch.errors import Error, error
 from anabranch.ops.engines import ENGINES
 from anabranch.ops.journal import Journal
 from anabranch.options import checks_every_plan
 from anabranch.report import Fallback, Loop, Report
-from anabranch.trace import checking, dispatch
+from anabranch.report.sections import Detail
+from anabranch.trace import checking, dispatch, dumps
 from anabranch.trace.binding import bind
 from anabranch.trace.frames import is_users
 from anabranch.trace.overlaps import Span, merge_overlapping_inputs
@@ -36,6 +37,7 @@ class Options:
     streams: int | str = "auto"
     memory_limit: int | None = None
     tf32: bool = False
+    dump: str | None = None
     device: int | None = None
     """The CUDA device to trace on. Without one, the trace finds out whether it needs any."""
 
@@ -122,6 +124,7 @@ def compile_call(
         lower_bound_bytes=plan.lower_bound_bytes,
         fallbacks=fallbacks,
         loops=_loops(record, plan),
+        _details=(Detail(name, plan.outline(), record.origins, record.scopes),),
     )
     return _program(record, results.before, bound, results.after, result, spans, report, None)
 
@@ -159,13 +162,14 @@ def _loops(record: Record, plan: _native.Plan) -> list[Loop]:
 def _plan(record: Record, options: Options) -> _native.Plan:
     streams = options.streams if isinstance(options.streams, int) else None
     check = options.check or checks_every_plan()
-    limits = streams, options.threads, options.memory_limit, check
+    folder = None if options.dump is None else dumps.begin(options.dump, record.origins)
+    limits = streams, options.threads, options.memory_limit, check, folder
     native = "cpu" if record.device is None else "cuda"
     engine = "reference" if options.engine == "reference" else native
     try:
-        return record.graph.plan(
-            [it.name for it in ENGINES].index(engine), limits, reference.evaluate
-        )
+        with files.naming("write to", folder or ""):
+            number = [it.name for it in ENGINES].index(engine)
+            plan = record.graph.plan(number, limits, reference.evaluate)
     except _native.PlanError as problem:
         origin, is_too_large, cause, related = problem.args
         for number, remark in related:
@@ -173,6 +177,9 @@ def _plan(record: Record, options: Options) -> _native.Plan:
             cause += f"\n  {other.name} at {other.location}: {remark}"
         kind = MemoryError if is_too_large else RuntimeError
         raise error(kind, cause, record.origins[origin].location) from None
+    if folder is not None:
+        dumps.end(folder, plan)
+    return plan
 
 
 def describe(function: Callable[..., Any]) -> tuple[str, str]:

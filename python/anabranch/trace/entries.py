@@ -18,6 +18,8 @@ class Origin(NamedTuple):
     failure: tuple[type[Exception], str] | None = None
     describe: Callable[[int], str] | None = None
     """The failure's message, given the index that was out of bounds."""
+    engine: str | None = None
+    """The name of the other engine that runs it, if one does."""
 
     def error(self, bound: tuple[int, int] | None, culprit: int) -> Error:
         if self.failure is not None and self.describe is not None:

@@ -87,6 +87,11 @@ class Record:
         self.stream: str | None = None
         """The label that `ab.stream` gives to new nodes."""
         self.outer_streams: list[str | None] = []
+        self.scope = ""
+        """The path that `ab.scope` gives to new nodes."""
+        self.outer_scopes: list[str] = []
+        self.scopes: list[str] = []
+        """That of each origin."""
         self.group = 0
         """Given to new branches. Those of one group share a stream switch where they can."""
         self.region = self._top = Region()
@@ -319,6 +324,7 @@ class Record:
         origin = origin or self.origin or Origin(self.location(), kind)
         if not self.origins or self.origins[-1] is not origin or kind == "call":
             self.origins.append(origin)
+            self.scopes.append(self.scope)
             if self.stream is not None:
                 self.graph.label_origin(len(self.origins) - 1, self.stream)
         if kind in ("call", "check", "index", "gather", "scatter"):

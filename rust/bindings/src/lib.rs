@@ -26,13 +26,19 @@ mod signals;
 
 use pyo3::prelude::*;
 
+#[pyfunction]
+fn default_threads() -> usize {
+anabranch_runtime::pool::default_threads()
+}
+
 #[pymodule(gil_used = true)]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PlanError", module.py().get_type::<graph::PlanError>())?;
 
     module.add_class::<graph::Graph>()?;
-    module.add_class::<plan::Outline>()?;
+    module.add_function(wrap_pyfunction!(default_threads, module)?)?;
+module.add_class::<plan::Outline>()?;
     module.add_class::<plan::Plan>()?;
     module.add_class::<bound_plan::BoundPlan>()?;
     module.add_class::<program::Program>()?;

@@ -11,6 +11,7 @@ from anabranch.engines.cuda.driver.device import (
     Stream,
     connect,
     current_ordinal,
+    names,
 )
 from anabranch.engines.cuda.driver.graphs import Arguments, Capture, Executable, Graph, Handles
 from anabranch.engines.cuda.driver.tenancy import Stage, Tenancy
@@ -30,5 +31,5 @@ __all__ = [
     "Stream",
     "Tenancy",
     "connect",
-    "current_ordinal",
+    "current_ordinal", "names",
 ]

@@ -35,6 +35,13 @@ def current_ordinal() -> int:
         raise ours(cause) from cause
 
 
+@checked
+def names() -> list[str]:
+    runtime = package("cupy").cuda.runtime
+    ordinals = range(runtime.getDeviceCount())
+    return [runtime.getDeviceProperties(it)["name"].decode() for it in ordinals]
+
+
 @cache
 @checked
 def connect(ordinal: int) -> "Device":

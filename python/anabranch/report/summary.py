@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass, field
 
+from anabranch import files
+from anabranch.errors import error
+from anabranch.report.profile import printable
+from anabranch.report.sections import Detail, Section
+
 
 @dataclass(frozen=True, kw_only=True)
 class Fallback:
@@ -13,6 +18,19 @@ class Fallback:
 
     def __str__(self) -> str:
         return f"{self.op} at {self.location}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefusedFusion:
+    """An op that uses another's result, but is in another kernel."""
+
+    producer: str
+    consumer: str
+    """Each an op and its location."""
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.consumer} after {self.producer}: {self.reason}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,6 +96,48 @@ class Report:
     """Between the partitions of a graph that is shared out among engines."""
     broken_groups: dict[str, str] = field(default_factory=dict)
     """The groups of nodes that could not stay together, each with the reason."""
+    _details: tuple[Detail, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def refused_fusions(self) -> list[RefusedFusion]:
+        """Each once, however often the plan has it."""
+        refusals = (
+            RefusedFusion(
+                producer=f"{first.op} at {first.location}",
+                consumer=f"{second.op} at {second.location}",
+                reason=reason,
+            )
+            for section in self._sections()
+            for first, second, reason in section.unfused
+        )
+        return list(dict.fromkeys(refusals))
+
+    def to_html(self) -> str:
+        """One page that needs nothing else."""
+        from anabranch.report import page
+
+        return page.render(self.name, str(self), self._sections())
+
+    def to_dot(self) -> str:
+        """The graph of instructions, for Graphviz."""
+        from anabranch.report import dot
+
+        return dot.render(self.name, self._sections())
+
+    def save(self, path: files.AnyPath) -> None:
+        """Write it in the form that the name's ending says: .html, .dot or .txt."""
+        forms = {".html": self.to_html, ".dot": self.to_dot, ".txt": lambda: f"{self}\n"}
+        if (form := forms.get(files.as_path(path).suffix.lower())) is None:
+            raise error(ValueError, f"the name {path} must end in .html, .dot or .txt")
+        files.write_text(path, form())
+
+    def _repr_html_(self) -> str:
+        from anabranch.report import page
+
+        return page.framed(self.to_html())
+
+    def _sections(self) -> list[Section]:
+        return [section for detail in self._details for section in detail.root.family()]
 
     def __str__(self) -> str:
         rows = {
@@ -91,6 +151,9 @@ class Report:
         lines = [f"plan of {self.name}", *(f"  {name:<12}{value}" for name, value in rows.items())]
         # An unrolled loop repeats its fallbacks.
         lines += dict.fromkeys(f"    {fallback}" for fallback in self.fallbacks)
+        if refusals := self.refused_fusions:
+            lines.append(f"  {'not fused':<12}{len(refusals)}")
+            lines += (f"    {refusal}" for refusal in refusals)
         if self.loops:
             lines.append(f"  {'loops':<12}{len(self.loops)}")
             lines += (f"    {loop}" for loop in self.loops)
@@ -98,4 +161,4 @@ class Report:
             lines.append(f"  {'boundaries':<12}{len(self.boundaries)}")
             lines += (f"    {boundary}" for boundary in self.boundaries)
         lines += (f"  the group {it!r} is broken: {why}" for it, why in self.broken_groups.items())
-        return "\n".join(lines)
+        return "\n".join(map(printable, lines))
