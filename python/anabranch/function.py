@@ -199,7 +199,11 @@ class _BoundFunction(functools.partial[Any]):
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.func, name)
-        return MethodType(member, self.args[0]) if name in ("explain", "profile", "__wrapped__") else member
+        return (
+            MethodType(member, self.args[0])
+            if name in ("explain", "profile", "__wrapped__")
+            else member
+        )
 
 
 @overload

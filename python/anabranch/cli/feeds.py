@@ -48,7 +48,9 @@ def _made_up(declared: Input, shape: tuple[int, ...]) -> Array:
     """Integers are 1, which is sound as an index, a count or a mask. Floats are random."""
     dtype = declared.type.dtype
     if dtype is None:
-        raise error(TypeError, f"the input '{declared.name}' has no numeric dtype, so it needs a file")
+        raise error(
+            TypeError, f"the input '{declared.name}' has no numeric dtype, so it needs a file"
+        )
     try:
         if dtype.kind in "fc":
             random = np.random.default_rng(zlib.crc32(declared.name.encode()))
@@ -71,7 +73,9 @@ def _read(source: str, declared: dict[str, Input], needed: list[Input]) -> list[
     if arrays is not None:
         if name and name not in arrays and len(arrays) != 1:
             raise error(ValueError, f"{path} has no array '{name}', only {list(arrays)}")
-        return [(name, arrays.get(name, [*arrays.values()][0]))] if name else [*arrays.items()]
+        if name:
+            return [(name, arrays[name] if name in arrays else arrays.popitem()[1])]
+        return [*arrays.items()]
     if not name and (name := Path(path).stem) not in declared:
         if len(needed) != 1:
             names = [it.name for it in needed]

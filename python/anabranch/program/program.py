@@ -86,7 +86,14 @@ class _Runner:
 class Program:
     """A graph as it was when it was compiled, with a plan for each set of shapes that it meets."""
 
-    def __init__(self, recipe: Recipe, whole: Graph, delegation: Delegation, options: Options, cache_size: int) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        whole: Graph,
+        delegation: Delegation,
+        options: Options,
+        cache_size: int,
+    ) -> None:
         self._recipe = recipe
 
         def runner(fed: frozenset[str]) -> _Runner:
@@ -137,7 +144,12 @@ class Program:
         return self._summary.amend(report)
 
     def profile(
-        self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1, runs: int = 10, warm_up: int = 5
+        self,
+        feeds: Mapping[str, Any] | None = None,
+        *,
+        steps: int = 1,
+        runs: int = 10,
+        warm_up: int = 5,
     ) -> Profile:
         """Run it `warm_up` times, and then time each instruction over `runs` more runs."""
         runner = self._runner(feeds)
@@ -235,7 +247,9 @@ def compile(
     graph = model.raised()
     graph.verify()
     target_effects(graph)
-    return Program(Recipe(model.copy(), keywords), graph, delegate(graph, engines), options, cache_size)
+    return Program(
+        Recipe(model.copy(), keywords), graph, delegate(graph, engines), options, cache_size
+    )
 
 
 def load(path: AnyPath, **options: Any) -> Program:

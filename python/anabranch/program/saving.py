@@ -57,7 +57,9 @@ def read(path: files.AnyPath) -> Graph:
         text, data, checksum = _layout(header, size, str(path))
         file.seek(_HEADER.size)
         _verify(iter(lambda: file.read(_PIECE), b""), checksum, str(path))
-        return _graph(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), text, data, str(path))
+        return _graph(
+            mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), text, data, str(path)
+        )
 
 
 def from_bytes(contents: bytes) -> Graph:

@@ -244,7 +244,17 @@ class _Reader:
         scope = given.get("scope")
         scope = scope if isinstance(scope, str) else node.name.rpartition("/")[0].strip("/")
         step = Step(
-            op, node.name, inputs, self.number(ports), types, meaning, attributes, writes, stream, scope)
+            op,
+            node.name,
+            inputs,
+            self.number(ports),
+            types,
+            meaning,
+            attributes,
+            writes,
+            stream,
+            scope,
+        )
         if isinstance(meaning, list):
             self._result.undeclared.append(step)
         return step

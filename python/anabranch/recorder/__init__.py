@@ -3,7 +3,7 @@
 from anabranch.recorder._buffers import Block
 from anabranch.recorder._graph import Buffer, Edge, Node
 from anabranch.recorder._plan import Plan
-from anabranch.report import Profile
 from anabranch.recorder._recorder import Recorder
+from anabranch.report import Profile
 
 __all__ = ["Block", "Buffer", "Edge", "Node", "Plan", "Profile", "Recorder"]

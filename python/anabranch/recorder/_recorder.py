@@ -18,10 +18,10 @@ from anabranch.recorder._debug import DebugReplay
 from anabranch.recorder._graph import Buffer, Edge, Graph, Node, sync
 from anabranch.recorder._plan import Plan
 from anabranch.recorder._profile import add_spans, summarise
-from anabranch.report.profile import Profile, Span
 from anabranch.recorder._replay import Replay
 from anabranch.recorder._table import table
 from anabranch.report import Fallback
+from anabranch.report.profile import Profile, Span
 
 Mode = Literal["graph", "serial"]
 

@@ -22,13 +22,14 @@ def render(name: str, summary: str, sections: Sequence[Section]) -> str:
     folder = files(__package__) / "assets"
     script = "".join((folder / part).read_text("utf-8") for part in _PARTS)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'"
     data = {"summary": summary, "colours": COLOURS, "sections": [*map(_fields, sections)]}
     # Only "<" could end the element, or start a comment in it.
     text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
     return (
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n'
         '<meta http-equiv="Content-Security-Policy" '
-        f"content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'sha256-{digest}'\">\n"
+        f'content="{policy}">\n'
         '<meta name="viewport" content="width=device-width">\n'
         f"<title>Plan of {html.escape(name)}</title>\n"
         f"{(folder / 'body.html').read_text('utf-8')}"

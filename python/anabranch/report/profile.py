@@ -97,8 +97,10 @@ class Profile:
 
 def printable(text: str) -> str:
     """A user's name must not start a line, or send a terminal commands."""
-    return text if text.isprintable() else "".join(
-        it if it.isprintable() else repr(it)[1:-1] for it in text
+    return (
+        text
+        if text.isprintable()
+        else "".join(it if it.isprintable() else repr(it)[1:-1] for it in text)
     )
 
 

@@ -33,7 +33,7 @@ class Task:
 
     @property
     def name(self) -> str:
-        counts = Counter(it.op for it in self.sources)
+        counts = Counter(it.op.removeprefix("onnx::") for it in self.sources)
         names = [op if count == 1 else f"{count} {op}" for op, count in counts.items()]
         return ", ".join(names[:_MOST_NAMED]) + ", ..." * (len(names) > _MOST_NAMED)
 
@@ -43,8 +43,9 @@ class Task:
 
     @property
     def scope(self) -> str:
-        """That of most of its ops."""
-        return Counter(it.scope for it in self.sources).most_common(1)[0][0]
+        """That of most of its ops that have one."""
+        counts = Counter(it.scope for it in self.sources if it.scope)
+        return max(counts, key=counts.__getitem__, default="")
 
 
 class Block(NamedTuple):
@@ -128,7 +129,9 @@ class Detail:
         edges, events = ([*dict.fromkeys(map(tuple, raw[it]))] for it in ("edges", "events"))
         unfused = [(self._source(a), self._source(b), why) for a, b, why in raw["unfused"]]
         blocks = _blocks(tasks, raw)
-        return Section(title, tasks, streams, edges, events, blocks, unfused, raw["streams"], bodies)
+        return Section(
+            title, tasks, streams, edges, events, blocks, unfused, raw["streams"], bodies
+        )
 
 
 def _time(tasks: list[Task], raw: dict[str, Any]) -> None:

@@ -28,7 +28,7 @@ use pyo3::prelude::*;
 
 #[pyfunction]
 fn default_threads() -> usize {
-anabranch_runtime::pool::default_threads()
+    anabranch_runtime::pool::default_threads()
 }
 
 #[pymodule(gil_used = true)]
@@ -38,7 +38,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
     module.add_class::<graph::Graph>()?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
-module.add_class::<plan::Outline>()?;
+    module.add_class::<plan::Outline>()?;
     module.add_class::<plan::Plan>()?;
     module.add_class::<bound_plan::BoundPlan>()?;
     module.add_class::<program::Program>()?;

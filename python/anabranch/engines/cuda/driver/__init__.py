@@ -31,5 +31,6 @@ __all__ = [
     "Stream",
     "Tenancy",
     "connect",
-    "current_ordinal", "names",
+    "current_ordinal",
+    "names",
 ]
