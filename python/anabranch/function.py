@@ -93,8 +93,8 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
     def _timing(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> tuple[Any, Timing]:
         """A call, and its times."""
         start = time.perf_counter()
-        result, program, *times = self._timed(args, kwargs)
-        return result, Timing(next(iter(program.notes.report._details), None), start, *times)
+        result, program, totals, spans = self._timed(args, kwargs)
+        return result, Timing(next(iter(program.notes.report._details), None), start, totals, spans)
 
     def cache_info(self) -> CacheInfo:
         return CacheInfo(

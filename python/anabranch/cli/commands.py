@@ -82,7 +82,8 @@ def bench(arguments: Namespace) -> Result:
     with doing("timing"):
         for _ in range(arguments.warm_up):
             timed()
-        times, deadline = [], time.perf_counter() + _BENCH_SECONDS
+        times: list[float] = []
+        deadline = time.perf_counter() + _BENCH_SECONDS
         while len(times) < (runs or _FEWEST_RUNS) or (not runs and time.perf_counter() < deadline):
             times.append(timed())
     seconds = {"load": loading, "first run": first, "median": statistics.median(times)}

@@ -37,9 +37,9 @@ def gather(
     for it in (it for it in needed if it.name not in feeds and (makes_up or shapes)):
         extents: Any = tuple(checks.extent(each, symbols) for each in it.type.shape or ())
         if it.type.shape is None or None in extents:
-            shape = "unknown" if it.type.shape is None else list(it.type.shape)
+            shown = "unknown" if it.type.shape is None else list(it.type.shape)
             advice = f"give it by --shape {it.name}=... or --feed {it.name}=FILE"
-            raise error(ValueError, f"the shape of the input '{it.name}' is {shape}: {advice}")
+            raise error(ValueError, f"the shape of the input '{it.name}' is {shown}:  {advice}")
         feeds[it.name] = _made_up(it, extents)
     return feeds
 

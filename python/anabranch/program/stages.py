@@ -195,10 +195,9 @@ class _Timed(_Run):
         self.timings: list[Timing] = []
 
     def stage(self, stage: _Stage) -> list[Any]:
-        results: list[Any]
         results, timing = stage.plans._timing((None, *self._arguments(stage)), None)
         self.timings.append(timing)
-        return results
+        return list(results)
 
 
 class _Explanation(_Run):

@@ -152,7 +152,8 @@ def _blocks(tasks: list[Task], raw: dict[str, Any]) -> list[Block]:
         users.setdefault(block, []).append(task)
     return [
         Block(
-            *raw["blocks"][block],
+            raw["blocks"][block][0],
+            raw["blocks"][block][1],
             min(numbers, key=lambda it: tasks[it].start),
             max(numbers, key=lambda it: tasks[it].start + tasks[it].nanoseconds),
         )

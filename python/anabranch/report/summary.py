@@ -1,5 +1,6 @@
 """What `explain` tells of a plan."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from anabranch import files
@@ -126,7 +127,11 @@ class Report:
 
     def save(self, path: files.AnyPath) -> None:
         """Write it in the form that the name's ending says: .html, .dot or .txt."""
-        forms = {".html": self.to_html, ".dot": self.to_dot, ".txt": lambda: f"{self}\n"}
+        forms: dict[str, Callable[[], str]] = {
+            ".html": self.to_html,
+            ".dot": self.to_dot,
+            ".txt": lambda: f"{self}\n",
+        }
         if (form := forms.get(files.as_path(path).suffix.lower())) is None:
             raise error(ValueError, f"the name {path} must end in .html, .dot or .txt")
         files.write_text(path, form())

@@ -47,7 +47,12 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
     };
     match &unit.instruction {
         Instruction::Launch(launch) => {
-            let largest = members().flat_map(Node::views).map(bytes).fold(0.0, f64::max);
+            // Little of a gather's source, or of a scatter's target, need be touched.
+            let walked = members().flat_map(|node| {
+                let rank = node.domain().map(<[_]>::len);
+                node.views().filter(move |view| Some(view.axes.len()) == rank)
+            });
+            let largest = walked.map(bytes).fold(0.0, f64::max);
             let traffic = largest * launch.pointers.len() as f64 * BYTE;
             let width = launch.split.as_ref().map_or(1, |split| split.tasks as u32);
             (DISPATCH + arithmetic().max(traffic), width)
