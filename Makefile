@@ -4,10 +4,16 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist worksteal
 MAMBA ?= micromamba
 TORCH := $(VENV)/torch
+MODELS ?= $(HOME)/.cache/anabranch-models
+# A missing package then fails its tests, instead of skipping them.
+REQUIRED := ANABRANCH_REQUIRE_EXTRAS=1
+# These have targets of their own.
+APART := tests/cuda tests/machines tests/reports/test_page.py tests/onnx_models/test_real_models.py
 export VIRTUAL_ENV := $(CURDIR)/$(VENV)
 export PYO3_PYTHON := $(VIRTUAL_ENV)/bin/python
 
-.PHONY: build demo test test-full test-model test-torch lint bench
+.PHONY: build demo lint bench test test-full test-model test-torch
+.PHONY: test-cuda test-onnx test-machines test-page test-wheel test-installs
 
 # maturin and cargo decide what is out of date. Bytecode is compiled as it is when a wheel installs.
 build: $(VENV)/.build
@@ -19,10 +25,35 @@ demo: build
 
 test: build $(VENV)/.test
 	cargo test --release --locked --quiet -p anabranch-core -p anabranch-runtime
-	$(PYTEST)
+	$(PYTEST) $(addprefix --ignore=,$(APART))
 
-test-full: test
+test-full: test $(VENV)/.cuda-test
 	HYPOTHESIS_PROFILE=full $(PYTEST) -m 'hypothesis or generated'
+
+# Without a GPU this runs on the simulator, which needs g++.
+test-cuda: build $(VENV)/.test $(VENV)/.cuda-test
+	$(REQUIRED) $(PYTEST) tests/cuda
+
+# It downloads three models into $(MODELS) the first time.
+test-onnx: build $(VENV)/.test $(VENV)/.models $(TORCH)/.exporter
+	$(TORCH)/bin/python tools/export_models.py $(MODELS)
+	$(REQUIRED) ANABRANCH_MODELS=$(MODELS) $(PYTEST) \
+		tests/onnx_ops/all_node_tests.py tests/onnx_models/test_real_models.py
+
+# One at a time, since ranks spin while they wait for each other.
+test-machines: build $(VENV)/.test $(VENV)/.machines
+	$(REQUIRED) $(BIN)/python -m pytest -q tests/machines
+
+# It needs Chromium and Graphviz.
+test-page: build $(VENV)/.test $(VENV)/.browser
+	$(REQUIRED) $(BIN)/python -m pytest -q tests/reports/test_page.py
+
+test-wheel: $(VENV)/.build
+	$(BIN)/python tools/check_install.py wheel
+
+# Each of these builds from nothing.
+test-installs: $(VENV)/.build
+	$(BIN)/python tools/check_install.py sdist git
 
 # The feature swaps the pool's atomics and threads for loom's, so nothing else may be built with it.
 test-model:
@@ -34,7 +65,7 @@ test-torch: $(VENV)/.build $(TORCH)/.ready
 	$(BIN)/maturin build --release --locked --quiet --out target/torch-wheel
 	$(TORCH)/bin/python -m pip install --quiet --force-reinstall --no-deps target/torch-wheel/*.whl
 	$(TORCH)/bin/python -m pip install --quiet target/torch-wheel/*.whl
-	ANABRANCH_REQUIRE_EXTRAS=1 $(TORCH)/bin/python -m pytest -q tests/pytorch
+	$(REQUIRED) $(TORCH)/bin/python -m pytest -q tests/pytorch
 
 lint: build $(VENV)/.lint
 	$(BIN)/ruff check
@@ -44,8 +75,9 @@ lint: build $(VENV)/.lint
 	cargo fmt --check
 	cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
 
-bench: build $(VENV)/.bench
+bench: build $(VENV)/.bench $(VENV)/.machines
 	$(BIN)/python -m benches.programs
+	$(BIN)/python -m benches.loops
 	$(BIN)/python -m benches.overheads
 	$(BIN)/python -m benches.threads
 	$(BIN)/python -m benches.matmul --rounds 15
@@ -58,6 +90,7 @@ bench: build $(VENV)/.bench
 	$(BIN)/python -m benches.graph_editing
 	$(BIN)/python -m benches.compiled_graphs
 	$(BIN)/python -m benches.recorder
+	$(BIN)/mpiexec -n 2 $(BIN)/python -m benches.collectives
 
 $(VENV)/.pip:
 	$(PYTHON) -m venv $(VENV)
@@ -71,7 +104,12 @@ $(TORCH)/.ready: | $(VENV)/.pip
 		python=3.11 pip pytorch-cpu=2.13 transformers=5 scipy pytest hypothesis
 	touch $@
 
+$(TORCH)/.exporter: $(TORCH)/.ready
+	$(TORCH)/bin/python -m pip install --quiet onnxscript
+	touch $@
+
 # One stamp per dependency group of pyproject.toml.
-$(addprefix $(VENV)/.,build test lint bench): $(VENV)/.%: pyproject.toml $(VENV)/.pip
+GROUPS := build test cuda-test models machines browser lint bench
+$(addprefix $(VENV)/.,$(GROUPS)): $(VENV)/.%: pyproject.toml $(VENV)/.pip
 	$(BIN)/python -m pip install --quiet --group $*
 	touch $@
