@@ -18,9 +18,9 @@ from simulator.machine import machine, once
 from simulator.streams import get_current_stream
 
 from anabranch import devices
+from anabranch.spans import byte_span
 from anabranch.trace.gpu.twins import numpy_twins
 from anabranch.trace.values import leaves, map_leaves
-from anabranch.trace.views import byte_span
 
 _QUEUED = "sum max min mean var any all argmax copy fill __setitem__".split()  # noqa: SIM905
 _WAITING = "sort put argsort nonzero item tobytes __matmul__ dot __bool__ __float__ __int__".split()  # noqa: SIM905

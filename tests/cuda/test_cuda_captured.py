@@ -49,6 +49,25 @@ def test_a_task_without_work_or_with_a_host_node_is_not_captured(gpu):
     assert calls == ["callback"]
 
 
+def test_the_temporaries_of_a_task_last_as_long_as_its_graph(gpu):
+    kernel, (ones, total) = gpu.cupy.RawKernel(ADD, "add"), on_device(gpu, [np.ones(4)] * 2)
+
+    def task():
+        temporary, stream = gpu.cupy.empty(4), gpu.cupy.cuda.get_current_stream()
+        gpu.device.copy(temporary.data.ptr, ones.data.ptr, 32, stream)
+        kernel((1,), (4,), (temporary, total))
+        addresses.append(temporary.data.ptr)
+
+    addresses = []
+    tasks = TaskGraph(gpu.device, [[task, task]], [])
+    assert not tasks.uncaptured
+    assert len(set(addresses)) == 2
+    gpu.synchronize()
+    assert not gpu.simulated or gpu.machine.counts["bytes"] == 4 * 32
+    tasks.launch()
+    assert gpu.to_host(total).tolist() == [3] * 4
+
+
 @pytest.fixture
 def add(gpu):
     return gpu.cupy.RawKernel(STRIDED, "add")

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from anabranch.ops import DTYPE_NAMES
+from anabranch.spans import byte_span
 from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
 from anabranch.trace.extents import widest
 from anabranch.trace.record import Array, current
 from anabranch.trace.values import Opaque, Scalar, TracedArray, map_leaves
-from anabranch.trace.views import DType, View, byte_span
+from anabranch.trace.views import DType, View
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -11,6 +11,7 @@ import numpy as np
 from anabranch import _native, devices, ops
 from anabranch.engines import reference
 from anabranch.errors import error
+from anabranch.spans import byte_span
 from anabranch.trace import aliases
 from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.extents import ZERO, Length, VaryingError, varies, widest
@@ -28,7 +29,6 @@ from anabranch.trace.views import (
     Shape,
     Storage,
     View,
-    byte_span,
     dense_layout,
     whole,
 )

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
+from anabranch.spans import byte_span
 from anabranch.trace.extents import Extent, Length, VaryingError, most, symbols_of, varies, widest
 from anabranch.trace.extents import Offset as Offset
 from anabranch.trace.script import Layout, Slot
@@ -275,14 +276,6 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
         strides[axis] = itemsize
         itemsize *= most(shape[axis]) or 1
     return tuple(strides)
-
-
-def byte_span(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
-    """The offset of the first element from the lowest byte, and the length of the span."""
-    if 0 in shape:
-        return 0, 0
-    travels = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
-    return -sum(travel for travel in travels if travel < 0), sum(map(abs, travels)) + itemsize
 
 
 # A program has few distinct layouts, so what is worked out from them is remembered.

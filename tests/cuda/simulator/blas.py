@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from anabranch.engines.cuda.driver import blas
-from anabranch.engines.cuda.views import dtype_named
 from simulator import memory, streams
 from simulator.machine import Violation, machine, once
 
@@ -44,7 +43,7 @@ def _dtype(code):
     names = {"R_16F": "float16", "R_16BF": "bfloat16", "R_32F": "float32", "R_64F": "float64"}
     names |= {"C_32F": "complex64", "C_64F": "complex128"}
     [name] = (name for key, name in names.items() if constants()[f"CUDA_{key}"] == code)
-    return dtype_named(name)
+    return np.dtype(name)
 
 
 class Layout:

@@ -10,7 +10,7 @@ from anabranch.engines.cuda.driver import Device, Stream
 from anabranch.engines.cuda.state import State
 from anabranch.engines.cuda.views import View, stretches, value_of
 from anabranch.ops.declaration import Array
-from anabranch.trace.views import byte_span
+from anabranch.spans import byte_span
 
 
 class _Located(NamedTuple):

@@ -10,7 +10,7 @@ from anabranch.engines.cuda.description import Description, Key, walk
 from anabranch.engines.cuda.driver import Device
 from anabranch.engines.cuda.instance import Instance
 from anabranch.engines.cuda.table import VECTOR_BYTES, packer
-from anabranch.engines.cuda.views import alignment_of, dtype_named
+from anabranch.engines.cuda.views import alignment_of
 from anabranch.ops.declaration import Array
 
 _address = attrgetter("data.ptr")
@@ -110,7 +110,7 @@ def _result_layouts(plan: Description) -> dict[Key, tuple[Any, ...]]:
             _, number, _, outputs = instruction
             for (base, _), dtype, extents, strides in outputs[::-1][: plan.hosts[number].results]:
                 if base >= 0 and (buffer := plan.buffers[base]).kind == "result":
-                    layouts[buffer.key] = [most for _, most in extents], dtype_named(dtype), strides
+                    layouts[buffer.key] = [most for _, most in extents], np.dtype(dtype), strides
     return layouts
 
 

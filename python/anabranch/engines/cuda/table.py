@@ -13,8 +13,10 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from anabranch.codegen.cuda.launch import STATUS_CELLS, Extent, Pointer, Word
-from anabranch.engines.cuda.views import View, alignment_of, dtype_named
+from anabranch.engines.cuda.views import View, alignment_of
 
 VECTOR_BYTES = 16
 """No kernel gains from more alignment."""
@@ -87,7 +89,7 @@ class Addresses:
         return [
             View(
                 self.pointer(location),
-                dtype_named(dtype),
+                np.dtype(dtype),
                 tuple(self.extent(*extent) for extent in extents),
                 tuple(strides),
                 not self._bases[location[0]].is_written and not location[1][1],

@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch.codegen.cuda.launch import Extent, Operand, Pointer, Word
-from anabranch.ops.declaration import DTYPE_NAMES
-from anabranch.trace.views import byte_span
+from anabranch.spans import byte_span
 
 ALLOCATION_ALIGNMENT = 256
 """Of whatever CUDA allocates."""
-
-_DTYPES = {name: dtype for dtype, name in DTYPE_NAMES.items()}
 
 
 class View(NamedTuple):
@@ -50,17 +47,13 @@ class View(NamedTuple):
 
     @property
     def operand(self) -> Operand:
-        return Operand(self.pointer, DTYPE_NAMES[self.dtype], self.strides)
+        return Operand(self.pointer, self.dtype.name, self.strides)
 
     def placed(self, address: int, strides: Sequence[int]) -> "View":
         return View(Pointer(Word(address)), self.dtype, self.extents, tuple(strides))
 
     def with_axes(self, shape: Sequence[int], strides: Sequence[int]) -> "View":
         return self._replace(extents=tuple(map(Extent, shape)), strides=tuple(strides))
-
-
-def dtype_named(name: str) -> np.dtype[Any]:
-    return _DTYPES[name]
 
 
 def value_of(word: Word, cells: Sequence[int]) -> int:

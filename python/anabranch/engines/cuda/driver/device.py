@@ -14,7 +14,7 @@ from anabranch.codegen.cuda.launch import Call
 from anabranch.engines.cuda.driver.libraries import checked, ours, package
 from anabranch.errors import error
 from anabranch.ops.declaration import Array
-from anabranch.trace.views import byte_span
+from anabranch.spans import byte_span
 
 DeviceArray = Any
 Memory = Any
