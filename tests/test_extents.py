@@ -55,7 +55,7 @@ WITH_KERNELS = """
     np.concatenate([x[:i], x[i:] * 2]), np.concatenate([x[:i], [1], y[: p[i]]])
     np.stack([x[:i], y[:i]]), np.hstack([A[:i, :i], A[:i, i:]]), np.append(x[:i], 4)
     np.diff(x[:i]), np.diff(A[: p[i]], axis=0), x[:i][1:] - x[:i][:-1]
-    np.trace(A[:i, i:]), np.tril(A[:i, :i]), np.triu(A[i:], 1)
+    np.trace(A[:i, i:]), np.tril(A[:i, :i]), np.triu(A[i:], 1), np.diag(x[:i]), np.diag(A[i:])
     x[i:][0], x[i:][-1], x[: i + 1][i // 2], x[i:][[0, -1]], x[i:][1:3], x[:i][::-1][::2]
     x[: i + 1] += 1; x[i:] = y[2 + i :]; x[: p[i]] = 0.5; x
     x[1 : i + 1] = x[:i]; x[:i] = x[:i][::-1]; x
@@ -71,12 +71,15 @@ WITH_KERNELS = """
     m = x > i - 3; x[m] = np.cumsum(x[m]) % 7; x
     m = x[:i] > 0; x[:i][m] -= y[:i][m]; x
     m = A > i; A[m] = np.arange(A[m].size); A
-    x[x > i] @ A[0][x > i], x[x > i].var(), x[x > i][::-1], np.zeros(x[x > i].shape)
+    x[x > i] @ A[0][x > i], x[x > i].var(), x[x > i].max(initial=0)
+    x[x > i][::-1], np.zeros(x[x > i].shape)
 """
 WITH_FALLBACKS = """
     np.sort(x[:i]), np.argsort(A[i:, :i], 0, kind="stable"), np.median(x[i:])
     np.unique(x[:i]), np.unique(A % (i + 1), return_counts=True)[1], np.union1d(x[i:], y[:i])
     np.einsum("ij,j", A[i:, :i], x[:i]), np.convolve(x[i:], y[:3]), np.isin(x[:i], y)
+    np.delete(x, i), np.linspace(0, 1, i), np.array_equal(x[:i], x[: p[i]])
+    np.unique(A[:i], axis=0)
     x[:i].sort(); x
     A[:, i] = A[N - 1 - i]; A
     t = np.ones(p[i] + 2); t[1:] = 3; t.sum() + len(t) + t.shape[0]

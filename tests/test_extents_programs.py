@@ -169,3 +169,13 @@ def test_long_sums_repeat_on_any_number_of_threads():
     arguments = x, x.reshape(-1, 20), np.array([0, 1, 63, 9473, 29_999, 300_001, 600_000])
     results = [assert_agrees(fn, *arguments, exact=False, threads=n)(*arguments) for n in (1, 2, 3)]
     assert len({b"".join(it.tobytes() for it in result) for result in results}) == 1
+
+
+@pytest.mark.parametrize("density", [0, 0.01, 0.5, 1])
+def test_long_masks(density):
+    def fn(x, k):
+        mask = x < density
+        return x[mask], np.nonzero(mask), np.argwhere(mask[: k[0], k[1] :]), x[0, 0][mask[0, 0]]
+
+    x = np.random.default_rng(0).random((3, 5, 2051))
+    assert not assert_agrees(fn, x, np.array([2, 1])).explain(x, np.array([2, 1])).fallbacks

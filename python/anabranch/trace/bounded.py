@@ -11,6 +11,7 @@ import numpy as np
 
 from anabranch import devices
 from anabranch.errors import error
+from anabranch.trace import scalars
 from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.extents import widest
 from anabranch.trace.probe import Arguments, recordable
@@ -27,7 +28,7 @@ def total_size(arguments: Arguments) -> int:
 
 
 def is_adoptable(example: Any) -> bool:
-    return all(type(it) is np.ndarray or isinstance(it, np.generic) for it in leaves(example))
+    return all(type(it) is np.ndarray or scalars.is_number(it) for it in leaves(example))
 
 
 def call(
@@ -35,7 +36,7 @@ def call(
 ) -> Any:
     """`example` is a result at the arguments' largest. A vector may be as long as `room`."""
     record, homes = current(), []
-    for leaf in leaves(example):
+    for leaf in map(np.asarray, leaves(example)):
         shape = (room,) if room is not None and leaf.ndim == 1 else leaf.shape
         order = stride_order(leaf.strides)
         homes.append(TracedArray(record.allocate(shape, recordable(leaf.dtype), order)))
@@ -48,8 +49,7 @@ def call(
         cells = (report.without_axes([0]).as_dtype(report.dtype, 8 * at) for at in range(home.ndim))
         shape = tuple(map(lengths.loaded, cells, home.shape))
         record.pad(home.storage, shape)
-        kind = Kind.ARRAY if type(leaf) is np.ndarray else Kind.NUMPY_SCALAR
-        return TracedArray(home.restrided(shape, home.strides), kind)
+        return TracedArray(home.restrided(shape, home.strides), Kind.of(leaf))
 
     return map_leaves(stand_in, example)
 
@@ -57,7 +57,7 @@ def call(
 def run(
     function: Callable[..., Any], args: Any, kwargs: Any, homes: list[Array], reports: list[Array]
 ) -> None:
-    results = leaves(function(*args, **kwargs))
+    results = map(np.asarray, leaves(function(*args, **kwargs)))
     for result, home, report in zip(results, homes, reports, strict=True):
         corner: Any = (*map(slice, result.shape), ...)
         part = home[corner]

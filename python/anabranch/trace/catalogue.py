@@ -89,9 +89,9 @@ def _ready_for_extents() -> set[object]:
             """all allclose amax amin angle any append argmax argmin argwhere around array
             asanyarray asarray ascontiguousarray asfortranarray astype atleast_1d atleast_2d
             atleast_3d average broadcast_to can_cast clip column_stack common_type concatenate copy
-            copyto count_nonzero cumprod cumsum cumulative_prod cumulative_sum diagonal diff dot
-            dstack empty_like expand_dims flatnonzero flip fliplr flipud full full_like hstack imag
-            inner isclose iscomplexobj isneginf isposinf isrealobj isscalar iterable
+            copyto count_nonzero cumprod cumsum cumulative_prod cumulative_sum diag diagonal diff
+            dot dstack empty_like expand_dims flatnonzero flip fliplr flipud full full_like hstack
+            imag inner isclose iscomplexobj isneginf isposinf isrealobj isscalar iterable
             matrix_transpose matvec max mean min moveaxis nan_to_num nancumprod nancumsum nanmax
             nanmean nanmin nanprod nanstd nansum nanvar ndim nonzero ones_like outer prod ptp ravel
             real reshape result_type roll round select shape sinc size stack std sum swapaxes take
@@ -132,11 +132,11 @@ def may_return_view(function: Any) -> bool:
 
 _PICKS = _functions(
     np,
-    """compress extract intersect1d setdiff1d setxor1d union1d unique unique_all unique_counts
-    unique_inverse unique_values""",
+    """compress delete extract intersect1d setdiff1d setxor1d union1d unique unique_all
+    unique_counts unique_inverse unique_values""",
 ) | _methods("compress")
 _SIZED_BY_VALUES = _functions(
-    np, "arange bincount empty eye linspace ones repeat zeros"
+    np, "arange bincount compress delete empty eye insert linspace ones repeat unique zeros"
 ) | _methods("astype copy repeat")
 _VIEWS_BY_SHAPE = _functions(np, "ravel reshape squeeze") | _methods("ravel reshape squeeze view")
 _WRITES_FIRST = (

@@ -79,13 +79,8 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     traced = [leaf for leaf in leaves(arguments) if isinstance(leaf, Traced)]
     arrays = [leaf for leaf in traced if isinstance(leaf, TracedArray)]
 
-    if function == Attribute("shape") and type(args[0]) is Opaque and args[0].example is not None:
-        sizes = (call(np.size, (args[0], axis), {}) for axis in range(args[0].example.ndim))
-        return tuple(sizes)
-    if function in _ANSWERS and args and type(args[0]) is Opaque:
-        answer = current().allocate((), np.dtype(_ANSWERS[function]))
-        emit(function, arguments, [], [answer])
-        return TracedArray(answer, Kind.PYTHON_SCALAR)
+    if args and type(args[0]) is Opaque and (answer := _answer(function, arguments)) is not None:
+        return answer
     if any(isinstance(leaf, Opaque) for leaf in traced) or catalogue.only_writes(function):
         return _unprobed(function, arguments, written, arrays)
     fixed_shape = catalogue.has_fixed_shape(function, *arguments)
@@ -102,6 +97,20 @@ def call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     if any(probe.view_of(leaf) is not None for leaf in leaves(probe.result)):
         record.refuse(f"{name} returns a view that depends on the values in an array")
     return _unshaped(function, arguments, written, probe.result)
+
+
+def _answer(function: Callable[..., Any], arguments: Arguments) -> Any:
+    """The answer to a question about an opaque value, if its type is sure."""
+    value = arguments[0][0]
+    if value.example is not None and function in (np.ndim, Attribute("ndim")):
+        return value.example.ndim
+    if value.example is not None and function in (np.shape, Attribute("shape")):
+        return tuple(_answer(np.size, ((value, axis), {})) for axis in range(value.example.ndim))
+    if function not in _ANSWERS:
+        return None
+    answer = current().allocate((), np.dtype(_ANSWERS[function]))
+    emit(function, arguments, [], [answer])
+    return TracedArray(answer, Kind.PYTHON_SCALAR)
 
 
 def _unshaped(
@@ -163,7 +172,7 @@ def _unprobed(
     may_alias = any(it.kind is Kind.ARRAY for it in arrays) and not catalogue.returns_no_view(
         function, *arguments
     )
-    if may_alias or (len(written) > 1):
+    if len(written) > 1 or (may_alias and not written):
         current().refuse(
             f"{nodes.origin().name} mixes arrays with values whose shape depends on data"
         )
@@ -229,11 +238,7 @@ def _fixed(
         array = np.asarray(example)
         order = stride_order(array.strides)
         outputs[-1] = window = current().allocate(array.shape, array.dtype, order)
-        if isinstance(example, np.ndarray):
-            return TracedArray(window)
-        return TracedArray(
-            window, Kind.NUMPY_SCALAR if isinstance(example, np.generic) else Kind.PYTHON_SCALAR
-        )
+        return TracedArray(window, Kind.of(example))
 
     result = map_leaves(stand_in, probe.result)
     if written or any(view is not None for view in outputs):

@@ -133,9 +133,9 @@ def _assign(array: Any, index: Any, selection: Selection) -> None:
     indexing.select_into(subscript.window, mask, selection.values.window)
 
 
-def _reduce(name: str, selection: Selection, axis: Any = None) -> Any:
+def _reduce(name: str, selection: Selection, axis: Any = None, *more: Any, **others: Any) -> Any:
     array, mask = selection.values, selection.mask
-    if axis is not None and (type(axis) is not int or axis != 0):
+    if more or others or (axis is not None and (type(axis) is not int or axis != 0)):
         raise NoKernelError
     axes = tuple(range(array.ndim if axis is None else mask.ndim))
     where = TracedArray(mask.window.with_axes(range(mask.ndim, array.ndim)))

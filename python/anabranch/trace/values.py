@@ -194,6 +194,12 @@ class Kind(Enum):
     NUMPY_SCALAR = "an immutable NumPy scalar"
     PYTHON_SCALAR = "a Python number, which promotes weakly"
 
+    @staticmethod
+    def of(value: object) -> "Kind":
+        if isinstance(value, np.ndarray):
+            return Kind.ARRAY
+        return Kind.NUMPY_SCALAR if isinstance(value, np.generic) else Kind.PYTHON_SCALAR
+
     def present(self, array: Array) -> Any:
         """The value of this kind that has the array's elements."""
         if self is Kind.ARRAY:

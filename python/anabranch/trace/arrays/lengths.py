@@ -206,21 +206,23 @@ def stretched(view: View, shape: Shape, failure: Failure = _NO_BROADCAST) -> Vie
 
 
 def _repeated_if_single(view: View, axis: int, wanted: Length, failure: Failure) -> View:
-    """An extent that turns out to be 1 broadcasts. Strides are constants, so it takes a gather."""
-    record, have = current(), value(form_of(view.shape[axis]))
-    moves = compute("not_equal", have, np.int64(1))
-    fits = compute("equal", have, value(form_of(wanted)))
-    require(compute("logical_or", fits, compute("equal", have, np.int64(1))), failure)
-    shape = view.resized(axis, wanted).shape
-    if view.strides[axis] == 0:
-        return view.restrided(shape, view.strides)
-    index = compute("where", moves, record.count(wanted), np.int64(0))
-    others = [it for it in range(view.ndim) if it != axis]
-    strides = [0 if it == axis else stride for it, stride in enumerate(view.strides)]
-    source = view.restrided((*shape, view.shape[axis]), (*strides, view.strides[axis]))
-    result = record.allocate(shape, view.dtype, view.memory_order())
-    inputs = [source.as_native(), index.with_axes(others).broadcast(shape)]
-    record.add("gather", inputs, [result.as_native()])
+    """An extent that turns out to be 1 broadcasts. Strides are constants, so it takes a copy."""
+    record, have, want = current(), form_of(view.shape[axis]), form_of(wanted)
+
+    def check() -> View:
+        mine, theirs = value(have), value(want)
+        fits = compute("equal", mine, theirs), compute("equal", mine, np.int64(1))
+        require(compute("logical_or", *fits), failure)
+        return compute("minimum", mine, theirs)
+
+    bound = min(most(view.shape[axis]), most(wanted))
+    copied = bind(("stretch", have, want), bound, check, (have, -1), (want, -1))
+    result = record.allocate(view.resized(axis, wanted).shape, view.dtype, view.memory_order())
+    record.move(view.resized(axis, length(copied)), result.resized(axis, length(copied)))
+    # The rest repeats the first element. When the extents are equal there is no rest.
+    offset, terms = plus(ZERO, copied, result.strides[axis])
+    rest = result.resized(axis, length(minus(want, copied)))._replace(offset=offset, terms=terms)
+    record.move(result.resized(axis, 1).broadcast(rest.shape), rest)
     return result
 
 

@@ -87,7 +87,9 @@ def diag(v: Any, k: Any = 0) -> Any:
         return diagonal(array, k)
     if array.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
-    size = len(array) + abs(k)
+    size = array.shape[0] + abs(k)
+    if k and array.window.varies:
+        raise NoKernelError
     if k == 0:
         # As a selection, it fuses with what reads it.
         selected = np.where(eye(size, dtype=bool), array, array.dtype.type(0))
