@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 _READY = find_spec("cuda") and find_spec("cuda.bindings") and shutil.which("g++")
-if not _READY and os.environ.get("ANABRANCH_REQUIRE_EXTRAS") != "1":
+if not _READY and "1" not in (
+    os.environ.get(f"ANABRANCH_REQUIRE_{it}") for it in ("EXTRAS", "GPU")
+):
     collect_ignore_glob = ["test_*.py"]
 
 

@@ -4,6 +4,9 @@ import numpy as np
 
 import anabranch as ab
 
+ORDERS = [{}, {"seed": 1}, {"seed": 2}]
+"""For `open_gpu`: the real GPU if there is one, and other interleavings in the simulator."""
+
 
 def on_device(gpu, values):
     return [gpu.to_device(it) if isinstance(it, np.ndarray) else it for it in values]

@@ -40,11 +40,9 @@ class Gpu:
         self.cupy.cuda.Device().synchronize()
 
 
-def _require(holds, what):
+def _require(holds, what, *demands):
     if not holds:
-        strict = os.environ.get("ANABRANCH_REQUIRE_EXTRAS") or os.environ.get(
-            "ANABRANCH_REQUIRE_GPU"
-        )
+        strict = any(os.environ.get(f"ANABRANCH_REQUIRE_{it}") for it in demands)
         (pytest.fail if strict else pytest.skip)(f"{what} is missing")
 
 
@@ -53,7 +51,7 @@ def require_packages():
         try:
             importlib.import_module(name)
         except ImportError:
-            _require(False, name)
+            _require(False, name, "EXTRAS", "GPU")
 
 
 @cache
@@ -72,7 +70,7 @@ def open_gpu(**settings):
         return
     if not settings and os.environ.get("ANABRANCH_REQUIRE_GPU"):
         pytest.fail("there is no GPU")
-    _require(shutil.which("g++"), "g++")
+    _require(shutil.which("g++"), "g++", "EXTRAS")
     from simulator import simulate
 
     with simulate(**settings) as machine, _counting(gpu := Gpu(machine)):

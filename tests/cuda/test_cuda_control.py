@@ -68,6 +68,12 @@ def test_the_host_drives_where_the_driver_cannot(function):
         assert gpu.machine.counts["loop nodes"] == gpu.machine.counts["branch nodes"] == 0
 
 
+def test_the_host_drives_a_real_driver_too(gpu, monkeypatch):
+    monkeypatch.setattr(gpu.device, "has_conditionals", False)
+    assert len(check(gpu, nested, *PROGRAMS[nested]).fallbacks) == 1
+    assert gpu.graph_launches > len(PROGRAMS[nested])
+
+
 def test_the_bindings_for_cuda_12_make_conditional_nodes():
     with open_gpu(driver_version=12_080, bindings_version=12_080) as gpu:
         assert check(gpu, nested, *PROGRAMS[nested]).fallbacks == []

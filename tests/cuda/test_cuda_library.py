@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from engine_checks import check, ramp
+from engine_checks import ORDERS, check, ramp
 from gpu_fixture import open_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -136,12 +136,12 @@ def test_weights_are_staged_outside_a_loop_unless_it_writes_them(gpu, eager_stag
     assert copies == [False, True, True, True]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_each_stream_has_its_own_workspace_and_staging(seed, eager_staging):
+@pytest.mark.parametrize("order", ORDERS)
+def test_each_stream_has_its_own_workspace_and_staging(order, eager_staging):
     def function(a, b, c):
         return a @ b @ c, b @ c @ a, c @ a @ b
 
-    with open_gpu(seed=seed) as gpu:
+    with open_gpu(**order) as gpu:
         calls = [[integers(4, 4) for _ in range(3)] for _ in range(4)]
         assert check(gpu, function, *calls).streams > 1
 

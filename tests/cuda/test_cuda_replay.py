@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from engine_checks import check, on_host, ramp
+from engine_checks import ORDERS, check, on_host, ramp
 from gpu_fixture import open_gpu
 
 import anabranch as ab
@@ -92,12 +92,12 @@ def test_constants_are_uploaded_once_for_all_plans():
         assert gpu.machine.counts["uploads"] == len(inputs) + 1
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_branches_get_streams_and_share_the_arena_safely(seed):
-    with open_gpu(seed=seed) as gpu:
+@pytest.mark.parametrize("order", ORDERS)
+def test_branches_get_streams_and_share_the_arena_safely(order):
+    with open_gpu(**order) as gpu:
         report = check(gpu, branches, *[(ramp(64) + it, ramp(65), ramp(66)) for it in range(4)])
         assert report.streams > 1
-        assert max(len(node.after) for node in gpu.machine.last_graph.nodes) > 1
+        assert not gpu.simulated or any(it.after[1:] for it in gpu.machine.last_graph.nodes)
         assert gpu.captures == 1
 
 

@@ -52,7 +52,7 @@ def connect(ordinal: int) -> "Device":
 
 
 class Device:
-    """It has to be CuPy's current device whenever it is given work. Downloads are the exception."""
+    """It has to be CuPy's current device whenever it is given work."""
 
     def __init__(self, ordinal: int) -> None:
         self.ordinal, self._cupy = ordinal, package("cupy")
