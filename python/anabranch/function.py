@@ -2,7 +2,6 @@
 
 import functools
 import sys
-import time
 import warnings
 from collections import deque
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from anabranch.files import AnyPath, as_path
 from anabranch.options import MOST_THREADS, integer, is_switched_on, most_streams
 from anabranch.patience import Patience
 from anabranch.report import Fallback, Profile, Report
-from anabranch.report.profile import Timing, measure
+from anabranch.report.profile import measure, time_call
 from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
 
 P = ParamSpec("P")
@@ -88,13 +87,7 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
 
     def profile(self, /, *args: Any, runs: int = 10, warm_up: int = 5, **kwargs: Any) -> Profile:
         """Call it `warm_up` times, and then time each instruction over `runs` more calls."""
-        return measure(lambda: [self._timing(args, kwargs)[1]], runs, warm_up)
-
-    def _timing(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> tuple[Any, Timing]:
-        """A call, and its times."""
-        start = time.perf_counter()
-        result, program, totals, spans = self._timed(args, kwargs)
-        return result, Timing(next(iter(program.notes.report._details), None), start, totals, spans)
+        return measure(lambda: [time_call(self, args, kwargs)[1]], runs, warm_up)
 
     def cache_info(self) -> CacheInfo:
         return CacheInfo(

@@ -27,7 +27,7 @@ from anabranch.program.recording import GraphFunction
 from anabranch.program.stages import Stages
 from anabranch.program.steps import DEFAULT, Snapshot, snapshot, target_effects, unknown_ops
 from anabranch.report import Profile, Report
-from anabranch.report.profile import Timing, measure
+from anabranch.report.profile import Timing, measure, time_call
 from anabranch.trace.compiler import Options
 
 if TYPE_CHECKING:
@@ -157,7 +157,7 @@ class Program:
             raise unknown_ops(runner.graph.undeclared)
 
         def whole(*arguments: Any) -> list[Timing]:
-            return [runner.plans._timing(arguments, None)[1]]
+            return [time_call(runner.plans, arguments, None)[1]]
 
         with devices.entered(self._device):
             arguments = runner.arguments(feeds, steps)

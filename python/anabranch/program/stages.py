@@ -23,7 +23,7 @@ from anabranch.program.operators import Cut, Operator
 from anabranch.program.recording import GraphFunction
 from anabranch.program.steps import Block, Input, Slot, Snapshot, Step, Type, reads
 from anabranch.report import Boundary, Fallback, Report
-from anabranch.report.profile import Timing
+from anabranch.report.profile import Timing, time_call
 from anabranch.trace.arrays import nodes
 
 Plans = JittedFunction[..., list[Any]]
@@ -195,7 +195,7 @@ class _Timed(_Run):
         self.timings: list[Timing] = []
 
     def stage(self, stage: _Stage) -> list[Any]:
-        results, timing = stage.plans._timing((None, *self._arguments(stage)), None)
+        results, timing = time_call(stage.plans, (None, *self._arguments(stage)), None)
         self.timings.append(timing)
         return list(results)
 

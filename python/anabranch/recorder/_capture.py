@@ -30,7 +30,7 @@ class CapturingReplay(Replay):
         with devices.entered(self._device):
             if not self._has_run:
                 for call in self.in_order():
-                    _run(self.plan._graph, call)
+                    run_call(self.plan._graph, call)
                 self._has_run = True
             else:
                 self._tasks = self._tasks or self._capture()
@@ -45,7 +45,7 @@ class CapturingReplay(Replay):
         tasks = TaskGraph(
             self._connection,
             [
-                [None if it[1] is sync else partial(_run, graph, it) for it in calls]
+                [None if it[1] is sync else partial(run_call, graph, it) for it in calls]
                 for calls in self._calls
             ],
             [(places[sender], places[receiver]) for sender, receiver in plan.events],
@@ -64,7 +64,7 @@ class CapturingReplay(Replay):
         return tasks
 
 
-def _run(graph: Graph, call: Call) -> None:
+def run_call(graph: Graph, call: Call) -> None:
     op, function, arguments = call
     try:
         function(*arguments)

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from time import perf_counter
 
+from anabranch import devices
+from anabranch.recorder._capture import run_call
 from anabranch.recorder._plan import Plan
 from anabranch.recorder._replay import Replay, blame
 from anabranch.report.profile import Profile, Span
@@ -10,6 +12,9 @@ from anabranch.report.profile import Profile, Span
 
 def add_spans(replay: Replay, spans: list[Span]) -> None:
     """Runs the plan once on this thread, so that no op's time takes in a wait for another."""
+    if (device := replay.plan._device) is not None:
+        with devices.entered(device):
+            return _add_device_spans(replay, device, spans)
     for op, function, arguments in replay.in_order():
         start = perf_counter()
         try:
@@ -18,6 +23,18 @@ def add_spans(replay: Replay, spans: list[Span]) -> None:
             blame(failure, replay.plan._graph, op)
             raise
         spans.append((op, start, perf_counter()))
+    return None
+
+
+def _add_device_spans(replay: Replay, device: int, spans: list[Span]) -> None:
+    from anabranch.engines.cuda.timing import Clock
+
+    clock, stream = Clock(), devices.driver().connect(device).current_stream()
+    for call in replay.in_order():
+        clock.start(call[0], stream)
+        run_call(replay.plan._graph, call)
+        clock.stop(stream)
+    spans += clock.take()
 
 
 def summarise(plan: Plan, names: Sequence[str], seconds: list[float], last: list[Span]) -> Profile:

@@ -1,7 +1,9 @@
 """Measured times of a plan's instructions, or of a recorder's ops."""
 
 import json
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +14,9 @@ from anabranch.report.sections import Detail
 
 Span = tuple[int, float, float]
 """An entry, and the seconds from the start of a run to its start and to its end."""
+
+device_spans: ContextVar[list[Span] | None] = ContextVar("device_spans", default=None)
+"""While it is set, a plan on a GPU times its instructions, and adds them here."""
 
 _MOST_ROWS = 30
 
@@ -123,6 +128,20 @@ class Timing(NamedTuple):
     start: float
     totals: Sequence[tuple[int, float]]
     spans: Sequence[Span]
+
+
+def time_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, Timing]:
+    """The result of one call of a jitted function, and its times."""
+    token, start = device_spans.set(on_device := list[Span]()), time.perf_counter()
+    try:
+        result, program, totals, spans = function._timed(args, kwargs)
+    finally:
+        device_spans.reset(token)
+    if on_device and not totals and program.notes.report._details:
+        spans, totals = on_device, [(0, 0.0)] * (1 + max(it[0] for it in on_device))
+        for number, first, last in spans:
+            totals[number] = totals[number][0] + 1, totals[number][1] + last - first
+    return result, Timing(next(iter(program.notes.report._details), None), start, totals, spans)
 
 
 def measure(run: Callable[[], list[Timing]], runs: int, warm_up: int) -> Profile:

@@ -34,7 +34,7 @@ def simulate(**settings):
         for owner, functions in (cuda.runtime, streams.RUNTIME), (bindings, graphs.DRIVER):
             for name, function in functions.items():
                 replace(owner, name, _after(getattr(owner, name), function))
-        for name in ("Stream", "Event", "Device", "get_current_stream"):
+        for name in ("Stream", "Event", "Device", "get_current_stream", "get_elapsed_time"):
             replace(cuda, name, getattr(streams, name))
         for name, function in blas.replacements().items():
             replace(real_blas.library(), name, function)

@@ -2,6 +2,7 @@
 
 import ctypes
 import threading
+import time
 import weakref
 
 from cuda.bindings.runtime import cudaError_t
@@ -87,16 +88,26 @@ Stream.null = Stream(null=True)
 class Event:
     def __init__(self, block=False, disable_timing=False):
         self.ptr, self.last = machine.register(self), None
+        self.is_timed, self.reached = not disable_timing, None
 
     def record(self, stream=None):
         stream = stream or get_current_stream()
         with machine.lock:
             stream.forbid_capture()
-            self.last = stream.queue(once(int))
+            self.reached = None
+            self.last = stream.queue(once(lambda: setattr(self, "reached", time.perf_counter())))
 
     def synchronize(self):
         with machine.lock:
             machine.complete([self.last])
+
+
+def get_elapsed_time(start_event, end_event):
+    if not (start_event.is_timed and end_event.is_timed):
+        refuse("InvalidResourceHandle")
+    if None in (start_event.reached, end_event.reached):
+        refuse("NotReady")
+    return 1e3 * (end_event.reached - start_event.reached)
 
 
 class Device:

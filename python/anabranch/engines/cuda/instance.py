@@ -12,6 +12,7 @@ from anabranch.engines.cuda.replay import Replay
 from anabranch.engines.cuda.state import State
 from anabranch.engines.cuda.steps import Fill, Node
 from anabranch.engines.cuda.table import Addresses, Base, Table
+from anabranch.engines.cuda.timing import Clock, TimedLowering
 
 _PAGE = control.PAGES[-1]
 
@@ -24,6 +25,7 @@ class Instance:
         constants: dict[Key, Any],
         scalars: list[Key],
         alignments: dict[Key, int],
+        clock: Clock | None = None,
     ) -> None:
         """`alignments` has the arrays in the order of their cells. All memory is taken here."""
         self.alignments, self._tenancy = alignments, Tenancy(device)
@@ -38,8 +40,13 @@ class Instance:
         table.address, arena = builder.allocate(8 * table.size), builder.allocate(plan.arena_bytes)
         addresses = Addresses(table, arena, _bases(plan, table, constants, scalars, alignments))
         self.state = State(plan, device, table)
-        lowering = Lowering(plan, builder, addresses, self.state)
-        lowering.body(builder.start, plan.streams)
+        lowering = (Lowering if clock is None else TimedLowering)(
+            plan, builder, addresses, self.state
+        )
+        if isinstance(lowering, TimedLowering) and clock is not None:
+            lowering.time(builder.start, plan.streams, clock)
+        else:
+            lowering.body(builder.start, plan.streams)
         self.uncaptured = lowering.uncaptured
         try:
             replay = Replay(device, builder.finish(), table.address)

@@ -10,8 +10,10 @@ from anabranch.engines.cuda.description import Description, Key, walk
 from anabranch.engines.cuda.driver import Device
 from anabranch.engines.cuda.instance import Instance
 from anabranch.engines.cuda.table import VECTOR_BYTES, packer
+from anabranch.engines.cuda.timing import Clock
 from anabranch.engines.cuda.views import alignment_of
 from anabranch.ops.declaration import Array
+from anabranch.report.profile import Span, device_spans
 
 _address = attrgetter("data.ptr")
 _FLOATS = {float, np.float64}
@@ -20,8 +22,9 @@ _FLOATS = {float, np.float64}
 class DevicePlan:
     """Called with the objects that `operands` names. Gives the symbols, and then what is kept."""
 
-    def __init__(self, plan: Description, device: Device) -> None:
-        self._plan, self._device = plan, device
+    def __init__(self, plan: Description, device: Device, clock: Clock | None = None) -> None:
+        self._plan, self._device, self._clock = plan, device, clock
+        self._timed: DevicePlan | None = None
         keys: dict[str, list[Key]] = {
             kind: list(dict.fromkeys(it.key for it in plan.buffers if it.kind == kind))
             for kind in ("array", "host array", "constant", "scalar")
@@ -44,6 +47,8 @@ class DevicePlan:
         """One for each call that has been in progress at the same time."""
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
+        if (spans := device_spans.get()) is not None:
+            return self._time(spans, operands)
         if self._needs_host:
             return self._call_with_host(operands)
         first = self._first_array
@@ -52,6 +57,19 @@ class DevicePlan:
             return (instance.run(words),)
         finally:
             self._idle.append(instance)
+
+    def _time(self, spans: list[Span], operands: tuple[Any, ...]) -> tuple[Any, ...]:
+        """By a second copy of the plan, which one call has at a time."""
+        timed, self._timed = self._timed or DevicePlan(self._plan, self._device, Clock()), None
+        assert timed._clock is not None
+        token = device_spans.set(None)  # A fallback may call other jitted functions.
+        try:
+            results = timed(*operands)
+        finally:
+            device_spans.reset(token)
+        spans += timed._clock.take()
+        self._timed = timed
+        return results
 
     def _call_with_host(self, operands: tuple[Any, ...]) -> tuple[Any, ...]:
         device = self._device
@@ -92,7 +110,7 @@ class DevicePlan:
             for key, address in zip(self._arrays, addresses, strict=True)
         }
         constants = {key: _resident(device, plan.constants[key]) for key in self._constants}
-        instance = Instance(plan, device, constants, self._scalars, alignments)
+        instance = Instance(plan, device, constants, self._scalars, alignments, self._clock)
         for number, reason in instance.uncaptured.items():
             plan.hosts[number].report_uncaptured(reason)
         return instance

@@ -14,6 +14,7 @@ from anabranch.engines.cuda.driver.device import (
     names,
 )
 from anabranch.engines.cuda.driver.graphs import Arguments, Capture, Executable, Graph, Handles
+from anabranch.engines.cuda.driver.stopwatch import Stopwatch
 from anabranch.engines.cuda.driver.tenancy import Stage, Tenancy
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "Memory",
     "Product",
     "Stage",
+    "Stopwatch",
     "Stream",
     "Tenancy",
     "connect",
