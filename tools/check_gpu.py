@@ -106,9 +106,10 @@ def details(outcome: Outcome) -> list[str]:
     return [line[:300] for line in lines[:_MOST_LINES] or text.strip().splitlines()[-3:]]
 
 
-def summary(outcomes: Sequence[Outcome]) -> str:
+def summary(outcomes: Sequence[Outcome], rehearses: bool) -> str:
     cards = (card for it in outcomes for card in re.findall(r"- card: (.*)", it.output))
-    lines = [f"# anabranch on {next(cards, 'no GPU')}", ""]
+    card = "the simulator, whose figures mean nothing" if rehearses else next(cards, "no GPU")
+    lines = [f"# anabranch on {card}", ""]
     lines += ["| Job | Verdict | Tests | Seconds |", "|---|---|---|---|"]
     for it in outcomes:
         counts = Counter(result.lower() for _, result in _RESULT.findall(it.output))
@@ -171,13 +172,13 @@ def check(parts: dict[str, tuple[float, list[Job]]], folder: Path, rehearses: bo
             outcomes.append(outcome)
             print(f"{job.name}: {outcome.verdict}", flush=True)
             log.write(f"##### {job.name}: {outcome.verdict}\n{outcome.output}\n{outcome.errors}\n")
-            (folder / "summary.md").write_text(summary(outcomes), encoding="utf-8")
+            (folder / "summary.md").write_text(summary(outcomes, rehearses), encoding="utf-8")
 
     for seconds, some in parts.values():
         deadlines = [time.monotonic() + seconds] * len(some)
         with ThreadPoolExecutor(max(os.cpu_count() or 1, 2)) as pool:
             list(pool.map(do, some, deadlines))
-    print(f"\n{summary(outcomes)}\nThis summary and the whole log are in {folder}")
+    print(f"\n{summary(outcomes, rehearses)}\nThis summary and the whole log are in {folder}")
     return all(outcome.verdict in ("passed", "skipped") for outcome in outcomes)
 
 
