@@ -1,8 +1,10 @@
 """Branches and loops inside the plan, beside NumPy and JAX."""
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import jax
 import numpy as np
@@ -35,12 +37,13 @@ def tested(x: Any, y: Any) -> None:
 
 
 def measure_overheads() -> dict[str, float]:
-    """What an iteration costs beyond its kernels, each taken at its cost in straight-line code."""
+    """What an iteration of instructions costs beyond its kernels' time in straight-line code."""
     x, y = np.zeros(6), np.zeros(6)
     programs = {"unrolled": unrolled, "fori_loop": counted, "while_loop": tested}
     calls = {name: partial(ab.jit(it, strict=True), x, y) for name, it in programs.items()}
-    for call in calls.values():
-        call()
+    with mock.patch.dict(os.environ, ANABRANCH_NESTS="0"):
+        for call in calls.values():
+            call()
     seconds = time_interleaved(calls)
     kernel = seconds.pop("unrolled") / (2 * UNROLLED)
     kernels = {"fori_loop": 2, "while_loop": 4}  # Its test and its counter are kernels too.

@@ -218,7 +218,8 @@ def test_signals_stop_long_runs_and_leave_everything_usable():
             (streams_in_loop, np.ones(4)),
             (huge_kernel, np.ones(50_000)),
         ]
-        for threads in (1, None):
+        for threads, nests in ((1, "1"), (None, "1"), (1, "0"), (None, "0")):
+            os.environ["ANABRANCH_NESTS"] = nests
             for function, argument in cases:
                 jitted = ab.jit(function, strict=True, threads=threads)
                 assert interrupts(jitted, argument), function

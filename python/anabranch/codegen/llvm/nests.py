@@ -66,10 +66,7 @@ class _Nest:
         for slot, register in registers:
             if register["home"] is None:
                 # LLVM would drop the bounds check on an index that was never written.
-                b.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
-                b.do(
-                    f"call void @llvm.memset.p0.i64(ptr {slot}, i8 0, i64 {register['bytes']}, i1 0)"
-                )
+                self._clear(slot, register["bytes"])
             else:
                 self._copy(slot, f"%array{register['home']}", register["bytes"])
         self._block(self.nest["statements"])
@@ -78,6 +75,10 @@ class _Nest:
                 self._copy(f"%array{register['home']}", slot, register["bytes"])
         b.do("ret i64 0")
         return b
+
+    def _clear(self, target: str, size: int) -> None:
+        self.b.declare("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        self.b.do(f"call void @llvm.memset.p0.i64(ptr {target}, i8 0, i64 {size}, i1 0)")
 
     def _copy(self, target: str, source: str, size: int) -> None:
         self.b.declare("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")

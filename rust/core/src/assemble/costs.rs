@@ -19,8 +19,6 @@ const BYTE: f64 = 0.02;
 const WIDE_PRODUCT: f64 = 8_000.0;
 /// Assumed of a loop whose count is not known.
 const TRIPS: f64 = 16.0;
-/// The time of a nest, as a share of that of its instructions.
-const INLINED: f64 = 0.05;
 
 /// The cost of a unit, and the threads that it keeps busy.
 pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (f64, u32) {
@@ -78,7 +76,8 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
         Instruction::While { .. } => repeated(TRIPS),
         Instruction::Nest(nest) => {
             let trips = nest.inputs.get(1).and_then(Expr::as_constant);
-            repeated(INLINED * trips.map_or(TRIPS, |trips| trips.max(0) as f64))
+            let work = nest.work as f64 * trips.map_or(TRIPS, |trips| trips.max(0) as f64);
+            (DISPATCH + work * ADDITION, repeated(0.0).1)
         }
         Instruction::For { start, stop, step, .. } => {
             let span = (stop - start).as_constant();

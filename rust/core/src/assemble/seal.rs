@@ -1,7 +1,7 @@
 //! Turns a unit that is a loop into the launch of its nest.
 
 use super::Unit;
-use crate::ir::{Graph, IdVec, Mode, NestId, Node, Storage, Threads};
+use crate::ir::{Graph, IdVec, Mode, NestId, Node, Storage};
 use crate::nest::{Draft, Nest, Operand, PlannedLoop, build};
 use crate::plan::{ARENA_ALIGNMENT, Instruction, NestLaunch, Sharing};
 
@@ -25,8 +25,7 @@ impl Unit {
             address: view.into(),
             bytes: view.size() * view.dtype.size(),
             is_written: position >= reads,
-            is_private: mode.threads.is_none()
-                && graph.buffers[view.buffer].storage != Storage::Input,
+            is_private: !mode.threads && graph.buffers[view.buffer].storage != Storage::Input,
         });
         let mut symbols = Vec::new();
         node.for_each_symbol(&mut |it| symbols.extend((!symbols.contains(&it)).then_some(it)));
@@ -39,9 +38,9 @@ impl Unit {
         };
         let (nest, arguments) = build(&planned, draft);
 
-        let sharing = match (mode.threads, &self.instruction) {
-            (Some(Threads { work, saves }), &Instruction::For { step, .. }) => {
-                let saves = saves && threads > 1;
+        let sharing = match self.instruction {
+            Instruction::For { step, .. } if mode.threads => {
+                let saves = mode.saves && threads > 1;
                 let written = planned.operands.iter().enumerate().filter(|(_, it)| it.is_written);
                 let saved: Vec<_> =
                     written.filter(|_| saves).map(|(at, it)| (at, it.bytes)).collect();
@@ -51,7 +50,7 @@ impl Unit {
                 let tasks = spare.max(threads as i64).min(MOST_TASKS);
                 part.arena.bytes = bytes * tasks + saved.iter().map(|it| it.1).sum::<i64>();
                 part.width = threads.min(tasks as usize) as u32;
-                Some(Sharing { step, work, most_tasks: tasks, arena_bytes: bytes, saved })
+                Some(Sharing { step, most_tasks: tasks, arena_bytes: bytes, saved })
             }
             _ => None,
         };
@@ -63,6 +62,7 @@ impl Unit {
             inputs: arguments.inputs,
             words: arguments.words,
             checks: arguments.checks,
+            work: mode.work,
             sharing,
         }));
     }

@@ -41,15 +41,11 @@ pub struct Mode {
     /// Its ops are scalar, and its iterations may run side by side in vector lanes.
     pub lanes: bool,
     /// Its iterations may run on several threads, unless it is part of another nest.
-    pub threads: Option<Threads>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Threads {
-    /// The likely time for one iteration, in additions.
-    pub work: i64,
-    /// Whether the loop can fail after it has written to the caller's arrays.
+    pub threads: bool,
+    /// On threads, it could fail after a later iteration has written to the caller's arrays.
     pub saves: bool,
+    /// The likely time for one iteration of a nest, in additions.
+    pub work: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -14,9 +14,7 @@ mod view;
 
 pub use crate::ops::{Declaration, OpTable, Signature};
 pub use axes::{Axes, Axis};
-pub use control::{
-    Capture, Closed, Closure, Control, Effects, MOST_NESTING, Mode, Region, Threads,
-};
+pub use control::{Capture, Closed, Closure, Control, Effects, MOST_NESTING, Mode, Region};
 pub use dtype::{DType, Literal};
 pub use expr::{Atom, Expr, Interval, SymbolRanges};
 pub use facts::Facts;

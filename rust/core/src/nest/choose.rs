@@ -9,8 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::products;
 use crate::ir::{
-    Control, Expr, Graph, Interval, Mode, Node, Op, Origin, Region, Storage, SymbolId,
-    SymbolRanges, Threads,
+    Control, Expr, Graph, Interval, Mode, Node, Op, Origin, Region, Storage, SymbolId, SymbolRanges,
 };
 use crate::overlap::has_independent_iterations;
 use crate::place::has_kernel;
@@ -29,6 +28,8 @@ const WORK_PER_SAVED_BYTE: i64 = 8;
 const LOADED_COUNT: i64 = 16;
 /// The most scalar nodes in a nest, which bounds the time to compile it.
 const MOST_CODE: i64 = 4000;
+/// Additions in an op that make it count as one more node.
+const COST_PER_CODE: i64 = 10;
 /// A node on arrays counts as this many: it is rendered at several widths, and gains less.
 const ARRAY_CODE: i64 = 40;
 
@@ -129,10 +130,11 @@ impl Chooser<'_> {
             Op::MatMul if suits_loops() => None,
             _ => node.domain().is_none().then_some("it calls the matrix library"),
         };
+        let cost = i64::from(graph.cost(node));
         Survey {
-            work: points.saturating_mul(1 + i64::from(graph.cost(node))),
+            work: points.saturating_mul(1 + cost),
             largest: points,
-            code: if points > 1 { ARRAY_CODE } else { 1 },
+            code: (1 + cost / COST_PER_CODE) * if points > 1 { ARRAY_CODE } else { 1 },
             has_loop: !extents.is_empty(),
             has_parallel_loop: false,
             obstacle,
@@ -157,7 +159,7 @@ impl Chooser<'_> {
         let work = iteration.work.saturating_mul(trips);
 
         let (mode, reason) = self.judge(control, iteration, work);
-        let is_parallel = mode.threads.is_some();
+        let is_parallel = mode.threads;
         if mode.is_nest {
             for inner in &mut self.verdicts[position..] {
                 let reason = if is_parallel {
@@ -188,7 +190,7 @@ impl Chooser<'_> {
         }
         let is_independent = LazyCell::new(|| has_independent_iterations(self.graph, control));
         let lanes = !iteration.has_loop && *is_independent;
-        let nest = |threads| Mode { is_nest: true, lanes, threads };
+        let nest = Mode { is_nest: true, lanes, work: iteration.work, ..Mode::default() };
         let serial = match control {
             Control::While { .. } | Control::If { .. } => {
                 "only a counted loop without exits can use several threads"
@@ -198,8 +200,8 @@ impl Chooser<'_> {
             Control::For { body, .. } => {
                 let saved = bytes_to_save(self.graph, body);
                 if saved.saturating_mul(WORK_PER_SAVED_BYTE) <= work {
-                    let threads = Threads { work: iteration.work, saves: saved > 0 };
-                    return (nest(Some(threads)), "its iterations are independent");
+                    let shared = Mode { threads: true, saves: saved > 0, ..nest };
+                    return (shared, "its iterations are independent");
                 }
                 "it writes to an argument, and an iteration may fail"
             }
@@ -209,7 +211,7 @@ impl Chooser<'_> {
         } else if iteration.largest > SMALL_POINTS {
             (Mode::default(), LARGE)
         } else {
-            (nest(None), serial)
+            (nest, serial)
         }
     }
 

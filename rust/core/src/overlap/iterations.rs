@@ -80,3 +80,64 @@ impl Twins<'_> {
         if is_later && symbol == self.index { &twin + &self.distance } else { twin }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::ir::DType;
+    use crate::testing::{Random, control, copy, graph, inputs, region};
+
+    const TRIPS: i64 = 3;
+
+    /// `for i: for j: a[write] = a[read]`, with slices of two elements at random affine offsets.
+    #[test]
+    fn agrees_with_enumeration() {
+        let (mut random, mut independent) = (Random::new(2), 0);
+        for _ in 0..3000 {
+            let mut graph = graph();
+            let [a] = inputs(&mut graph, 200);
+            let step = [1, 2, -1][random.below(3)];
+            let (start, stop) = if step > 0 { (0, TRIPS * step) } else { (TRIPS - 1, -1) };
+            let [i, j] = [(TRIPS - 1) * i64::abs(step), TRIPS - 1]
+                .map(|high| graph.symbols.push(Interval { low: 0, high }));
+            let [read, write] = [(); 2].map(|()| {
+                let [constant, of_i, of_j, stride] =
+                    [9, 21, 5, 5].map(|count| 8 * (random.below(count) as i64 - count as i64 / 2));
+                let term = |symbol, k: i64| &Expr::from(Atom::Symbol(symbol)) * &k.into();
+                let offset = &(&term(i, of_i) + &term(j, of_j)) + &(800 + constant).into();
+                View::new(a.buffer, DType::Float64, offset, &[2], &[stride])
+            });
+            let (body, ()) = region(&mut graph, |graph| {
+                let body = region(graph, |graph| copy(graph, &read, &write)).0;
+                let (start, stop) = (0.into(), TRIPS.into());
+                graph
+                    .nodes
+                    .push(control(Control::For { index: j, start, stop, step: 1, body }, None));
+            });
+
+            let touched = |view: &View, trip: i64| -> BTreeSet<i64> {
+                let starts = (0..TRIPS).map(|j| view.offset.evaluate(&[start + trip * step, j]));
+                starts.flat_map(|at| [at, at + view.strides()[0]]).collect()
+            };
+            let expected = (0..TRIPS).all(|first| {
+                let mut others = (0..TRIPS).filter(|&other| other != first);
+                others.all(|it| {
+                    [&read, &write]
+                        .iter()
+                        .all(|view| touched(&write, first).is_disjoint(&touched(view, it)))
+                })
+            });
+            let outer =
+                Control::For { index: i, start: start.into(), stop: stop.into(), step, body };
+            let found = has_independent_iterations(&graph, &outer);
+            assert!(expected || !found, "{read:?} {write:?}");
+            let moves_alike =
+                (&read.offset - &write.offset).terms().iter().all(|it| it.0 != Atom::Symbol(i));
+            assert!(found == expected || !moves_alike, "{read:?} {write:?}");
+            independent += usize::from(found);
+        }
+        assert!(independent > 100);
+    }
+}

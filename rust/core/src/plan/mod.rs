@@ -191,6 +191,8 @@ pub struct NestLaunch {
     pub inputs: Vec<Expr>,
     pub words: Vec<i64>,
     pub checks: Vec<Check>,
+    /// The likely time for one iteration, in additions.
+    pub work: i64,
     pub sharing: Option<Sharing>,
 }
 
@@ -199,8 +201,6 @@ pub struct NestLaunch {
 #[derive(Clone, Debug)]
 pub struct Sharing {
     pub step: i64,
-    /// The likely time for one iteration, in additions.
-    pub work: i64,
     pub most_tasks: i64,
     /// Of each task.
     pub arena_bytes: i64,

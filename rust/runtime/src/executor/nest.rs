@@ -63,6 +63,7 @@ pub struct Nest {
     inputs: Vec<Expr>,
     words: Vec<i64>,
     checks: Vec<Check>,
+    work: i64,
     sharing: Option<Sharing>,
 }
 
@@ -75,6 +76,7 @@ impl Nest {
             inputs: launch.inputs.clone(),
             words: launch.words.clone(),
             checks: launch.checks.clone(),
+            work: launch.work,
             sharing: launch.sharing.clone(),
         }
     }
@@ -90,7 +92,8 @@ impl Nest {
         // SAFETY: the caller vouches for the memory.
         let in_order = || unsafe { self.call(&addresses, &inputs, &|| seat.carry_on().is_ok()) };
         let sharing = self.sharing.as_ref().filter(|_| seat.threads() > 1);
-        let Some((sharing, tasks @ 2..)) = sharing.map(|it| (it, tasks(it, inputs[1]))) else {
+        let Some((sharing, tasks @ 2..)) = sharing.map(|it| (it, tasks(it, inputs[1], self.work)))
+        else {
             return in_order();
         };
         let copy = |restores: bool| {
@@ -175,7 +178,7 @@ impl Nest {
 }
 
 /// A power of two, which suits the usual numbers of threads, unless memory allows only fewer.
-fn tasks(sharing: &Sharing, trips: i64) -> i64 {
-    let wanted = (trips.saturating_mul(sharing.work) / TASK_WORK).min(trips).max(1);
+fn tasks(sharing: &Sharing, trips: i64, work: i64) -> i64 {
+    let wanted = (trips.saturating_mul(work) / TASK_WORK).min(trips).max(1);
     (1 << wanted.ilog2()).min(sharing.most_tasks)
 }
