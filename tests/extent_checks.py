@@ -1,8 +1,8 @@
 """What the tests of shapes that vary share."""
 
-import linecache
-
 import numpy as np
+
+from sources import execute
 
 N = 7
 
@@ -21,11 +21,7 @@ def note(row, result):
 
 
 def defined(source):
-    """The function `fn` of a text, with its source where the tracer looks for it."""
-    namespace, name = {"np": np, "note": note, "N": N}, f"<extents {len(linecache.cache)}>"
-    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
-    exec(compile(source, name, "exec"), namespace)
-    return namespace["fn"]
+    return execute(source, {"np": np, "note": note, "N": N})["fn"]
 
 
 def assert_rolled(jitted, arguments, has_fallbacks=False):

@@ -13,11 +13,13 @@ from anabranch import devices
 from anabranch.errors import error
 from anabranch.trace import scalars
 from anabranch.trace.arrays import lengths, nodes
-from anabranch.trace.extents import widest
-from anabranch.trace.probe import Arguments, recordable
+from anabranch.trace.extents import Extent, widest
+from anabranch.trace.probe import Arguments, Probe, recordable
 from anabranch.trace.record import Array, current
 from anabranch.trace.values import Kind, TracedArray, leaves, map_leaves
 from anabranch.trace.views import View, stride_order
+
+_STEP = 8
 
 Emit = Callable[[Callable[..., Any], Arguments, list[Any], list[View | None]], object]
 
@@ -29,6 +31,23 @@ def total_size(arguments: Arguments) -> int:
 
 def is_adoptable(example: Any) -> bool:
     return all(type(it) is np.ndarray or scalars.is_number(it) for it in leaves(example))
+
+
+def largest_trial(function: Callable[..., Any], arguments: Arguments) -> tuple[Probe, bool]:
+    """A trial at the bounds of the extents, and True. They are approached in steps, and if the
+    result would outgrow its room, the last trial comes with False.
+    """
+    shapes = (leaf.shape for leaf in leaves(arguments) if type(leaf) is TracedArray)
+    bound = max(n.most for shape in shapes for n in shape if type(n) is Extent)
+    longest, size = _STEP, 0
+    while True:
+        probe = Probe(function, arguments, [], real=False, may_fail=True, longest=longest)
+        if longest >= bound:
+            return probe, True
+        before, size = size, sum(getattr(it, "nbytes", 0) for it in leaves(probe.result))
+        if before and not current().has_room(size * size // before):
+            return probe, False
+        longest *= _STEP
 
 
 def call(

@@ -152,13 +152,15 @@ def _varying(
     fixed_shape: bool,
 ) -> Any:
     """The call is tried on the largest arrays that it may get, which bounds its result."""
-    probe = Probe(function, arguments, written, real=False, may_fail=True)
-    if written or probe.result is None:
+    if written:
+        return _unprobed(function, arguments, written, arrays)
+    probe, is_largest = bounded.largest_trial(function, arguments)
+    if probe.result is None:
         return _unprobed(function, arguments, written, arrays)
     is_view = any(probe.view_of(leaf) is not None for leaf in leaves(probe.result))
     if is_view or catalogue.may_return_view(function):
         current().refuse(f"{nodes.origin().name} makes a view of an array whose shape varies")
-    if fixed_shape and bounded.is_adoptable(probe.result):
+    if fixed_shape and is_largest and bounded.is_adoptable(probe.result):
         return bounded.call(function, arguments, probe.result, None, emit)
     return _unshaped(function, arguments, written, probe.result)
 

@@ -1,5 +1,6 @@
 """Tries a NumPy call out while tracing, to see what it returns."""
 
+import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -11,7 +12,7 @@ from anabranch.ops import DTYPE_NAMES
 from anabranch.spans import byte_span
 from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
-from anabranch.trace.extents import widest
+from anabranch.trace.extents import Extent
 from anabranch.trace.record import Array, current
 from anabranch.trace.values import Opaque, Scalar, TracedArray, map_leaves
 from anabranch.trace.views import DType, View
@@ -29,9 +30,12 @@ class Probe:
         written: list[Any],
         real: bool,
         may_fail: bool = False,
+        longest: int = sys.maxsize,
     ) -> None:
-        """With `may_fail`, the result of a trial that fails is None."""
-        self._written, self._real = written, real
+        """With `may_fail`, the result of a trial that fails is None. An extent that varies is
+        given its bound, or `longest` if that is less.
+        """
+        self._written, self._real, self._longest = written, real, longest
         causes = []
         # Given equal abscissae, LAPACK prints a complaint that cannot be silenced.
         dummies = [_rising_dummy] if function is np.polyfit else [_level_dummy, _rising_dummy]
@@ -60,7 +64,8 @@ class Probe:
         if not isinstance(leaf, TracedArray):
             return leaf
         if id(leaf) not in self._samples:
-            array = make(leaf.window._replace(shape=widest(leaf.shape)))
+            shape = (min(n.most, self._longest) if type(n) is Extent else n for n in leaf.shape)
+            array = make(leaf.window._replace(shape=tuple(shape)))
             array.flags.writeable = any(leaf is target for target in self._written)
             self._samples[id(leaf)] = leaf, array
         return leaf.kind.present(self._samples[id(leaf)][1])

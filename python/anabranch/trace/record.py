@@ -40,7 +40,7 @@ MOST_OPERATIONS = 100_000
 """The budget for unrolling. An operation is one of the user's, or an iteration."""
 MOST_NODES = 400_000
 MOST_BYTES = 2**56
-_ROOM, _ROOM_PER_INPUT_BYTE = 2**28, 16
+_ROOM, _ROOM_PER_FIXED_BYTE = 2**28, 16
 """The most that is set aside for an array whose shape varies. A larger bound may be far more than
 the array ever needs, so NumPy then allocates it at run time."""
 
@@ -116,6 +116,8 @@ class Record:
         self.type_tests = self.peels = 0
         """How often the plan has had to ask for a scalar's type, and a loop has been peeled."""
         self._counter: Storage | None = None
+        self._largest = 0
+        """The bytes in the largest temporary of fixed shape."""
         self._start, self._nodes, self.operations = location, 0, 0
         self._scalars: dict[Slot, View] = {}
 
@@ -215,18 +217,25 @@ class Record:
         if self.has_extents and varies(shape):
             return self._allocate_bounded(shape, dtype, order)
         layout, size = dense_layout(shape, dtype, None if order is None else tuple(order))
-        if size > MOST_BYTES:
-            raise ValueError(f"an array of shape {shape} is too big")
+        if size > self._largest:
+            if size > MOST_BYTES:
+                raise ValueError(f"an array of shape {shape} is too big")
+            self._largest = size
         storage = Storage(self.graph.add_buffer(size), size, layout, self.region)
         return View(storage, dtype, 0, (), shape, layout.strides)
 
     def _allocate_bounded(self, shape: Shape, dtype: DType, order: Sequence[int] | None) -> View:
-        size = math.prod(widest(shape)) * dtype.itemsize
-        if size > _ROOM and all(size > _ROOM_PER_INPUT_BYTE * it.size for it, _ in self.inputs):
+        if not self.has_room(math.prod(widest(shape)) * dtype.itemsize):
             raise VaryingError("the bound on the size of an array is too large")
-        view = self.allocate(widest(shape), dtype, order)
+        largest, view = self._largest, self.allocate(widest(shape), dtype, order)
+        self._largest = largest
         self.pad(view.storage, shape)
         return view.restrided(shape, view.strides)
+
+    def has_room(self, size: int) -> bool:
+        """Whether so many bytes may be set aside for an array that perhaps needs far fewer."""
+        largest = max([self._largest, *(storage.size for storage, _ in self.inputs)])
+        return size <= max(_ROOM, _ROOM_PER_FIXED_BYTE * largest)
 
     def pad(self, storage: Storage, shape: Shape) -> None:
         """Note that a buffer is laid out for the bounds of this shape."""

@@ -11,7 +11,7 @@ from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.arrays.reductions import reduce_view
 from anabranch.trace.arrays.shapes import flattened
-from anabranch.trace.extents import Length, form_of, varies, widest
+from anabranch.trace.extents import Length, form_of, most, varies, widest
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import TracedArray, apply, is_traced
@@ -37,8 +37,10 @@ def count(mask: View, meaning: object) -> Length:
 def positions(mask: View, meaning: object) -> list[View]:
     """For each axis, the indices of the elements that hold: the columns of one new array."""
     found = count(mask, meaning)
-    table = current().allocate((found, mask.ndim), INT64)
-    columns = [table.without_axes([1]).as_dtype(INT64, 8 * axis) for axis in range(mask.ndim)]
+    table = current().allocate((most(found), mask.ndim), INT64)
+    current().pad(table.storage, (found, mask.ndim))
+    first = table.restrided([found], table.strides[:1])
+    columns = [first.as_dtype(INT64, 8 * axis) for axis in range(mask.ndim)]
     if found == 0:
         return columns
     bounds = widest(mask.shape)

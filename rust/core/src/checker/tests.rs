@@ -85,6 +85,19 @@ fn a_symbol_has_one_value() {
 }
 
 #[test]
+fn an_extent_that_varies_ends_where_its_symbol_says() {
+    let term = |symbol, coefficient| vec![Term { symbol, coefficient, low: 0, high: 8 }];
+    let prefix = |constant| Footprint {
+        varying: vec![Extent { axis: 0, constant, terms: term(0, 1) }],
+        ..view(0, &[(9, 8)])
+    };
+    let element = |symbol| Footprint { terms: term(symbol, 8), ..view(0, &[]) };
+    assert!(!races(prefix(0), element(0)) && !races(element(0), prefix(0)));
+    assert!(races(prefix(1), element(0)));
+    assert!(races(prefix(0), element(1)));
+}
+
+#[test]
 fn work_in_place_needs_a_pointwise_op_and_coinciding_footprints() {
     let accepts = |offset, read: &[Footprint], write: Footprint, pointwise| {
         let mut schedule = with_buffers(&[0, offset]);

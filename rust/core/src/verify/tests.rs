@@ -32,6 +32,23 @@ fn a_loop_must_keep_its_index_in_range() {
 }
 
 #[test]
+fn a_fact_keeps_a_slice_between_two_symbols_in_bounds() {
+    let mut graph = graph();
+    let [i, j] = [(); 2].map(|()| graph.symbols.push(Interval { low: 0, high: 10 }));
+    let [i, j] = [i, j].map(|symbol| Expr::from(Atom::Symbol(symbol)));
+    let [a, b] = inputs(&mut graph, 10).map(|mut view| {
+        view.offset = &i * &Expr::from(8);
+        view.axes.edit(|axes| axes[0].extent = j.clone());
+        view
+    });
+    copy(&mut graph, &b, &a);
+    for (most, expected) in [(11, "a view leaves its buffer"), (10, "")] {
+        std::sync::Arc::make_mut(&mut graph.facts).add(&(&Expr::from(most) - &i) - &j);
+        assert_eq!(cause(&graph), expected);
+    }
+}
+
+#[test]
 fn a_symbol_has_one_binding_and_one_scope() {
     let mut graph = triangular_loop(10);
     graph.nodes.push(graph.nodes[0].clone());
