@@ -187,3 +187,16 @@ def test_a_changing_index_needs_no_new_plan():
         assert np.array_equal(ours, plain) and np.array_equal(row, plain_row)
         assert total == plain_total and row.base is ours
     assert jitted.cache_info().misses == 3
+
+
+def test_a_recurrence_of_cheap_values_is_not_cloned_without_end():
+    def recur(y, a, b):
+        for _ in [None] * 60:
+            a, b = a + b, a - b
+            y = y[::-1] * a + b
+        return y
+
+    arguments = np.ones(5), np.array(0.5), np.array(0.25)
+    compiled = ab.jit(recur, strict=True)
+    np.testing.assert_array_equal(compiled(*arguments), recur(*arguments))
+    assert compiled.explain(*arguments).kernels <= 120

@@ -22,6 +22,8 @@ const BROADCAST_ALLOWANCE: i64 = 3;
 const SCALAR_ALLOWANCE: i64 = 16;
 /// An expression this many times as large as its largest input is cheaper to repeat than to keep.
 const EXPANSION: i64 = 8;
+/// Clones read too, so without a limit they would double along a recurrence.
+const MOST_CLONES: usize = 32;
 
 /// A node together with the producers that only it reads, which would be cloned along with it.
 #[derive(Clone, Copy)]
@@ -163,8 +165,11 @@ impl Pass<'_> {
         }
         // A clone with a single reader can always be fused into it.
         let inflates = broadcast || expands;
-        let groups =
+        let groups: Vec<_> =
             if inflates { reads.iter().map(|&read| vec![read]).collect() } else { by_view };
+        if groups.len() > MOST_CLONES {
+            return false;
+        }
         let producer = &self.nodes[position].1;
         let clones: Option<Vec<Node>> =
             groups.iter().map(|group| reindex(producer, self.view(group[0]))).collect();
