@@ -107,6 +107,16 @@ def program(k):
         report = assert_rolled(program, np.arange(49.0).reshape(7, 7))
         assert "for" in report.listing and "index" not in report.listing
 
+    def test_a_bound_that_is_tiny_only_at_first(self):
+        def program(x):
+            count = 2
+            for i in range(len(x)):
+                for j in range(count):
+                    x[j] += i
+                count = i
+
+        assert len(assert_rolled(program, X).loops) == 2
+
     def test_a_count_that_keeps_changing_gets_one_plan(self):
         @ab.jit(strict=True)
         def program(x, steps):
@@ -218,6 +228,7 @@ class TestBranches:
             "a or b or 7",
             "not a",
             "bool(a)",
+            "(not a) is True, (not b) is not False, (a > b) is True",
             "a and x[int(b)] > 0",
             "a if b > a else 1",
             "-2 < a <= b != 4",
@@ -253,6 +264,37 @@ class TestBranches:
 
         for wanted in (17.0, 99.0):
             assert_rolled(program, np.arange(30.0).reshape(5, 6), wanted)
+
+    @pytest.mark.parametrize("limit", [0.5, 99.0])
+    def test_results_of_one_structure_on_all_paths(self, limit):
+        def endless(x):
+            while True:
+                x = x / 2
+                if x.max() < limit:
+                    return {"x": x, "notes": [x.max(), (1, [2])]}
+
+        def with_else(x):
+            for value in x:
+                if value > limit:
+                    return [value]
+            else:
+                return [x[1]]
+
+        def inside_with(x):
+            with np.errstate(all="ignore"):
+                for value in x:
+                    if value > limit:
+                        return value
+                return x[1]
+
+        def bare(x):
+            for i in range(len(x)):
+                if x[i] > limit * 8:
+                    return
+                x[i] = 0
+
+        for program in (bare, endless, with_else, inside_with):
+            assert_rolled(program, X)
 
     def test_a_return_that_an_error_cancels(self):
         class Swallowing:
@@ -483,6 +525,14 @@ def program(x, name):
             with pytest.raises(expected.type) as caught:
                 jitted(x, "it")
             assert str(caught.value).endswith(f">:6: {expected.value.args[0]}")
+
+    def test_what_a_failing_branch_assigns_stays_in_it(self):
+        def program(x, notes):
+            if x[0] < 0:
+                notes["has failed"] = True
+                raise ValueError(f"{x[0]} is negative")
+
+        assert_rolled(program, X, {"has failed": False})
 
     def test_a_bad_index_writes_nothing_astray(self):
         @ab.jit(strict=True)

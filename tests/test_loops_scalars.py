@@ -54,6 +54,7 @@ def program(x, once):
         ),
         *("math.pow(2, a)", "math.log(a, 2)", "math.isclose(a, b, rel_tol=0.5, abs_tol=1)"),
         *("min(a, b)", "max(a, b, 1.0)", "max(a, 0)", "min([a, b])", "abs(a)", "bool(a)"),
+        *("abs(complex(a, b))", "(complex(a % 7, b % 9) ** 3).imag"),
         *("a / b", "a // b", "divmod(a, b)[1]"),
     ],
 )

@@ -90,10 +90,13 @@ class TestUnrolling:
             stride = 1
             for _ in range(10):
                 stride *= 2
-            return total, factorial, stride
+            a, b = 0, 1
+            for _ in range(100):
+                a, b = b, a + b
+            return total, factorial, stride, a
 
         found = outcomes(program, X)
-        assert "64 bits" in found[2] and "64 bits" in found[5] and found[8] is True
+        assert all("64 bits" in found[line] for line in (2, 5, 11)) and found[8] is True
 
     def test_tiny_loops_fuse_unless_they_hold_a_rolled_one(self):
         def program(a, x):

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from sources import execute
+
 ROOT = Path(__file__).parent.parent
 PAGES = sorted(ROOT.glob("docs/*.md"))
 
@@ -29,7 +31,7 @@ def test_the_readme_does_what_the_plain_function_does(monkeypatch, capsys):
     ids=lambda it: it.stem,
 )
 def test_the_examples_of_a_page_run_in_order(page):
-    exec(compile("\n".join(examples(page)), str(page), "exec"), {"__name__": "__main__"})
+    execute("\n".join(examples(page)), {"__name__": "__main__"})
 
 
 def test_links_lead_to_files_and_the_readme_lists_every_page():

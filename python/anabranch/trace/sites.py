@@ -139,6 +139,8 @@ class Sites:
             return True
         if None in self.causes or isinstance(failure, OverBudget):
             return False
+        if failure in self._insisted:
+            reason = self._marks[self._insisted[failure]]
         if self._add_marks((it for it in self.causes if it is not None), reason):
             return True
         if isinstance(failure, Foreign):

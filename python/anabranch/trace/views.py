@@ -82,7 +82,7 @@ class Storage:
     extents: Shape | None = None
     """The shape of the array that owns the bytes, if it varies. `layout` has its bounds."""
     growth = 1
-    """If it holds a product of Python ints that may overflow, the most that a factor can be."""
+    """If it holds a Python int that may overflow, how many times its operands that can be."""
 
     def __init__(
         self, buffer: int, size: int, layout: Layout, region: Region, start: int = 0

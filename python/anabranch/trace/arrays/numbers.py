@@ -102,13 +102,18 @@ def _on_ints(ufunc: np.ufunc, args: Sequence[Any]) -> View:
     elif ufunc in _MAY_OVERFLOW:
         if ufunc in (np.power, np.left_shift) and 0 < last.high - last.low <= MOST_LONG_TRIPS:
             _leave_to_python(args, last.high)
-        if ufunc in (np.multiply, np.left_shift):
-            factors = [max(-it.low, it.high) for it in facts]
-            result.storage.growth = (
-                min(factors) if ufunc is np.multiply else 2 ** min(last.high, 64)
-            )
+        result.storage.growth = min(_growth(ufunc, operands, facts), 2**64)
         nodes.require(_is_exact(ufunc, operands, result), OverflowError, _TOO_LONG)
     return result
+
+
+def _growth(ufunc: np.ufunc, operands: Sequence[Operand], facts: Sequence[Integer]) -> int:
+    earlier = max(it.storage.growth if isinstance(it, View) else 1 for it in operands)
+    if ufunc is np.multiply:
+        return earlier * min(max(-it.low, it.high) for it in facts)
+    if ufunc is np.left_shift:
+        return earlier << min(max(facts[-1].high, 0), 64)
+    return earlier + (len(facts) == 2 and all(it == ANY_INTEGER for it in facts))
 
 
 def _leave_to_python(args: Sequence[Any], exponent: int) -> None:
@@ -204,6 +209,10 @@ def _on_floats(ufunc: np.ufunc, args: Sequence[Any], common: type) -> View:
         return _power(operand(args[0], dtype), nodes.cast(int64(args[1]), dtype))
     if ufunc is np.power and types[0] in (int, float) and types[1] is float:
         return _real_power(*args)
+    if ufunc is np.absolute and common is complex:
+        return _modulus(operand(args[0], dtype))
+    if ufunc is np.power and types[0] is complex and type(args[1]) is int and 0 < args[1] <= 100:
+        return _complex_power(operand(args[0], dtype), args[1])
     if ufunc not in _AS_IN_PYTHON[common]:
         raise NoKernelError
     long = [it for it in args if type_of(it) is int and not _is_exact_as_float(it)]
@@ -258,6 +267,23 @@ def _power(base: Operand, exponent: Operand) -> View:
         cause = "0.0 cannot be raised to a negative power"
         _require(np.less_equal, is_zero, is_natural, ZeroDivisionError, cause)
     require_inherited(np.isinf, result, base, OverflowError, "a power is out of range")
+    return result
+
+
+def _modulus(number: Operand) -> View:
+    result = _node(np.absolute, [number], FLOAT)
+    require_inherited(np.isinf, result, number, OverflowError, "absolute value too large")
+    return result
+
+
+def _complex_power(base: Operand, exponent: int) -> View:
+    """By squaring, as Python does it for such exponents."""
+    result = nodes.in_memory(np.complex128(1))
+    for bit in range(exponent.bit_length()):
+        base = _node(np.multiply, [base, base], result.dtype) if bit else base
+        result = _node(np.multiply, [result, base], result.dtype) if exponent >> bit & 1 else result
+    is_infinite = _node(np.isinf, [result], BOOL)
+    _require(np.equal, is_infinite, np.False_, OverflowError, "complex exponentiation")
     return result
 
 

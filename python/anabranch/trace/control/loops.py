@@ -16,7 +16,7 @@ from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.control import inputs, paths
 from anabranch.trace.control.branches import Leaves, branch, switch
-from anabranch.trace.control.joins import Form, Join, is_same, signature, variable
+from anabranch.trace.control.joins import ABSENT, Form, Join, is_same, signature, variable
 from anabranch.trace.extents import minus
 from anabranch.trace.frames import call_site
 from anabranch.trace.record import MOST_BYTES, Operand, current
@@ -72,7 +72,7 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
     """The leaves after the last iteration."""
     if loop.trips == 0:
         return initial
-    record, join = current(), Join(loop.subject, loop.names)
+    record, join, initial = current(), Join(loop.subject, loop.names), list(initial)
     foresight, (key, lesson) = record.foresight, _recall(loop, initial)
     if lesson.peels:
         return _peel(loop, initial)
@@ -235,10 +235,14 @@ def _trace_test(test: Callable[[], bool | View]) -> tuple[View, Region]:
 
 
 def _widen(join: Join, initial: Leaves, state: Leaves, result: Leaves) -> bool:
-    for position, leaves in enumerate(zip(state, result, strict=True)):
-        if not is_same(*leaves):
+    is_filled = False
+    for position, (before, after) in enumerate(zip(state, result, strict=True)):
+        if before is ABSENT and (after is None or type(after) is str):
+            # No buffer can hold it, and none has to while it is the only value.
+            initial[position], is_filled = after, True
+        elif not is_same(before, after):
             join.vary(position)
-    return join.admit(initial) | join.admit(result)
+    return is_filled | join.admit(initial) | join.admit(result)
 
 
 def _settles(join: Join, result: Leaves) -> bool:

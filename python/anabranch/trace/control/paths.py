@@ -86,7 +86,7 @@ def disagree(kind: type, subject: str | None, difference: str) -> NoReturn:
     error only if there is a `subject`: paths that the user asked for.
     """
     record = current()
-    message = f"{subject or 'the types that a scalar may have'} disagree in {difference}"
+    message = f"{subject or 'the paths of a branch or loop'} disagree in {difference}"
     if subject is None or under_handler() or record.open_contexts:
         record.refuse(message)
     raise error(kind, message, record.location()) from _DisagreementError()

@@ -74,6 +74,15 @@ def is_among(value: Any, items: tuple[Any, ...] | list[Any]) -> Any:
     return boolean(found)
 
 
+def is_exactly(value: Any, wanted: bool) -> Any:
+    """`value is True`, or `value is False`."""
+    if type(value) is Mixed:
+        value.python_type()  # It refuses.
+    if type(value) is TracedArray and value.python_type() is bool:
+        return value if wanted else negation(value)
+    return value is wanted
+
+
 def choose(site: Site, holds: bool | View, state: State, if_true: Body, if_false: Body) -> None:
     """`state` holds what the arms assign."""
     if not isinstance(holds, bool) and current().sites.mark(site) is not None:

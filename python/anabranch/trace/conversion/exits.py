@@ -38,7 +38,7 @@ def lower(function: ast.FunctionDef) -> dict[ast.stmt, str]:
         return lowering.stops
     last, level = function.body[-1], _Level("@returned")
     body = lowering.block([*function.body, placed(ast.Return(), last)], [level])
-    result = placed(ast.Return(syntax.call("result", load(RESULT))), last)
+    result = placed(ast.Return(syntax.call("thawed", load(RESULT))), last)
     function.body = [_set(level.skips, False, function), *body, result]
     return lowering.stops
 
@@ -68,10 +68,14 @@ class _Lowering:
             return lowered + self._unless(levels[-1].skips, rest, levels)
         return lowered
 
-    def _unless(self, flag: str, block: Block, levels: list[_Level]) -> Block:
+    def _unless(
+        self, flag: str, block: Block, levels: list[_Level], implied: Sequence[str] = ()
+    ) -> Block:
+        """Where the flag is set, so are the `implied` ones. To say so lets tracing know them."""
         if not block:
             return []
-        return [placed(ast.If(load(flag), [], self.block(block, levels)), block[0])]
+        known = [_set(it, True, block[0]) for it in (flag, *implied)]
+        return [placed(ast.If(load(flag), known, self.block(block, levels)), block[0])]
 
     def _exits(self, block: Sequence[ast.AST], in_loop: bool = False) -> Iterator[ast.AST]:
         """The statements by which the block can be left."""
@@ -92,7 +96,7 @@ class _Lowering:
             case ast.Break():
                 return [_set(it, True, statement) for it in levels[-1] if it]
             case ast.Return(value) if self.has_returns:
-                result = placed(assign(RESULT, value or syntax.constant(None)), statement)
+                result = placed(assign(RESULT, _frozen(value or syntax.constant(None))), statement)
                 return [result, *(_set(it, True, statement) for it in _flags(levels))]
             case ast.For() | ast.While():
                 return self._loop(statement, levels)
@@ -122,7 +126,12 @@ class _Lowering:
         if level.stops is None:
             return [loop, *self.block(orelse, levels)]
         self.stops[loop] = level.stops
-        return [_set(level.stops, False, loop), loop, *self._unless(level.stops, orelse, levels)]
+        implied = [] if ast.Break in exits else _flags(levels)
+        if isinstance(loop, ast.While) and _is_true(loop.test):
+            after = [_set(it, True, loop) for it in implied]
+        else:
+            after = self._unless(level.stops, orelse, levels, implied)
+        return [_set(level.stops, False, loop), loop, *after]
 
     def _assigning_loop(self, loop: ast.While, orelse: Block, levels: list[_Level]) -> Block:
         """A region's test cannot assign, so one with `:=` moves into the body."""
@@ -160,6 +169,23 @@ class _Lowering:
             # An error on the way out cancels the exit.
             cancel = [_set(it, False, statement) for it in _flags(levels) if may_leave]
             handler.body = [*cancel, *self.block(handler.body, levels)]
+
+
+def _is_true(test: ast.expr) -> bool:
+    return isinstance(test, ast.Constant) and bool(test.value)
+
+
+def _frozen(value: ast.expr) -> ast.expr:
+    """A list or dict that is made only to be returned travels as a tuple, which paths can join."""
+    match value:
+        case ast.Tuple(items):
+            return ast.Tuple([*map(_frozen, items)], ast.Load())
+        case ast.List(items):
+            return syntax.call("FrozenList", ast.Tuple([*map(_frozen, items)], ast.Load()))
+        case ast.Dict(keys, values) if all(isinstance(it, ast.Constant) for it in keys):
+            parts = [*filter(None, keys), *map(_frozen, values)]
+            return syntax.call("FrozenDict", ast.Tuple(parts, ast.Load()))
+    return value
 
 
 def _flags(levels: list[_Level]) -> list[str]:

@@ -80,6 +80,9 @@ class Expressions(ast.NodeTransformer):
             ):
                 found = call("is_among", self.value(node.left), self.value(items))
                 return placed(found if isinstance(op, ast.In) else call("negation", found), node)
+            case ast.Compare(_, [ast.Is() | ast.IsNot() as op], [ast.Constant(bool() as wanted)]):
+                same = call("is_exactly", self.value(node.left), constant(wanted))
+                return placed(same if isinstance(op, ast.Is) else call("negation", same), node)
         if len(node.ops) == 1 or not _can_wait(node.comparators[1:]):
             return self.generic_visit(node)
         # `a < b < c` is `(lambda l, r: l < r and r < c)(a, b)`, and so on.

@@ -16,7 +16,14 @@ from anabranch.trace.control.joins import ABSENT, signature
 from anabranch.trace.conversion import sequences
 from anabranch.trace.conversion.choices import Body, Fields, choose, decide, nothing, site_of
 from anabranch.trace.conversion.sequences import Counted, UncountableError
-from anabranch.trace.conversion.state import Packing, State, carrying, label, result, structure_of
+from anabranch.trace.conversion.state import (
+    Packing,
+    State,
+    carrying,
+    label,
+    structure_of,
+    unchecked,
+)
 from anabranch.trace.frames import call_site
 from anabranch.trace.record import current
 from anabranch.trace.refusals import Rebound
@@ -181,12 +188,18 @@ def _roll(
     state: State,
 ) -> None:
     record, before = current(), state.get()
+    _require_room(None)
+    record.sites.note(site, None)
+    noted = len(record.sites.outcomes)
     learnt = record.sites.structures.setdefault((site, call_site()), {})
     variables = list(zip(state.names, before, strict=True))
     packing = Packing(state.names, [structure_of([it], learnt.get(name)) for name, it in variables])
     initial = packing.pack(before)
 
     def step(index: Any, leaves: Leaves) -> Leaves:
+        # An earlier trace of the body may have seen other bounds, and has been dropped.
+        while len(record.sites.outcomes) > noted:
+            record.sites.outcomes.popitem()
         values = packing.unpack(leaves)
         if site.stop is not None:
             values[state.names.index(site.stop)] = np.False_
@@ -194,7 +207,7 @@ def _roll(
         if any(map(_differ_in_kind, before, after)):
             record.sites.unsettled.add(site)
         for (name, old), new in zip(variables, after, strict=True):
-            if result(old) is ABSENT and name not in learnt and structure_of([new]) is not None:
+            if unchecked(old) is ABSENT and name not in learnt and structure_of([new]) is not None:
                 learnt[name] = structure_of([new])
                 raise Rebound([])
             if _outgrows_a_word(old, new, loop.trips):
@@ -220,15 +233,13 @@ def _roll(
         varying=varying,
         exit=None if goes_on or site.stop is None else packing.starts[site.stop],
     )
-    _require_room(None)
-    record.sites.note(site, None)
     with record.sites.recording(site, record.region):
         leaves = loops.repeat(loop, initial)
     state.finish(packing.unpack(leaves))
 
 
 def _differ_in_kind(old: Any, new: Any) -> bool:
-    old, new = result(old), result(new)
+    old, new = unchecked(old), unchecked(new)
     return old is not ABSENT and signature(old) != signature(new)
 
 
@@ -239,7 +250,7 @@ def _outgrows_a_word(old: Any, new: Any, trips: int | None) -> bool:
     if trips is None or trips > numbers.MOST_LONG_TRIPS:
         return False
     is_constant = None not in current().foresight.causes(new.window)
-    return is_constant and abs(old) * new.window.storage.growth**trips >= 2**63
+    return is_constant and max(abs(old), 1) * new.window.storage.growth**trips >= 2**63
 
 
 def _is_sure_to_vary(value: Any, is_stepped: bool) -> bool:

@@ -66,13 +66,13 @@ def plain(items: Any) -> Any:
 
 
 def parts(items: Any) -> Iterable[Any]:
-    """What the items come from in the end."""
+    """What the items come from in the end, or None for something unknown."""
     if type(items) is not Described:
         return [items]
     if items.function is range:
         return [plain(items)]
     if items.function in _GRIDS:
-        return [items]
+        return [None]
     sources = items.args[:1] if items.function is enumerate else items.args
     return [part for it in sources for part in parts(it)]
 

@@ -1,5 +1,6 @@
 """Python's variables as the flat lists of leaves that branches and loops carry."""
 
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import CellType
 from typing import Any, NamedTuple
@@ -40,9 +41,29 @@ def read(value: Any) -> Any:
     return value.value
 
 
-def result(value: Any) -> Any:
-    """What a function returns. Every path has bound it, though the flags do not show that."""
+def unchecked(value: Any) -> Any:
     return value.value if type(value) is Unsure else value
+
+
+class FrozenList(tuple[Any, ...]):
+    pass
+
+
+class FrozenDict(tuple[Any, ...]):
+    """The keys, and then the values."""
+
+
+def thawed(result: Any) -> Any:
+    """What a function returns. Every path has bound it, though the flags do not show that."""
+    kind = type(result := unchecked(result))
+    if kind not in (tuple, FrozenList, FrozenDict):
+        return result
+    items = [*map(thawed, result)]
+    if kind is FrozenDict:
+        return dict(zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True))
+    if kind is FrozenList:
+        return items
+    return result if all(map(operator.is_, items, result)) else tuple(items)
 
 
 class State(NamedTuple):
@@ -145,9 +166,11 @@ class Packing:
     def pack(self, values: Sequence[Any]) -> Leaves:
         leaves: Leaves = []
         for (_, structure), held in zip(self._variables, values, strict=True):
-            value = result(held)
+            value = unchecked(held)
             if value is not ABSENT and _structure(value) != structure:
-                current().refuse(f"{self.names[len(leaves)]} is not always the same kind of tuple")
+                current().refuse(
+                    f"{self.names[len(leaves)]} does not have one structure on all paths"
+                )
             leaves.append(held.is_bound if type(held) is Unsure else np.bool(value is not ABSENT))
             leaves += _leaves(value, structure)
         return leaves
@@ -165,7 +188,7 @@ class Packing:
 
 def structure_of(values: Iterable[Any], default: Structure = None) -> Structure:
     """That of the first value that is bound."""
-    return next((_structure(it) for it in map(result, values) if it is not ABSENT), default)
+    return next((_structure(it) for it in map(unchecked, values) if it is not ABSENT), default)
 
 
 def _structure(value: Any) -> Structure:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
+from anabranch.trace.control.paths import DeadEnd
 from anabranch.trace.frames import SANDBOX_MARK
 from anabranch.trace.record import Record
 from anabranch.trace.refusals import Rebound
@@ -52,7 +53,7 @@ def forbidden(sandbox: "Sandbox", reachable: object, may_rebind: bool = False) -
 
     try:
         yield
-    except Exception:
+    except (Exception, DeadEnd):
         verify()
         raise
     verify()

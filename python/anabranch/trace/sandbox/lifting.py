@@ -212,7 +212,6 @@ class Sandbox:
         if (reason := obstacle(code)) is not None:
             self.record.refuse(f"{name} {reason}")
         self.compares_identities |= compares_identities(code)
-        self._compares_bools |= compares_bools_by_identity(code)
         # Tested by code rather than by identity, so that a fresh lambda or closure still fits.
         tests.expect("equals", tests.attribute(slot, "__code__", name), code)
         home = tests.attribute(slot, "__globals__", name) if slot >= 0 else None
@@ -227,6 +226,7 @@ class Sandbox:
             )
             cells.append(self._cell(cell, place, variable))
         code, cells = converted(function, cells)
+        self._compares_bools |= compares_bools_by_identity(code)
         enclosed = FunctionType(
             code, self.namespace(function.__globals__, home), function.__name__, None, tuple(cells)
         )
