@@ -67,6 +67,21 @@ class KernelEngine(NamedTuple):
     is_gpu: bool = False
 
 
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    """The IR has this dtype besides those above, for GPUs. Asking does not import `ml_dtypes`."""
+    return dtype.kind == "V" and dtype.type.__name__ == "bfloat16"
+
+
+def with_bfloat16(signatures: list[Signature]) -> list[Signature]:
+    """The signatures, and then those that have float16 again with bfloat16 in its place."""
+
+    def twin(dtype: str) -> str:
+        return "bfloat16" if dtype == "float16" else dtype
+
+    twins = [(tuple(map(twin, inputs)), twin(output)) for inputs, output in signatures]
+    return list(dict.fromkeys(signatures + twins))
+
+
 def is_masked(value: object) -> bool:
     """Without importing `numpy.ma`, which is slow."""
     return isinstance(value, np.ndarray) and hasattr(value, "mask")

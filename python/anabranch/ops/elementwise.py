@@ -16,6 +16,7 @@ from anabranch.ops.declaration import (
     Function,
     Signature,
     built_in,
+    with_bfloat16,
 )
 
 _UFUNCS_BY_COST = {
@@ -36,14 +37,14 @@ _PROMOTIONS = {
     "divide": "division",
 }
 _NAMES_BY_CODE = {code: DTYPE_NAMES[np.dtype(code)] for code in DTYPE_CODES}
-_NAMES = list(dict.fromkeys(DTYPE_NAMES.values()))
+_NAMES = [*dict.fromkeys(DTYPE_NAMES.values()), "bfloat16"]
 
 
 def _loops(ufunc: np.ufunc) -> list[Signature]:
     loops = (
         [_NAMES_BY_CODE.get(code, "") for code in loop.replace("->", "")] for loop in ufunc.types
     )
-    return [(tuple(loop[:-1]), loop[-1]) for loop in loops if all(loop)]
+    return with_bfloat16([(tuple(loop[:-1]), loop[-1]) for loop in loops if all(loop)])
 
 
 def _ufunc(name: str, cost: int) -> Declaration:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from anabranch.codegen.cuda import scalars
 from anabranch.codegen.llvm.elementwise import supports
 from anabranch.ops.declaration import KernelEngine, Signature
 
@@ -25,7 +26,7 @@ def _cpu_takes(name: str, signature: Signature | None) -> bool:
 def _cuda_takes(name: str, signature: Signature | None) -> bool:
     if name in ("ir.matmul", "ir.convolution"):
         return True
-    return name in _GENERATED if signature is None else supports(name, *signature)
+    return name in _GENERATED if signature is None else scalars.supports(name, *signature)
 
 
 ENGINES = (

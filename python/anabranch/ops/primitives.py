@@ -78,7 +78,7 @@ def _convolution(function: None, attribute: int, inputs: Inputs, out: Array) -> 
 
 
 def _products() -> list[Signature]:
-    return [((name, name), name) for name in dict.fromkeys(DTYPE_NAMES.values())]
+    return [((name, name), name) for name in dict.fromkeys((*DTYPE_NAMES.values(), "bfloat16"))]
 
 
 def _check(function: None, attribute: int, inputs: Inputs) -> None:

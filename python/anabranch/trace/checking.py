@@ -14,6 +14,7 @@ import numpy as np
 
 from anabranch import devices
 from anabranch.errors import error
+from anabranch.ops import is_bfloat16
 from anabranch.ops.journal import Journal, opened
 from anabranch.trace.record import Array, Record
 from anabranch.trace.results import Results
@@ -162,13 +163,15 @@ def _magnitude(array: Array) -> float:
 def _array_difference(ours: Array, theirs: Array, slack: _Slack) -> str | None:
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return f"{ours.dtype}{list(ours.shape)} instead of {theirs.dtype}{list(theirs.shape)}"
+    tolerance = _TOLERANCES.get(ours.real.itemsize, 0)
+    if is_bfloat16(ours.dtype):
+        # It has three bits fewer than float16, and is summed in float32.
+        ours, theirs, tolerance = ours.astype(np.float32), theirs.astype(np.float32), 8 * tolerance
     same = np.asarray(ours == theirs)
     if ours.dtype.kind in "fc":
         scale = _magnitude(theirs)
         of_sums = min(slack.terms * float(np.finfo(ours.dtype).eps), _MOST_SUM_ERROR)
-        allowed = _TOLERANCES[ours.real.itemsize] * scale + of_sums * max(
-            scale, slack.largest_input
-        )
+        allowed = tolerance * scale + of_sums * max(scale, slack.largest_input)
         same = same | (np.isnan(ours) & np.isnan(theirs)) | (np.abs(ours - theirs) <= allowed)
     if same.all():
         return None

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anabranch.errors import located
-from anabranch.ops import DTYPE_NAMES, Declaration, journal
+from anabranch.ops import DTYPE_NAMES, Declaration, is_bfloat16, journal
 from anabranch.ops.parameters import as_held
 from anabranch.ops.rules import Fields, TypeRule
 from anabranch.ops.state import can_change, state_of
@@ -88,6 +88,8 @@ def _types(inputs: Sequence[Any]) -> list[Fields]:
     def type_of(value: Any) -> Fields:
         dtype = np.result_type(*strong, weak()) if (weak := weak_type(value)) else dtype_of(value)
         shape = value.shape if isinstance(value, TracedArray | np.ndarray) else ()
+        if is_bfloat16(dtype):
+            current().refuse("it gives bfloat16 to a registered op")
         return DTYPE_NAMES[nodes.native(dtype)], shape
 
     return [type_of(it) for it in inputs]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.errors import Error
-from anabranch.trace import declared, fallback, functions, scalars, selections  # noqa: F401
+from anabranch.trace import bfloat16, declared, fallback, functions, scalars, selections  # noqa: F401
 from anabranch.trace.arrays import operators, ufuncs
 from anabranch.trace.catalogue import takes_extents
 from anabranch.trace.operation import is_ufunc_error, operation
@@ -59,6 +59,8 @@ def route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         types = {type(leaf) for leaf in leaves((args, kwargs))}
     try:
         if Opaque in types or (_has_extents(args, kwargs) and not takes_extents(function)):
+            raise NoKernelError
+        if current().device is not None and bfloat16.declines(function, leaves((args, kwargs))):
             raise NoKernelError
         if function in operators.UFUNCS:
             return operators.apply(function, args)

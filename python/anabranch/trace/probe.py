@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.ops import DTYPE_NAMES
 from anabranch.spans import byte_span
 from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
@@ -119,6 +118,6 @@ def _contents(view: View) -> Array:
 
 
 def recordable(dtype: DType) -> DType:
-    if nodes.native(dtype) not in DTYPE_NAMES:
+    if not nodes.is_supported(dtype):
         current().refuse(f"it makes an array of dtype {dtype}")
     return dtype

@@ -435,7 +435,7 @@ def _handles(*regions: Region) -> tuple[int, int]:
 
 
 def _fields(operand: Operand) -> Any:
-    name = ops.DTYPE_NAMES[operand.dtype]
+    name = ops.DTYPE_NAMES.get(operand.dtype) or operand.dtype.name
     if isinstance(operand, View):
         return operand.storage.buffer, name, *operand[2:]
     return name, operand.tobytes()

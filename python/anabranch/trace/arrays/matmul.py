@@ -10,7 +10,7 @@ from anabranch.trace.arrays.reductions import reduce_view
 from anabranch.trace.extents import most
 from anabranch.trace.record import current
 from anabranch.trace.registry import implements
-from anabranch.trace.views import View, iteration_order
+from anabranch.trace.views import DType, View, iteration_order
 
 _LIBRARY_DTYPES = "fdFD"
 _LONG_DOT = 1024
@@ -31,24 +31,28 @@ def matmul(x1: Any, x2: Any, /, out: Any = None) -> Any:
         a = lengths.matched(a, a.ndim - 1, depth, failure)
         b = lengths.matched(b, b.ndim - 2, depth, failure)
     batch = lengths.common_shape([a.shape[:-2], b.shape[:-2]])
-    working = nodes.accumulator(dtype)
+    working = dtype if _is_one_node(dtype, a, b) else nodes.accumulator(dtype)
     a, b = (lengths.stretched(nodes.cast_view(it, working), batch + it.shape[-2:]) for it in (a, b))
     result = nodes.cast_view(product(a, b), dtype)
     return deliver(result.without_axes([axis % result.ndim for axis in vectors]), out, "same_kind")
 
 
+def _is_one_node(dtype: DType, a: View, b: View) -> bool:
+    """A GPU multiplies half-precision matrices as they are, and sums in float32 by itself."""
+    has_kernel = dtype.char in _LIBRARY_DTYPES or (
+        current().device is not None and nodes.is_float(dtype)
+    )
+    m, n, k = a.shape[-2], b.shape[-1], most(a.shape[-1])
+    is_few_dots = m == n == 1 or (m == n == 2 and k >= _LONG_DOT)
+    return has_kernel and k > 1 and not is_few_dots
+
+
 def product(a: View, b: View) -> View:
-    (*batch, m, k), n, rank = a.shape, b.shape[-1], a.ndim
+    (*batch, m, _), n, rank = a.shape, b.shape[-1], a.ndim
     batches = [view.without_axes([rank - 2, rank - 1]) for view in (a, b)]
     order = [*iteration_order(batches, rank - 2), rank - 2, rank - 1]
     result = current().allocate((*batch, m, n), a.dtype, order)
-    is_few_dots = m == n == 1 or (m == n == 2 and most(k) >= _LONG_DOT)
-    if (
-        a.dtype.char in _LIBRARY_DTYPES
-        and most(k) > 1
-        and not is_few_dots
-        and 0 not in result.shape
-    ):
+    if _is_one_node(a.dtype, a, b) and 0 not in result.shape:
         current().add("matmul", [a, b], [result])
         return result
     # Inner products, outer products and integers do better as loops, which also fuse.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from anabranch.errors import error
-from anabranch.ops import DTYPE_NAMES
+from anabranch.ops import DTYPE_NAMES, is_bfloat16
 from anabranch.trace.arrays import lengths
 from anabranch.trace.entries import Origin
 from anabranch.trace.record import Operand, current
@@ -24,14 +24,22 @@ def native(dtype: DType) -> DType:
 
 def supported(dtype: object) -> DType:
     result: DType = np.dtype(dtype)  # type: ignore[call-overload]
-    if native(result) not in DTYPE_NAMES:
+    if not is_supported(result):
         raise NoKernelError
     return result
 
 
+def is_supported(dtype: DType) -> bool:
+    return native(dtype) in DTYPE_NAMES or (is_bfloat16(dtype) and current().device is not None)
+
+
+def is_float(dtype: DType) -> bool:
+    return dtype.kind == "f" or is_bfloat16(dtype)
+
+
 def accumulator(dtype: DType) -> DType:
     """The dtype in which NumPy adds up values of this one."""
-    return np.dtype(np.float32) if dtype == np.float16 else dtype
+    return np.dtype(np.float32) if dtype == np.float16 or is_bfloat16(dtype) else dtype
 
 
 raw = View.as_native

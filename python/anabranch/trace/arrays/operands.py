@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.errors import error
+from anabranch.ops import is_bfloat16
 from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.extents import varies
@@ -73,6 +74,8 @@ def operand(value: Any, dtype: DType | None = None) -> Operand:
         if isinstance(value, Scalar) and dtype.kind in "iu":
             # Larger ints become uint64 or objects.
             scalars.compute(_dtype_kind, [value])
+    if is_bfloat16(dtype) and (isinstance(value, Scalar) or weak_type(value)):
+        return nodes.cast(operand(value, np.dtype(np.float32)), dtype)
     if isinstance(value, TracedArray):
         return (
             _weak(value.window, dtype) if weak_type(value) else nodes.cast_view(value.window, dtype)
@@ -138,6 +141,7 @@ def stored(value: Any, dtype: DType) -> Operand:
         return value.window
     if scalars.are_early([value]):
         same = isinstance(value, Scalar) and type(value.value) is float and dtype.kind in "fc"
+        same = same or is_bfloat16(dtype)
         return operand(
             value if same else scalars.compute(_through_cell, [value, dtype]), nodes.native(dtype)
         )
@@ -156,8 +160,8 @@ def _check_scalar(value: TracedArray, dtype: DType) -> None:
     if dtype.kind != "i" or np.can_cast(value.dtype, dtype) or value.dtype.kind == "c":
         return
     limits = np.iinfo(dtype)
-    number: Any = as_array(value, np.dtype(float)) if value.dtype.kind == "f" else as_array(value)
-    if value.dtype.kind == "f":
+    number: Any = as_array(value, np.dtype(float) if nodes.is_float(value.dtype) else None)
+    if nodes.is_float(value.dtype):
         nodes.require((number == number).window, ValueError, "cannot convert float NaN to integer")
         number = apply(np.trunc, number)
     fits = (number >= limits.min) & (number < limits.max + 1)

@@ -27,7 +27,7 @@ def identity(ufunc: np.ufunc, dtype: DType) -> np.generic:
     value: Any = ufunc.identity
     if value is None:
         lowest, highest = _extremes(dtype)
-        skips_nan = ufunc in (np.fmin, np.fmax) and dtype.kind == "f"
+        skips_nan = ufunc in (np.fmin, np.fmax) and nodes.is_float(dtype)
         value = np.nan if skips_nan else highest if ufunc in _LOWEST_WINS else lowest
     return np.asarray(value).astype(dtype)[()]  # type: ignore[return-value]
 
@@ -124,7 +124,7 @@ def accumulate(
     axis = normalize_axis_index(operator.index(axis), source.ndim)
     result = current().allocate(source.shape, dtype, iteration_order([source], source.ndim))
     start = identity(ufunc, dtype)
-    if ufunc is np.add and dtype.kind in "fc":
+    if ufunc is np.add and (dtype.kind == "c" or nodes.is_float(dtype)):
         start = np.negative(start)  # Adding -0.0 keeps the sign of a first element that is zero.
     current().add("scan", [nodes.cast_view(source, dtype), start], [result], ufunc.__name__, axis)
     return deliver(result, out)

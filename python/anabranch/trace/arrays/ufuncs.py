@@ -55,7 +55,7 @@ def call(
     given = [weak_type(value) or dtype_of(value) for value in values]
     if ufunc in COMPARISONS:
         given = _widen_comparison(values, given)
-    requested = None if dtype is None else np.dtype(dtype)
+    requested = None if dtype is None else nodes.supported(dtype)
     *inputs, output = resolve(
         ufunc, (*given, None if target is None else target.dtype), requested, casting
     )

@@ -41,7 +41,7 @@ class Form(NamedTuple):
     @property
     def code(self) -> int:
         """Tells the forms of one value apart, at run time too."""
-        number = 5 * "biufc".index(self.dtype.kind) + self.dtype.itemsize.bit_length()
+        number = 5 * "biufcV".index(self.dtype.kind) + self.dtype.itemsize.bit_length()
         return 3 * number + list(Kind).index(self.kind)
 
 

@@ -36,7 +36,7 @@ def _position_of(name: str) -> None:
         )
         options: dict[str, Any] = {"initial": start} if varies(shape) else {}
         wins = array == getattr(array, name)(axes, keepdims=True, **options)
-        if array.dtype.kind == "f":
+        if array.dtype.kind not in "biu":
             # With a NaN about, the extreme is NaN and equals nothing, so the first NaN wins.
             wins = wins | np.isnan(array)
         # Narrow positions fill twice the lanes, and more CPUs have a vector minimum for them.

@@ -59,12 +59,12 @@ def mean(
     where: Any = True,
 ) -> Any:
     array = array_of(a)
-    axes, is_half = _axes(axis, array.ndim), dtype is None and array.dtype.char == "e"
+    axes, is_half = _axes(axis, array.ndim), dtype is None and array.dtype.char in "eE"
     if dtype is None:
         dtype = np.float64 if array.dtype.kind in "biu" else np.float32 if is_half else None
     total = array.sum(axes, dtype, keepdims=keepdims, where=where)
     result = _per_item(total, _count(array, axes, keepdims, where))
-    return finish(cast(result, np.float16) if is_half else result, out)
+    return finish(cast(result, array.dtype.type) if is_half else result, out)
 
 
 @composite(np.var, "var")

@@ -214,7 +214,7 @@ def _floored(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if any(isinstance(it, Opaque | Proxy) for it in operands):
         return None
     dtype = np.dtype(kwargs.get("dtype") or result_type(*map(prepare, operands)))
-    if dtype.kind != "f":
+    if not nodes.is_float(dtype):
         return None
     args = tuple(map(carried_out, args))
     dividend: Any

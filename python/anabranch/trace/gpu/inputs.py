@@ -6,7 +6,7 @@ import numpy as np
 
 from anabranch import devices
 from anabranch.errors import error
-from anabranch.ops import DTYPE_NAMES
+from anabranch.ops import DTYPE_NAMES, is_bfloat16
 from anabranch.trace.record import Record
 from anabranch.trace.refusals import Elsewhere
 from anabranch.trace.script import Script, Slot
@@ -50,7 +50,8 @@ def lift(record: Record, array: Any, slot: Slot) -> TracedArray:
 
 
 def _is_usable(array: Any) -> bool:
-    return array.dtype in DTYPE_NAMES and not array.data.ptr % array.itemsize
+    is_known = array.dtype in DTYPE_NAMES or is_bfloat16(array.dtype)
+    return is_known and not array.data.ptr % array.itemsize
 
 
 def finish(record: Record, before: Script, after: Script) -> None:

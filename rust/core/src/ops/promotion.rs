@@ -54,7 +54,7 @@ fn kind(dtype: DType) -> Kind {
         Bool => Kind::Boolean,
         UInt8 | UInt16 | UInt32 | UInt64 => Kind::Unsigned,
         Int8 | Int16 | Int32 | Int64 => Kind::Signed,
-        Float16 | Float32 | Float64 => Kind::Real,
+        Float16 | BFloat16 | Float32 | Float64 => Kind::Real,
         Complex64 | Complex128 => Kind::Complex,
     }
 }
@@ -74,6 +74,8 @@ fn is_exact(dtype: DType) -> bool {
 fn casts_safely(from: DType, to: DType) -> bool {
     let (narrow, wide) = (real(from).size(), real(to).size());
     match (kind(from), kind(to)) {
+        // No graph has bfloat16, so its signatures must never be chosen.
+        _ if to == BFloat16 => false,
         (Kind::Boolean, _) => true,
         (from, to) if from > to => false,
         (Kind::Unsigned, Kind::Signed) => narrow < wide,

@@ -33,6 +33,7 @@ fn class(dtype: DType) -> Class {
         DType::Bool => Class::Bool,
         DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64 => Class::Signed,
         DType::UInt8 | DType::UInt16 | DType::UInt32 | DType::UInt64 => Class::Unsigned,
+        DType::BFloat16 => unreachable!("no graph has bfloat16"),
         DType::Float16 => Class::Real(HALF),
         DType::Float32 => Class::Real(SINGLE),
         DType::Float64 => Class::Real(DOUBLE),
