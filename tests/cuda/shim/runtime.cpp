@@ -12,7 +12,9 @@
 #error "the shim switches fibers with x86-64 instructions"
 #endif
 
-struct dim3 { unsigned x, y, z; };
+struct dim3 {
+  unsigned x, y, z;
+};
 typedef int (*Entry)(void** arguments, int* sizes);
 
 extern "C" {
@@ -72,7 +74,8 @@ unsigned long long random_below(unsigned long long limit) {
 }
 
 dim3 unflatten(unsigned long long flat, dim3 shape) {
-  return {unsigned(flat % shape.x), unsigned(flat / shape.x % shape.y), unsigned(flat / shape.x / shape.y)};
+  return {unsigned(flat % shape.x), unsigned(flat / shape.x % shape.y),
+          unsigned(flat / shape.x / shape.y)};
 }
 
 void wait() { shim_switch(&fibers[current].context, scheduler); }
@@ -107,12 +110,14 @@ void run_block() {
     threadIdx = fiber.index;
     shim_switch(&scheduler, fiber.context);
   }
-  if (finished < threads) stop("some threads never reach a barrier or shuffle at which others wait");
+  if (finished < threads)
+    stop("some threads never reach a barrier or shuffle at which others wait");
 }
 
 void run_grid() {
-  static char* const memory = (char*)mmap(nullptr, MOST_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
-                                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  static char* const memory =
+      (char*)mmap(nullptr, MOST_THREADS * STACK_BYTES, PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) stop("there is no memory for the stacks");
   idle_stacks = threads;
   ready_count = at_barrier = votes = 0;
@@ -134,7 +139,8 @@ void run_grid() {
 
 extern "C" int shim_barrier(int vote) {
   void* const site = __builtin_return_address(0);
-  if (at_barrier > 0 && site != barrier_site) stop("the threads of a block wait at different barriers");
+  if (at_barrier > 0 && site != barrier_site)
+    stop("the threads of a block wait at different barriers");
   barrier_site = site;
   votes |= vote != 0;
   if (++at_barrier == threads) {
@@ -167,7 +173,8 @@ extern "C" unsigned long long shim_shuffle(unsigned mask, unsigned long long val
 extern "C" void __ubsan_handle_type_mismatch_v1(void*, void*) { stop("an access was misaligned"); }
 
 // Returns null, or what went wrong. `shape` is the grid and then the block.
-extern "C" const char* shim_launch(Entry kernel, void** values, const dim3* shape, unsigned long long seed) {
+extern "C" const char* shim_launch(Entry kernel, void** values, const dim3* shape,
+                                   unsigned long long seed) {
   entry = kernel, arguments = values, gridDim = shape[0], blockDim = shape[1], state = seed;
   threads = blockDim.x * blockDim.y * blockDim.z;
   fault = nullptr;

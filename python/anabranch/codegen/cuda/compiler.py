@@ -45,7 +45,7 @@ def compile_cubins(sources: Sequence[str], architecture: str = "sm_90") -> list[
             for source, cubin in zip(missing, pool.map(fetch, missing), strict=True):
                 _cubins[source, architecture] = cubin
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(wait=False, cancel_futures=True)  # Ctrl-C need not wait for NVRTC.
     return [_cubins[source, architecture] for source in sources]
 
 

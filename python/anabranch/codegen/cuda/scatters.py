@@ -23,7 +23,8 @@ from anabranch.codegen.cuda.source import THREADS, WARP, Source, Space, divide_u
 
 _FIRST_WAYS, _WAYS = 64, 8
 """How many sorted runs one pass merges. The first has runs of one entry, which need no search."""
-_PACKS = 4
+_PACKS = 16
+"""Values of a run that are fetched at once. A long run is bound by the latency of memory."""
 
 _CLAIM = """\
 const int64 key = keys[entry];

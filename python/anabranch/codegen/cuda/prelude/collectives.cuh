@@ -6,7 +6,8 @@ template <class T> inline T shuffle(T value, int lane) {
   uint32 words[(sizeof value + 3) / 4] = {};
   memcpy(words, &value, sizeof value);
 #pragma unroll
-  for (int word = 0; word < sizeof words / 4; ++word) words[word] = __shfl_sync(~0u, words[word], lane);
+  for (int word = 0; word < sizeof words / 4; ++word)
+    words[word] = __shfl_sync(~0u, words[word], lane);
   return reinterpret<T>(words);
 }
 
@@ -16,7 +17,8 @@ template <class T, class Combine>
 inline T reduce_lanes(T value, int thread, int first, int stop, Combine combine) {
 #pragma unroll
   for (int distance = 1; distance < 32; distance *= 2) {
-    if (distance >= first && distance < stop) value = combine(value, shuffle(value, (thread ^ distance) & 31));
+    if (distance >= first && distance < stop)
+      value = combine(value, shuffle(value, (thread ^ distance) & 31));
   }
   return value;
 }

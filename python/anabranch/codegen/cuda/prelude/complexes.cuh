@@ -11,7 +11,9 @@ template <class T> constexpr T log_largest = sizeof(T) == 4 ? 88.72 : 709.78;
 
 template <class Z> inline bool isnan(Z z) { return z.real != z.real || z.imag != z.imag; }
 template <class Z> inline bool isinf(Z z) { return floats::isinf(z.real) || floats::isinf(z.imag); }
-template <class Z> inline bool isfinite(Z z) { return floats::isfinite(z.real) && floats::isfinite(z.imag); }
+template <class Z> inline bool isfinite(Z z) {
+  return floats::isfinite(z.real) && floats::isfinite(z.imag);
+}
 template <class Z> inline Z add(Z x, Z y) { return {x.real + y.real, x.imag + y.imag}; }
 template <class Z> inline Z subtract(Z x, Z y) { return {x.real - y.real, x.imag - y.imag}; }
 template <class Z> inline Z negative(Z z) { return {-z.real, -z.imag}; }
@@ -30,7 +32,8 @@ template <class T> inline Complex<T> divide(Complex<T> x, Complex<T> y) {
   const T larger = flat ? y.real : y.imag, smaller = flat ? y.imag : y.real;
   const T ratio = smaller / larger, scale = 1 / (larger + smaller * ratio);
   const T real = x.real * ratio, imag = x.imag * ratio;
-  return {(flat ? x.real + imag : real + x.imag) * scale, (flat ? x.imag - real : imag - x.real) * scale};
+  return {(flat ? x.real + imag : real + x.imag) * scale,
+          (flat ? x.imag - real : imag - x.real) * scale};
 }
 
 template <class T> inline Complex<T> reciprocal(Complex<T> z) {
@@ -51,7 +54,8 @@ template <class T> inline T absolute(Complex<T> z) {
 template <class Z> inline bool equal(Z x, Z y) { return x.real == y.real && x.imag == y.imag; }
 
 template <class Z> inline bool greater(Z x, Z y) {
-  return x.real == y.real ? x.imag > y.imag : x.real > y.real && x.imag == x.imag && y.imag == y.imag;
+  return x.real == y.real ? x.imag > y.imag
+                          : x.real > y.real && x.imag == x.imag && y.imag == y.imag;
 }
 
 template <class Z> inline bool greater_equal(Z x, Z y) { return greater(x, y) || equal(x, y); }
@@ -93,7 +97,10 @@ template <class T> inline Complex<T> log(Complex<T> z) {
   if (larger > (T)0.5 && modulus < 2) {
     return {log1p(fma(larger - 1, larger + 1, smaller * smaller)) / 2, angle};
   }
-  return {::log(modulus) + (undo > 1 ? (T)1.3862943611198906 : undo < 1 ? 2 * log_epsilon<T> : 0), angle};
+  return {::log(modulus) + (undo > 1   ? (T)1.3862943611198906
+                            : undo < 1 ? 2 * log_epsilon<T>
+                                       : 0),
+          angle};
 }
 
 }  // namespace complexes

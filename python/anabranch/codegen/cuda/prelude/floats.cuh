@@ -5,13 +5,17 @@ namespace floats {
 template <class T> inline T infinity() { return reinterpret<float32>(0x7F800000); }
 template <class T> inline bool isinf(T x) { return fabs(x) == infinity<T>(); }
 template <class T> inline bool isfinite(T x) { return fabs(x) < infinity<T>(); }
-template <class T> inline bool signbit(T x) { return reinterpret<Unit<sizeof x>>(x) >> (8 * sizeof x - 1); }
+template <class T> inline bool signbit(T x) {
+  return reinterpret<Unit<sizeof x>>(x) >> (8 * sizeof x - 1);
+}
 template <class T> inline T maximum(T x, T y) { return x != x || x > y ? x : y; }
 template <class T> inline T minimum(T x, T y) { return x != x || x < y ? x : y; }
 template <class T> inline T fmax(T x, T y) { return x != x || y > x ? y : x; }
 template <class T> inline T fmin(T x, T y) { return x != x || y < x ? y : x; }
 template <class T> inline T clip(T x, T low, T high) { return minimum(high, maximum(low, x)); }
-template <class T> inline T heaviside(T x, T at_zero) { return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? at_zero : x; }
+template <class T> inline T heaviside(T x, T at_zero) {
+  return x > 0 ? 1 : x < 0 ? 0 : x == 0 ? at_zero : x;
+}
 template <class T> inline T sign(T x) { return x < 0 ? -1 : heaviside(x, (T)0); }
 template <class T> inline T expit(T x) { return 1 / (1 + exp(-x)); }
 
@@ -19,7 +23,9 @@ template <class T> inline T expit(T x) { return 1 / (1 + exp(-x)); }
 template <class T> inline T radians(T x) { return x * ((T)3.141592653589793 / 180); }
 template <class T> inline T degrees(T x) { return x * (180 / (T)3.141592653589793); }
 
-template <class T> inline bool has_wrong_sign(T rest, T y) { return rest != 0 && (y < 0) != (rest < 0); }
+template <class T> inline bool has_wrong_sign(T rest, T y) {
+  return rest != 0 && (y < 0) != (rest < 0);
+}
 
 template <class T> inline T remainder(T x, T y) {
   const T rest = fmod(x, y);

@@ -12,7 +12,9 @@ template <class T> inline T multiply(T x, T y) { return (Wrapping<T>)x * (Wrappi
 template <class T> inline T negative(T x) { return subtract((T)0, x); }
 template <class T> inline Unit<sizeof(T)> absolute(T x) { return x < 0 ? negative(x) : x; }
 template <class T> inline T fmod(T x, T y) { return y == 0 || is_minus_one(y) ? 0 : x % y; }
-template <class T> inline bool overshoots(T rest, T y) { return rest != 0 && (rest < 0) != (y < 0); }
+template <class T> inline bool overshoots(T rest, T y) {
+  return rest != 0 && (rest < 0) != (y < 0);
+}
 
 template <class T> inline T floor_divide(T x, T y) {
   if (y == 0) return 0;

@@ -9,22 +9,40 @@ typedef unsigned char uint8;
 typedef unsigned short uint16;
 typedef unsigned int uint32;
 typedef unsigned long long uint64;
-struct float16 { uint16 bits; };
-struct bfloat16 { uint16 bits; };
+struct float16 {
+  uint16 bits;
+};
+struct bfloat16 {
+  uint16 bits;
+};
 typedef float float32;
 typedef double float64;
-template <class T> struct Complex { T real, imag; };
+template <class T> struct Complex {
+  T real, imag;
+};
 typedef Complex<float32> complex64;
 typedef Complex<float64> complex128;
 
-template <int Count> struct Words { int64 at[Count]; };
+template <int Count> struct Words {
+  int64 at[Count];
+};
 
 template <int Bytes> struct UnitOf;
-template <> struct UnitOf<1> { typedef uint8 Type; };
-template <> struct UnitOf<2> { typedef uint16 Type; };
-template <> struct UnitOf<4> { typedef uint32 Type; };
-template <> struct UnitOf<8> { typedef uint64 Type; };
-template <> struct UnitOf<16> { typedef uint4 Type; };
+template <> struct UnitOf<1> {
+  typedef uint8 Type;
+};
+template <> struct UnitOf<2> {
+  typedef uint16 Type;
+};
+template <> struct UnitOf<4> {
+  typedef uint32 Type;
+};
+template <> struct UnitOf<8> {
+  typedef uint64 Type;
+};
+template <> struct UnitOf<16> {
+  typedef uint4 Type;
+};
 template <int Bytes> using Unit = typename UnitOf<Bytes>::Type;
 
 template <class To, class From> inline To reinterpret(const From& from) {
@@ -45,7 +63,8 @@ inline char* global(int64 address) { return (char*)__cvta_global_to_generic(addr
 template <int Bytes, class T> inline void load(T& value, const char* at) {
   Unit<Bytes> units[sizeof value / Bytes];
 #pragma unroll
-  for (int unit = 0; unit < sizeof value / Bytes; ++unit) units[unit] = ((const Unit<Bytes>*)at)[unit];
+  for (int unit = 0; unit < sizeof value / Bytes; ++unit)
+    units[unit] = ((const Unit<Bytes>*)at)[unit];
   memcpy(&value, units, sizeof value);
 }
 

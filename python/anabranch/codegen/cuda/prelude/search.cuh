@@ -1,10 +1,13 @@
 // Searches in sorted keys.
 
-template <class Index> inline Index first_above(const int64* keys, Index low, Index high, int64 key) {
+template <class Index>
+inline Index first_above(const int64* keys, Index low, Index high, int64 key) {
   while (low < high) {
     const Index middle = low + (high - low) / 2;
-    if (keys[middle] > key) high = middle;
-    else low = middle + 1;
+    if (keys[middle] > key)
+      high = middle;
+    else
+      low = middle + 1;
   }
   return low;
 }
