@@ -69,7 +69,7 @@ class Device:
         copies = {cell: gpu.to_device(block) for cell, block in blocks.items()}
         addresses = [copies[n].data.ptr if n in blocks else it for n, it in enumerate(cells)]
         table, scratch = map(gpu.to_device, (np.array(addresses), fenced(work.scratch_bytes)))
-        device.load(call.source for call in work.calls)
+        device.load(work.calls)
         for call in work.calls:
             device.launch(call, table.data.ptr, scratch.data.ptr, device.current_stream())
         for cell, block in blocks.items():

@@ -5,7 +5,7 @@ import pytest
 from gpu_fixture import open_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from kernel_harness import Device, Host, Loops, Memory
+from kernel_harness import Device, Loops, Memory
 
 from anabranch.codegen.cuda.launch import Extent
 from anabranch.codegen.cuda.products import matmul
@@ -22,7 +22,7 @@ DTYPES = st.sampled_from(["uint8", "int16", "float32", "int64", "complex128"])
 @pytest.fixture(scope="module")
 def machine():
     with open_gpu() as gpu:
-        yield Host() if gpu.simulated else Device(gpu)
+        yield Device(gpu)
 
 
 def shapes(fewest, most):
