@@ -97,12 +97,15 @@ fn to_text(py: Python<'_>, model: &Model, graph: u32) -> PyResult<String> {
     py.detach(|| model.graph.to_text(graph)).map_err(raise)
 }
 
+/// An array, and its offset in the data.
+type Placed<'py> = (usize, Bound<'py, PyAny>);
+
 #[pyfunction]
 fn to_text_and_data<'py>(
     py: Python<'py>,
     model: &Model,
     graph: u32,
-) -> PyResult<(String, Vec<(usize, Bound<'py, PyAny>)>)> {
+) -> PyResult<(String, Vec<Placed<'py>>)> {
     let graph = model.graph_id(graph)?;
     let (text, tensors) = py.detach(|| model.graph.to_text_and_data(graph)).map_err(raise)?;
     let arrays =
