@@ -88,6 +88,7 @@ def _reads_data(graph: onnx.GraphProto) -> bool:
     for node in reversed(graph.node):
         lowering = _ops.find(node.op_type, node.domain)
         fixed, unread = (lowering.static, lowering.unread) if lowering else ((), ())
+        unread = (0,) if node.op_type == "OptionalHasElement" else unread
         read = {it for at, it in enumerate(node.input) if at not in unread}
         static |= {it for at, it in enumerate(node.input) if at in fixed}
         static |= read if static & {*node.output} - {""} else set()
@@ -98,12 +99,12 @@ def _reads_data(graph: onnx.GraphProto) -> bool:
     return any(it.name in data for it in graph.output)
 
 
-def judge(case: TestCase) -> tuple[Outcome, str]:
+def judge(case: TestCase, device: str = "CPU") -> tuple[Outcome, str]:
     """With the fallbacks or the error. Any exception but an `ab.Error` is let through."""
     ((inputs, expected),) = case.data_sets
     inputs = [_plain(it) for it in inputs]
     try:
-        model = backend.prepare(case.model)
+        model = backend.prepare(case.model, device)
         actual, fallbacks = model.run(inputs), model.explain(inputs).fallbacks
     except ab.Error as refusal:
         return Outcome.REFUSED, str(refusal)
@@ -141,10 +142,10 @@ def subjects(all_cases: Sequence[TestCase]) -> dict[str, str]:
 def _method(op: str, counts: Counter[Outcome]) -> str:
     if _ops.find(op):
         return "primitives"
-    if op in ("If", "Loop", "Scan", "Constant"):
+    if op in ("If", "Loop", "Scan", "Constant", "OptionalGetElement", "OptionalHasElement"):
         return "the plan"
     if counts[Outcome.KERNELS] or counts[Outcome.FOLDED]:
-        return "its definition" if not op.startswith("Optional") else "the plan"
+        return "its definition"
     return "fallback" if counts[Outcome.FALLBACK] or counts[Outcome.RANDOM] else "refused"
 
 
