@@ -55,7 +55,8 @@ WITH_KERNELS = """
     np.concatenate([x[:i], x[i:] * 2]), np.concatenate([x[:i], [1], y[: p[i]]])
     np.stack([x[:i], y[:i]]), np.hstack([A[:i, :i], A[:i, i:]]), np.append(x[:i], 4)
     np.diff(x[:i]), np.diff(A[: p[i]], axis=0), x[:i][1:] - x[:i][:-1]
-    np.trace(A[:i, i:]), np.tril(A[:i, :i]), np.triu(A[i:], 1), np.diag(x[:i]), np.diag(A[i:])
+    np.trace(A[:i, i:]), np.trace(A[p[i] :, :i:-1])
+    np.tril(A[:i, :i]), np.triu(A[i:], 1), np.diag(x[:i]), np.diag(A[i:])
     x[i:][0], x[i:][-1], x[: i + 1][i // 2], x[i:][[0, -1]], x[i:][1:3], x[:i][::-1][::2]
     x[: i + 1] += 1; x[i:] = y[2 + i :]; x[: p[i]] = 0.5; x
     x[1 : i + 1] = x[:i]; x[:i] = x[:i][::-1]; x

@@ -149,15 +149,23 @@ pub fn verify_view(graph: &Graph, view: &View) -> Verdict {
     // Only its own symbols count, so the view is safe wherever a pass may move it.
     let mut context = Vec::new();
     view.for_each_symbol(&mut |symbol| context.push(symbol));
-    let within = |expr: &Expr, low: i64, high: i64| {
+    let within = |assumed: &[Expr], expr: &Expr, low: i64, high: i64| {
         let holds = |bounds: Interval| low <= bounds.low && bounds.high <= high;
         holds(expr.bounds(&graph.symbols))
-            || graph.facts.bounds(expr, &context, &graph.symbols).is_none_or(holds)
+            || graph.facts.bounds_if(assumed, expr, &context, &graph.symbols).is_none_or(holds)
     };
-    require(view.axes.iter().all(|axis| within(&axis.extent, 0, i64::MAX)), "a negative extent")?;
+    require(
+        view.axes.iter().all(|axis| within(&[], &axis.extent, 0, i64::MAX)),
+        "a negative extent",
+    )?;
+    // An empty view touches nothing, unless it is the result of a reduction over no elements.
+    let steps =
+        view.axes.iter().filter(|it| it.extent.as_constant().is_none() && it.stride != 0.into());
+    let filled: Vec<Expr> = steps.map(|axis| &axis.extent - &1.into()).collect();
     let fits = |view: &View| {
         view.ends(&graph.symbols).is_some_and(|[first, last]| {
-            within(&first, 0, i64::MAX) && within(&last, i64::MIN, buffer.bytes - view.dtype.size())
+            within(&filled, &first, 0, i64::MAX)
+                && within(&filled, &last, i64::MIN, buffer.bytes - view.dtype.size())
         })
     };
     require(view.is_empty() || fits(view) || fits(&graph.widest(view)), "a view leaves its buffer")

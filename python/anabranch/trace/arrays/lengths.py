@@ -153,7 +153,8 @@ def matched(view: View, axis: int, wanted: Length, failure: Failure) -> View:
         return compute("positive", np.int64(0))
 
     # A symbol that is always 0 carries the proof, and keeps the view from moving above the check.
-    witness = bind(("equal", gap), 0, check, (gap, -1), (minus(ZERO, gap), -1))
+    facts = (gap, -1), (minus(ZERO, gap), -1), (have, -1)
+    witness = bind(("equal", have, want), 0, check, *facts)
     terms = plus((0, view.terms), witness, view.dtype.itemsize)[1]
     return view.resized(axis, wanted)._replace(terms=terms)
 

@@ -1,6 +1,6 @@
 //! What is known of symbols relative to each other, such as `j < i` in a triangular loop.
 //!
-//! Bounds come from Fourier-Motzkin elimination over the rationals, rounded outwards only at the
+//! A bound is the optimum of a linear program over the rationals, rounded outwards only at the
 //! end. So the bound of a sum is never worse than the sum of the bounds, and what a door proves
 //! axis by axis can be verified for the whole view.
 
@@ -12,15 +12,15 @@ use smallvec::SmallVec;
 use super::{Atom, Expr, Interval, SymbolId, SymbolRanges};
 
 /// Limits on the work for one question. What is left out only loosens the answer.
-const MOST_SYMBOLS: usize = 24;
-const MOST_ROWS: usize = 192;
+const MOST_SYMBOLS: usize = 48;
+const MOST_PIVOTS: usize = 256;
 
 /// For each symbol, affine expressions in it and earlier symbols that are not negative wherever
 /// it is bound.
 #[derive(Clone, Debug, Default)]
 pub struct Facts(FxHashMap<SymbolId, SmallVec<[Expr; 1]>>);
 
-/// `Σ coefficient · unknown + constant >= 0`: the constant, the value sought, then the symbols.
+/// An affine function: its constant, then a coefficient per unknown.
 type Row = Vec<i128>;
 
 impl Facts {
@@ -50,41 +50,33 @@ impl Facts {
         context: &[SymbolId],
         ranges: &SymbolRanges,
     ) -> Option<Interval> {
-        let mut bounds = expr.bounds(ranges);
-        if self.0.is_empty() || expr.as_constant().is_some() {
+        self.bounds_if(&[], expr, context, ranges)
+    }
+
+    /// The same where the `assumed` expressions, in those symbols, are not negative either.
+    pub fn bounds_if(
+        &self,
+        assumed: &[Expr],
+        expr: &Expr,
+        context: &[SymbolId],
+        ranges: &SymbolRanges,
+    ) -> Option<Interval> {
+        let bounds = expr.bounds(ranges);
+        if (self.0.is_empty() && assumed.is_empty()) || expr.as_constant().is_some() {
             return Some(bounds);
         }
-        let (symbols, facts) = self.relevant(expr, context);
+        let (symbols, mut facts) = self.relevant(expr, context);
+        facts.extend(assumed);
         let (Some(sought), false) = (row(expr, &symbols), facts.is_empty()) else {
             return Some(bounds);
         };
-        let mut rows: Vec<Row> = facts.iter().filter_map(|fact| row(fact, &symbols)).collect();
-        for sign in [1, -1] {
-            let mut side: Row = sought.iter().map(|it| it * sign).collect();
-            side[1] = -sign;
-            rows.push(side);
-        }
-        for (position, &symbol) in symbols.iter().enumerate().rev() {
-            let Interval { low, high } = ranges[symbol];
-            for (constant, sign) in [(-i128::from(low), 1), (high.into(), -1)] {
-                let mut side = vec![0; position + 3];
-                (side[0], side[position + 2]) = (constant, sign);
-                rows.push(side);
-            }
-            rows = eliminate_last(rows);
-        }
+        let facts: Vec<Row> = facts.iter().filter_map(|fact| row(fact, &symbols)).collect();
+        let ranges: Vec<Interval> = symbols.iter().map(|&symbol| ranges[symbol]).collect();
         let narrow = |value: i128| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64;
-        for row in rows {
-            match (row[0], row[1]) {
-                (..0, 0) => return None,
-                (_, 0) => {}
-                (constant, k @ 1..) => {
-                    bounds.low = bounds.low.max(narrow((-constant).div_euclid(k)));
-                }
-                (constant, k) => bounds.high = bounds.high.min(narrow(-(-constant).div_euclid(-k))),
-            }
-        }
-        (bounds.low <= bounds.high).then_some(bounds)
+        let low = -maximum(sought.iter().map(|it| -it).collect(), facts.clone(), &ranges)?;
+        let high = maximum(sought, facts, &ranges)?;
+        let (low, high) = (bounds.low.max(narrow(low)), bounds.high.min(narrow(high)));
+        (low <= high).then_some(Interval { low, high })
     }
 
     /// The symbols that bear on the question, in ascending order, and their facts.
@@ -110,39 +102,72 @@ impl Facts {
 
 /// `None` unless the expression is affine.
 fn row(expr: &Expr, symbols: &[SymbolId]) -> Option<Row> {
-    let mut row = vec![0; symbols.len() + 2];
+    let mut row = vec![0; symbols.len() + 1];
     row[0] = expr.constant_term().into();
     for (atom, coefficient) in expr.terms() {
         let Atom::Symbol(symbol) = atom else { return None };
-        row[symbols.binary_search(symbol).ok()? + 2] = (*coefficient).into();
+        row[symbols.binary_search(symbol).ok()? + 1] = (*coefficient).into();
     }
     Some(row)
 }
 
-/// What the rows imply about all unknowns but the last.
-fn eliminate_last(rows: Vec<Row>) -> Vec<Row> {
-    let (mut kept, mut floors, mut ceilings) = (Vec::new(), Vec::new(), Vec::new());
-    for mut row in rows {
-        match row.pop() {
-            Some(k @ 1..) => floors.push((k, row)),
-            Some(k @ ..=-1) => ceilings.push((-k, row)),
-            _ => kept.push(row),
+/// An upper bound on `sought` where no row is negative, or `None` if there is no such place.
+///
+/// This is the dual simplex method. It starts at the best corner of the ranges, and every step
+/// gives a valid bound, so it may stop wherever its numbers get too large.
+fn maximum(mut sought: Row, mut rows: Vec<Row>, ranges: &[Interval]) -> Option<i128> {
+    // From here on each unknown is a distance from that corner, and the objective only falls.
+    for (column, range) in (1..).zip(ranges) {
+        let (corner, sign) = if sought[column] > 0 { (range.high, -1) } else { (range.low, 1) };
+        for row in rows.iter_mut().chain([&mut sought]) {
+            let Some(moved) = row[0].checked_add(row[column] * i128::from(corner)) else {
+                return Some(i128::MAX);
+            };
+            (row[0], row[column]) = (moved, row[column] * sign);
         }
     }
-    for (a, floor) in &floors {
-        kept.extend(ceilings.iter().filter_map(|(b, ceiling)| combine(floor, *b, ceiling, *a)));
+    for (column, range) in (1..).zip(ranges) {
+        rows.push(vec![0; sought.len()]);
+        let row = rows.last_mut()?;
+        (row[0], row[column]) = (i128::from(range.high) - i128::from(range.low), -1);
     }
-    // Of rows that differ only in their constant, the smallest says the most.
-    kept.sort_unstable_by(|a, b| (&a[1..], a[0]).cmp(&(&b[1..], b[0])));
-    kept.dedup_by(|later, earlier| later[1..] == earlier[1..]);
-    kept.truncate(MOST_ROWS);
-    kept
+    // The objective's denominator rides along as one more entry, which no pivot row has.
+    sought.push(1);
+    // Taking the lowest of these names at each choice keeps the method from cycling.
+    let mut columns: Vec<usize> = (0..=ranges.len()).collect();
+    let mut names: Vec<usize> = (columns.len()..).take(rows.len()).collect();
+    for _ in 0..MOST_PIVOTS {
+        let broken = (0..rows.len()).filter(|&at| rows[at][0] < 0);
+        let Some(leaving) = broken.min_by_key(|&at| names[at]) else { break };
+        let pivot = rows[leaving].clone();
+        if sought[1..].iter().chain(&pivot[1..]).any(|it| it.unsigned_abs() >> 63 > 0) {
+            break;
+        }
+        let entering = (1..pivot.len()).filter(|&column| pivot[column] > 0).min_by(|&a, &b| {
+            (sought[b] * pivot[a]).cmp(&(sought[a] * pivot[b])).then(columns[a].cmp(&columns[b]))
+        })?;
+        let Some(next) = substitute(&sought, &pivot, entering) else { break };
+        sought = next;
+        for row in rows.iter_mut().filter(|row| row[entering] != 0) {
+            // A row that overflows is given up, which only loosens the bound.
+            *row = substitute(row, &pivot, entering).unwrap_or_else(|| vec![0; pivot.len()]);
+        }
+        rows[leaving] = pivot.iter().map(|it| it.saturating_neg()).collect();
+        rows[leaving][entering] = 1;
+        std::mem::swap(&mut names[leaving], &mut columns[entering]);
+    }
+    let denominator = sought[sought.len() - 1];
+    Some(sought[0].div_euclid(denominator) + i128::from(sought[0] % denominator != 0))
 }
 
-/// `x · first + y · second` in lowest terms, unless that is too large to go on with.
-fn combine(first: &Row, x: i128, second: &Row, y: i128) -> Option<Row> {
-    let sum = |(a, b): (&i128, &i128)| a.checked_mul(x)?.checked_add(b.checked_mul(y)?);
-    let mut row: Row = first.iter().zip(second).map(sum).collect::<Option<_>>()?;
+/// A positive multiple of `row` in lowest terms, with the value of `pivot` as the unknown in
+/// `column`.
+fn substitute(row: &Row, pivot: &Row, column: usize) -> Option<Row> {
+    let entry = |(at, value): (usize, &i128)| match pivot.get(at).unwrap_or(&0) {
+        _ if at == column => Some(*value),
+        other => value.checked_mul(pivot[column])?.checked_sub(other.checked_mul(row[column])?),
+    };
+    let mut row: Row = row.iter().enumerate().map(entry).collect::<Option<_>>()?;
     let divisor = row.iter().try_fold(0, |divisor, it| Some(gcd(divisor, it.checked_abs()?)))?;
     row.iter_mut().for_each(|it| *it /= divisor.max(1));
     Some(row)
@@ -179,6 +204,16 @@ mod tests {
         assert_eq!(bounds(affine(&[1, 0], 0)), Some(Interval { low: 0, high: 9 }));
         let inside = facts.bounds(&affine(&[1, 0], 0), &[SymbolId(1)], &ranges(2, 9));
         assert_eq!(inside, Some(Interval { low: 0, high: 8 }));
+    }
+
+    #[test]
+    fn a_long_chain_of_facts_is_followed_to_its_end() {
+        // Twenty lengths, each at most what those before it leave of 100.
+        let mut facts = Facts::default();
+        (1..=20).for_each(|count| facts.add(affine(&vec![-1; count], 100)));
+        let weights: Vec<i64> = (0..20).map(|at| 1 + at * 7 % 20).collect();
+        let bounds = facts.bounds(&affine(&weights, 0), &[], &ranges(20, 1 << 53));
+        assert_eq!(bounds, Some(Interval { low: 0, high: 2000 }));
     }
 
     #[test]
