@@ -4,12 +4,14 @@ Each case has its meaning in NumPy. A real GPU also compares it with CuPy itself
 engine runs the plans, since it is the tracing that is tested here.
 """
 
+import inspect
 import itertools
 
 import numpy as np
 import pytest
 
 import anabranch as ab
+from anabranch.trace.gpu.twins import in_numpy_terms, numpy_twins
 from anabranch.trace.values import leaves
 
 SAME = """
@@ -148,3 +150,23 @@ def test_cupy_promotes_as_numpy_does(gpu):
             assert found == expected, (name, ours)
             compared += 1
     assert compared > 5000
+
+
+def test_no_argument_lands_in_another_of_numpys_parameters(gpu):
+    members = [it for home in (gpu.cupy, gpu.cupy.linalg, gpu.cupy.fft) for it in vars(home).values()]
+    twins = [(it, numpy_twins().get(id(it))) for it in members if inspect.isfunction(it)]
+    renamed = {}
+    for original, twin in (it for it in twins if it[1] is not None):
+        try:
+            theirs, ours = inspect.signature(original), inspect.signature(twin)
+        except ValueError:
+            continue
+        named = [it for it in theirs.parameters.values() if it.kind < it.VAR_POSITIONAL]
+        args, kwargs = in_numpy_terms(twin, original, (tuple(it.name for it in named), {}))
+        assert all(name == value for name, value in kwargs.items())
+        for parameter, (name, other) in zip(named[: len(args)], ours.parameters.items(), strict=False):
+            if name != parameter.name and other.kind is not other.VAR_POSITIONAL:
+                assert parameter.default is parameter.empty, twin
+                assert parameter.name not in ours.parameters, twin
+                renamed[twin] = parameter.name
+    assert renamed[np.concatenate] == "tup"

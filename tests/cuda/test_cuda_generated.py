@@ -9,6 +9,7 @@ from functools import partial
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 from gpu_fixture import open_gpu
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -16,6 +17,7 @@ from hypothesis import strategies as st
 import anabranch as ab
 import test_compile_generated as graphs
 import test_control_generated as control
+import test_extents as extents
 from agreement import Snapshot, children, compare_aliasing, compare_trees, owner
 from anabranch import devices
 from anabranch.function import JittedFunction
@@ -23,12 +25,13 @@ from anabranch.trace.compiler import Options
 from anabranch.trace.record import Record
 from program_generator import exact_programs, inexact_programs
 
+IS_FULL = os.environ.get("HYPOTHESIS_PROFILE") == "full"
+
 
 def sample(count):
     """Each example builds its kernels twice, by NVRTC and by g++, so shrinking takes long."""
-    is_full = os.environ.get("HYPOTHESIS_PROFILE") == "full"
-    count = int(os.environ.get("ANABRANCH_EXAMPLES") or count * (30 if is_full else 1))
-    return settings(max_examples=count, phases=Phase if is_full else [Phase.generate])
+    count = int(os.environ.get("ANABRANCH_EXAMPLES") or count * (30 if IS_FULL else 1))
+    return settings(max_examples=count, phases=Phase if IS_FULL else [Phase.generate])
 
 
 def mapped(function, tree):
@@ -150,6 +153,15 @@ def test_inexact_programs(generated):
 def test_control_flow(source, numbers, shift):
     with patch.object(control, "assert_agrees", assert_agrees):
         control.test_generated_control_flow.hypothesis.inner_test(source, [numbers], shift)
+
+
+@pytest.mark.generated
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "source", list(extents.cases(extents.WITH_KERNELS))[:: 1 if IS_FULL else 40]
+)
+def test_shapes_that_vary(source):
+    assert_agrees(extents.in_a_loop(source), *extents.operands(), exact=False)
 
 
 @sample(6)
