@@ -153,7 +153,9 @@ def test_cupy_promotes_as_numpy_does(gpu):
 
 
 def test_no_argument_lands_in_another_of_numpys_parameters(gpu):
-    members = [it for home in (gpu.cupy, gpu.cupy.linalg, gpu.cupy.fft) for it in vars(home).values()]
+    members = [
+        it for home in (gpu.cupy, gpu.cupy.linalg, gpu.cupy.fft) for it in vars(home).values()
+    ]
     twins = [(it, numpy_twins().get(id(it))) for it in members if inspect.isfunction(it)]
     renamed = {}
     for original, twin in (it for it in twins if it[1] is not None):
@@ -164,7 +166,9 @@ def test_no_argument_lands_in_another_of_numpys_parameters(gpu):
         named = [it for it in theirs.parameters.values() if it.kind < it.VAR_POSITIONAL]
         args, kwargs = in_numpy_terms(twin, original, (tuple(it.name for it in named), {}))
         assert all(name == value for name, value in kwargs.items())
-        for parameter, (name, other) in zip(named[: len(args)], ours.parameters.items(), strict=False):
+        for parameter, (name, other) in zip(
+            named[: len(args)], ours.parameters.items(), strict=False
+        ):
             if name != parameter.name and other.kind is not other.VAR_POSITIONAL:
                 assert parameter.default is parameter.empty, twin
                 assert parameter.name not in ours.parameters, twin

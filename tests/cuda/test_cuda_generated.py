@@ -18,12 +18,14 @@ import anabranch as ab
 import test_compile_generated as graphs
 import test_control_generated as control
 import test_extents as extents
+import test_loops_generated as loops
 from agreement import Snapshot, children, compare_aliasing, compare_trees, owner
 from anabranch import devices
 from anabranch.function import JittedFunction
 from anabranch.trace.compiler import Options
 from anabranch.trace.record import Record
 from program_generator import exact_programs, inexact_programs
+from sources import function_from
 
 IS_FULL = os.environ.get("HYPOTHESIS_PROFILE") == "full"
 
@@ -162,6 +164,12 @@ def test_control_flow(source, numbers, shift):
 )
 def test_shapes_that_vary(source):
     assert_agrees(extents.in_a_loop(source), *extents.operands(), exact=False)
+
+
+@sample(3)
+@given(loops.programs(may_fail=False), st.integers(0, 99))
+def test_python_loops(source, seed):
+    assert_agrees(function_from(source), *loops.arguments(seed))
 
 
 @sample(6)

@@ -76,11 +76,12 @@ def call(
 def run(
     function: Callable[..., Any], args: Any, kwargs: Any, homes: list[Array], reports: list[Array]
 ) -> None:
-    results = map(np.asarray, leaves(function(*args, **kwargs)))
+    found = leaves(function(*args, **kwargs))
+    results = (it if devices.is_cupy(it) else np.asarray(it) for it in found)
     for result, home, report in zip(results, homes, reports, strict=True):
         corner: Any = (*map(slice, result.shape), ...)
         part = home[corner]
         if (part.dtype, part.shape) != (result.dtype, result.shape):
             raise error(RuntimeError, "the dtype or the bounds of a result depend on data")
-        part[...] = result
+        devices.assign(part, result)
         devices.assign(report, np.array(result.shape, report.dtype))

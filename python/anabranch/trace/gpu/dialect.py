@@ -44,10 +44,12 @@ from anabranch.trace.views import Doubt, Place
 
 _CONVERSIONS = (np.array, np.asarray, np.asanyarray)
 _LIKE = (np.empty_like, np.zeros_like, np.ones_like, np.full_like)
+_SIZED = (np.empty, np.zeros, np.ones, np.full, np.eye, np.arange)
 _KEEPS_ORDER = {
     *_CONVERSIONS,
     *_LIKE,
-    *(np.empty, np.zeros, np.ones, np.full, np.eye, np.asfortranarray, np.require),
+    *_SIZED,
+    *(np.asfortranarray, np.require),
     *(np.copy, np.astype, np.reshape, np.roll, np.pad, np.broadcast_to),
     *map(Method, ("copy", "astype", "reshape")),
 }
@@ -107,7 +109,8 @@ def _stores_an_element_on_host(function: Any, args: tuple[Any, ...]) -> bool:
     return (
         function is operator.setitem
         and not any(map(is_on_device, leaves(args[:2])))
-        and getattr(args[2], "shape", None) == ()
+        and type(args[2]) is TracedArray
+        and not args[2].ndim
     )
 
 
@@ -143,7 +146,8 @@ def _on_device(function: Any, arguments: Arguments) -> Any:
     given = _arrays((args, kwargs))
     writes = {it.window.storage: it.window.storage.writes for it in given}
     args, kwargs = indices.wrapped(function, args, kwargs)
-    record.on_cupy = function
+    # These get here only with a size from an array, which CuPy does not take.
+    record.on_cupy = None if function in _SIZED else function
     try:
         result = _floored(function, args, kwargs)
         if result is None:
