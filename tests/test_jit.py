@@ -330,10 +330,9 @@ def prints(x):
     print("total", x.sum())
 
 
-def branches_on_data(x):
+def sizes_a_list_by_data(x):
     x += 1
-    if x.sum() > 5:
-        x *= 10
+    x *= len([x] * int(x[0]))
 
 
 def calls_scipy(x):
@@ -341,7 +340,9 @@ def calls_scipy(x):
     return scipy.linalg.toeplitz(x)
 
 
-unrecordable = pytest.mark.parametrize("fn", [adds_noise, prints, branches_on_data, calls_scipy])
+unrecordable = pytest.mark.parametrize(
+    "fn", [adds_noise, prints, sizes_a_list_by_data, calls_scipy]
+)
 
 
 class TestFallbacks:

@@ -534,6 +534,15 @@ def program(x, name):
 
         assert_rolled(program, X, {"has failed": False})
 
+    def test_a_loop_that_always_fails_does_so_before_its_variables_are_missed(self):
+        def program(x):
+            for i in range(9):
+                last = x[99] + i
+            return last
+
+        with pytest.raises(IndexError):
+            ab.jit(program)(X)
+
     def test_a_bad_index_writes_nothing_astray(self):
         @ab.jit(strict=True)
         def program(x, k):
@@ -599,6 +608,20 @@ class TestCost:
         program = function_from("\n".join([*lines, " return s1"]))
         assert self.traces(monkeypatch, program, X) <= depth * (depth + 3)
         assert ab.jit(program)(np.ones(5)) == 5**depth
+
+    def test_an_inner_index_that_is_read_after_its_loop_ties_no_iterations(self):
+        def program(x, out):
+            for i in range(len(x)):
+                z = x[i]
+                for k in range(100):  # noqa: B007
+                    z = z * z + x[i]
+                    if z > 2:
+                        break
+                out[i] = k
+
+        arguments = np.linspace(0, 1, 100_000), np.zeros(100_000)
+        assert ab.jit(program, threads=2).explain(*arguments).loops[0].is_parallel
+        assert_rolled(program, *(it[::5000] for it in arguments))
 
     def test_the_plan_does_not_grow_with_the_trips(self):
         def program(x, steps):

@@ -164,9 +164,10 @@ def test_a_steady_call_allocates_only_its_result():
 
 
 @pytest.mark.parametrize("step", [np.sort, lambda x: x[x > 0]], ids=["fixed shape", "any shape"])
-def test_results_of_fallbacks_are_freed_during_the_run(step):
+@pytest.mark.parametrize("steps", [range(50), [None] * 50], ids=["rolled", "unrolled"])
+def test_results_of_fallbacks_are_freed_during_the_run(step, steps):
     def program(x):
-        for _ in range(50):
+        for _ in steps:
             x = step(x) + 1
         return x
 

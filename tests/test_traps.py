@@ -118,9 +118,11 @@ def test_identical_outputs_are_both_filled_and_separate(size):
     assert not np.shares_memory(first, second)
 
 
-def test_a_very_deep_chain_needs_no_recursion():
+def test_a_very_deep_chain_needs_no_recursion(monkeypatch):
+    monkeypatch.setattr("anabranch.trace.record.MOST_OPERATIONS", 300_000)
+
     def program(x):
-        for _ in range(100_000):
+        for _ in [None] * 100_000:
             x = x + 1
         return x
 

@@ -35,6 +35,8 @@ class Site(NamedTuple):
     """Those that it updates, as by `+=`."""
     stop: str | None = None
     """The flag that ends a loop early."""
+    overwritten: tuple[str, ...] = ()
+    """The carried variables that every iteration assigns before it reads them."""
 
     @property
     def location(self) -> str:

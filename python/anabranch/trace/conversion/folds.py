@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.errors import error
 from anabranch.trace import scalars
-from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.control import extremes
 from anabranch.trace.control.joins import ABSENT, options_of
@@ -28,7 +26,7 @@ from anabranch.trace.conversion.choices import (
     truth,
 )
 from anabranch.trace.conversion.iteration import go_through
-from anabranch.trace.conversion.state import State, Unsure
+from anabranch.trace.conversion.state import State, Unsure, required
 from anabranch.trace.frames import user_frames
 from anabranch.trace.record import current
 from anabranch.trace.sites import Site
@@ -147,14 +145,8 @@ def _extreme(better: Callable[..., Any], site: Site, items: Any, terms: Terms) -
         return select(site._replace(kind="condition"), decide(best.is_bound), improve, lambda: term)
 
     best = _reduce(site, items, terms, Unsure(_SO_FAR, np.False_, ABSENT), add)
-    if type(best) is not Unsure:
-        return best
-    record, message = current(), "max() or min() is given an empty sequence"
-    if best.value is ABSENT:
-        raise error(ValueError, message, record.location())
-    with record.operation("max or min"):
-        nodes.require(best.is_bound.window, ValueError, message)
-    return best.value
+    message = "max() or min() is given an empty sequence"
+    return required(best, ValueError, message) if type(best) is Unsure else best
 
 
 def _search(wanted: bool, site: Site, items: Any, terms: Terms) -> Any:

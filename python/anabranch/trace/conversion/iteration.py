@@ -188,6 +188,11 @@ def _roll(
     state: State,
 ) -> None:
     record, before = current(), state.get()
+    if (loop.trips or loop.is_entered) and decide(_has_stopped(site, state)) is False:
+        # Not to read these keeps the iterations of an outer loop independent.
+        for position in map(state.names.index, site.overwritten):
+            if type(old := unchecked(before[position])) is Mixed or _is_number(old):
+                before[position] = ABSENT
     _require_room(None)
     record.sites.note(site, None)
     noted = len(record.sites.outcomes)
@@ -236,6 +241,10 @@ def _roll(
     with record.sites.recording(site, record.region):
         leaves = loops.repeat(loop, initial)
     state.finish(packing.unpack(leaves))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) is TracedArray and value.kind is not Kind.ARRAY
 
 
 def _differ_in_kind(old: Any, new: Any) -> bool:

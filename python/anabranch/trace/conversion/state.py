@@ -12,7 +12,7 @@ from anabranch.trace.arrays import nodes
 from anabranch.trace.control.branches import Leaves
 from anabranch.trace.control.joins import ABSENT
 from anabranch.trace.record import current
-from anabranch.trace.refusals import Rebound
+from anabranch.trace.refusals import Raises, Rebound
 from anabranch.trace.sites import Site
 
 Structure = tuple[type, tuple["Structure", ...]] | None
@@ -32,13 +32,21 @@ def read(value: Any) -> Any:
     """The value of a variable that may be unsure."""
     if type(value) is not Unsure:
         return value
-    record = current()
     message = f"cannot access local variable {value.name!r} where it is not associated with a value"
-    if value.value is ABSENT:
-        raise error(UnboundLocalError, message, record.location())
-    with record.operation(f"reading {value.name}"):
-        nodes.require(value.is_bound.window, UnboundLocalError, message)
-    return value.value
+    return required(value, UnboundLocalError, message)
+
+
+def required(unsure: Unsure, kind: type[Exception], message: str) -> Any:
+    """Its value, and an error on the paths where it has none."""
+    record = current()
+    if unsure.value is ABSENT:
+        if not record.region.depth:
+            # The loop that was to bind it may fail first, and Python knows with what.
+            record.refuse(message, Raises)
+        raise error(kind, message, record.location())
+    with record.operation(f"reading {unsure.name}"):
+        nodes.require(unsure.is_bound.window, kind, message)
+    return unsure.value
 
 
 def unchecked(value: Any) -> Any:

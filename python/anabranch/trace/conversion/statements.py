@@ -181,6 +181,7 @@ class _Scope:
     def _loop(self, loop: exits.Loop, live: Names, pinned: Names) -> Block:
         stop = self._stops.get(loop)
         live = names.live_at_top(loop, live) | frozenset([stop] if stop else [])
+        pinned_here = pinned | names.read([getattr(loop, "test", None)])
         body = list(loop.body)
         if isinstance(loop, ast.For):
             body.insert(0, placed(ast.Assign([loop.target], load("@item")), loop))
@@ -191,7 +192,9 @@ class _Scope:
         assigned = self._assigned(body)
         targets = (it.target for it in names.in_scope(body) if isinstance(it, ast.AugAssign))
         stepped = self._rewriter.mangled(names.assigned(targets))
-        site = self._site(kind, loop, assigned, live | pinned, stepped, stop)
+        needed = names.live_before(body, live) | pinned_here
+        overwritten = self._rewriter.mangled((assigned & live) - needed)
+        site = self._site(kind, loop, assigned, live | pinned, stepped, stop, overwritten)
         function = self._outline(parameters, self._block(body, live, pinned), assigned)
         return [function, ast.Expr(call(f"run_{kind}", site, steering, load(function.name)))]
 
