@@ -186,6 +186,12 @@ def test_other_libraries_arrays_are_taken_where_they_lie(gpu, cp):
     assert_array_equal(gpu.to_host(both[1]), 2 * ramp(5) + 1)
 
 
+def test_a_subclass_is_left_to_cupy(gpu):
+    cp = gpu.cupy
+    x = gpu.to_device(ramp(5)).view(type=type("Tagged", (cp.ndarray,), {}))
+    refused(RuntimeError, "cannot be recorded", ab.jit(lambda x: cp.exp(x), strict=True), x)
+
+
 def test_dlpack_is_preferred(gpu, monkeypatch):
     class Lender:
         def __init__(self, array):

@@ -99,7 +99,9 @@ def _adopted(leaf: Any) -> Any:
     if type(leaf) is not Proxy:
         return leaf
     outside = outside_of(leaf)
-    if outside.slot is None or not devices.is_foreign(outside.value):
+    # CuPy would give the results of a subclass that class.
+    is_subclass = issubclass(outside.kind, devices.cupy().ndarray)
+    if outside.slot is None or is_subclass or not devices.is_foreign(outside.value):
         return leaf
     return inputs.lift(current(), outside.value, outside.slot)
 
