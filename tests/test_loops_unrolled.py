@@ -160,6 +160,17 @@ class TestGivingUp:
         with pytest.raises(RuntimeError, match=message):
             ab.jit(program, strict=True)(X)
 
+    def test_so_is_one_without_source_unless_it_can_end_early(self, monkeypatch):
+        text = "def program(x):\n for i in range(10**5):\n  x[i % 4] += 1\n"
+        exec(text, whole := {})
+        exec(f"{text}  if i > 600: break", early := {})
+        assert_agrees(early["program"], X)
+        counted, count = [], record.Record.count_operation
+        monkeypatch.setattr(record.Record, "count_operation", lambda it: counted.append(count(it)))
+        with pytest.warns(ab.FallbackWarning, match="100,000 operations.* no source"):
+            ab.jit(whole["program"]).explain(X)
+        assert len(counted) < 3000
+
     def test_an_effect_that_depends_on_data(self):
         def program(x):
             found = []

@@ -47,6 +47,27 @@ def is_callee(frame: FrameType) -> bool:
     return frame.f_lasti in _callee_offsets(frame.f_code)
 
 
+def starts_a_full_loop(frame: FrameType) -> bool:
+    """Whether a `for` with no way out goes through the result of the call that the frame makes."""
+    return any(frame.f_lasti in span for span in _calls_before_full_loops(frame.f_code))
+
+
+@lru_cache(maxsize=256)
+def _calls_before_full_loops(code: CodeType) -> list[range]:
+    steps = [it for it in dis.get_instructions(code) if it.opname != "EXTENDED_ARG"]
+    spans = []
+    for call, start, top in zip(steps, steps[1:], steps[2:], strict=False):
+        if (call.opname, start.opname, top.opname) == ("CALL", "GET_ITER", "FOR_ITER"):
+            body = (it for it in steps if top.offset < it.offset < top.argval)
+            ends = (
+                it.opname.startswith(("RETURN", "YIELD"))
+                or (it.opcode in dis.hasjrel and not start.offset < it.argval < top.argval)
+                for it in body
+            )
+            spans += [] if any(ends) else [range(call.offset, start.offset)]
+    return spans
+
+
 @lru_cache(maxsize=256)
 def obstacle(code: CodeType) -> str | None:
     """What the code does that the interpreter would carry out without asking the sandbox."""

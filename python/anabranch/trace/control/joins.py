@@ -198,7 +198,8 @@ class Join:
         counts: dict[object, View] = {}
         for position in sorted(self.cells):
             cell = self.cells[position]
-            options = _stand_ins(cell)
+            if not (options := _stand_ins(cell)):
+                continue  # It is absent on every path so far.
             if len(options) == 1:
                 (self.values[position],) = options.values()
             else:

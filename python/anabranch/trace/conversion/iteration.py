@@ -74,7 +74,7 @@ def run_while(fields: Fields, test: Body, body: Body) -> None:
     state = State.of(site, body, test)
     if (mark := sites.mark(site)) is not None:
         sites.note(site, mark)
-        for _ in _budgeted(site, iter(int, 1), None):
+        for _ in budgeted(site, iter(int, 1), None):
             with sites.insisting(site):
                 if _has_stopped(site, state) or not test():
                     return
@@ -93,7 +93,7 @@ def run_while(fields: Fields, test: Body, body: Body) -> None:
 def comprehended(fields: Fields, items: Any) -> Iterator[Any]:
     site = site_of(fields)
     current().sites.note(site, "it is a comprehension")
-    return _budgeted(site, iter(items), sequences.known_length(items))
+    return budgeted(site, iter(items), sequences.known_length(items))
 
 
 def _require_room(trips: int | None) -> None:
@@ -113,7 +113,7 @@ def _unroll(
     body: Callable[[Any], None],
 ) -> None:
     has_stopped: bool | View = False
-    for item in _budgeted(site, iter(sequences.plain(items)), None if site.stop else length):
+    for item in budgeted(site, iter(sequences.plain(items)), None if site.stop else length):
         if has_stopped is False:
             body(item)
         else:
@@ -126,7 +126,7 @@ def _unroll(
                 return
 
 
-def _budgeted(site: Site, items: Iterator[Any], length: int | None) -> Iterator[Any]:
+def budgeted(site: Site, items: Iterator[Any], length: int | None) -> Iterator[Any]:
     """Gives up as soon as it is plain that the loop will pass the budget."""
     record = current()
     first = record.operations

@@ -12,11 +12,14 @@ import numpy as np
 
 from anabranch.ops import DTYPE_CODES
 from anabranch.trace.conversion.choices import boolean
-from anabranch.trace.frames import is_callee, is_users
+from anabranch.trace.conversion.iteration import budgeted
+from anabranch.trace.conversion.sequences import known_length
+from anabranch.trace.frames import is_callee, is_users, starts_a_full_loop, user_frames
 from anabranch.trace.record import current
 from anabranch.trace.refusals import Raises
 from anabranch.trace.sandbox import introspection
 from anabranch.trace.sandbox.plainness import adds_no_code
+from anabranch.trace.sites import Site
 from anabranch.trace.values import Traced, apply
 
 _NUMBER_TYPES = {int, float, complex, *(np.dtype(code).type for code in DTYPE_CODES)}
@@ -26,6 +29,8 @@ _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 def in_position(value: Any, frame: FrameType) -> Any:
     """What a frame that is loading the value gets."""
     may_be_swapped = type(value) in (type, np.ufunc) and is_users(frame) and is_callee(frame)
+    if may_be_swapped and value is range:
+        return _Callee(value, _range)
     return _as_callee(value) if may_be_swapped else value
 
 
@@ -56,6 +61,15 @@ class _Callee:
         member = getattr(self._original, name)
         is_method = type(self._original) is np.ufunc and name in _UFUNC_METHODS
         return partial(apply, member) if is_method else member
+
+
+def _range(*args: Any, **kwargs: Any) -> Any:
+    """A loop without source that goes straight through it can be given up on early."""
+    items, frame = range(*args, **kwargs), next(user_frames())
+    if not starts_a_full_loop(frame):
+        return items
+    site = Site(frame.f_code.co_filename, frame.f_lineno, 0, "for")
+    return budgeted(site, iter(items), known_length(items))
 
 
 def _map(function: Any, /, *iterables: Any, **options: Any) -> Any:
