@@ -1,9 +1,11 @@
 """The `anabranch` command."""
 
 import json
+import os
 import subprocess
 import sys
 import time
+import zipfile
 
 import numpy as np
 import pytest
@@ -49,6 +51,45 @@ def test_run(command, feeds):
     with np.load("out.npz") as results:
         assert_array_equal(results["net/rows"], X[IDS])
         assert results["file"] == 15
+
+
+def test_an_archive_may_hold_other_files(command):
+    with zipfile.ZipFile("both.npz", "a") as archive:
+        archive.writestr("__MACOSX/._x.npy", "attributes")
+    assert "file  float64[]  15.0" in command("run net.anabranch -f both.npz")
+
+
+@pytest.mark.parametrize(("field", "value"), [(8, 1), (10, 9)], ids=["encrypted", "deflate64"])
+def test_an_archive_that_python_cannot_read(command, tmp_path, field, value):
+    contents = bytearray((tmp_path / "both.npz").read_bytes())
+    contents[contents.index(b"PK\1\2") + field] = value
+    (tmp_path / "both.npz").write_bytes(contents)
+    assert "is no .npy or .npz file" in command("run net.anabranch -f both.npz", 1)
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="a pipe has no name here")
+def test_a_feed_from_a_pipe(command, tmp_path):
+    source, sink = os.pipe()
+    with open(source, "rb"):
+        with open(sink, "wb") as file:
+            file.write((tmp_path / "both.npz").read_bytes())
+        assert "file  float64[]  15.0" in command(f"run net.anabranch -f /dev/fd/{source}")
+
+
+def test_closed_streams(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", None)
+    monkeypatch.setattr(sys, "stderr", None)
+    assert main(["run", "net.anabranch", "-f", "both.npz", "-o", "out.npz"]) == 0
+    assert zipfile.is_zipfile("out.npz")
+
+
+def test_bfloat16_is_written_as_numbers(command):
+    onnx = pytest.importorskip("onnx")
+    text = "g (double[2, 3] x) => (bfloat16[2, 3] y) { y = Cast<to=16>(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 20]> {text}'), "m.onnx")
+    command("run m.onnx -f x.npy -o out.npz")
+    with np.load("out.npz") as results:
+        assert_array_equal(results["y"], X.astype(np.float32), strict=True)
 
 
 def test_one_shape_settles_the_others(command):
@@ -99,6 +140,9 @@ def test_info(command):
         ("explain net.anabranch", 1, "give it by --shape x="),
         ("bench net.anabranch --runs 0", 1, "at least 1"),
         ("compile net.anabranch -o net.anabranch", 1, "the model itself"),
+        ("run net.anabranch -f both.npz -o ./net.anabranch", 1, "the model itself"),
+        ("bench net.anabranch -f both.npz --trace net.anabranch", 1, "the model itself"),
+        ("run net.anabranch -f both.npz -o out.npy", 1, "make a .npz file"),
     ],
 )
 def test_an_error_is_one_line(command, line, status, cause):

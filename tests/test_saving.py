@@ -124,6 +124,22 @@ def test_a_file_written_from_the_manual(tmp_path):
     assert "damaged" in refusal(tmp_path, by_the_manual(b"\xff"))
 
 
+def test_variables_that_overlap_are_not_torn_apart(tmp_path):
+    def program(*arrays):
+        graph = ab.Graph()
+        graph.outputs = [graph.variable(it, name=f"v{at}") for at, it in enumerate(arrays)]
+        return ab.compile(graph)
+
+    base = np.arange(8.0)
+    even, odd = base[::2], base[:0:-2]
+    copy = pickle.loads(pickle.dumps(program(even, odd, even)))
+    assert_array_equal(copy.run(), [even, odd, even])
+    overlapping = program(even, odd, base[3:3], base[4:5])
+    for write in (pickle.dumps, lambda it: it.save(tmp_path / "file")):
+        with pytest.raises(ab.Error, match="'v0' and 'v3' overlap"):
+            write(overlapping)
+
+
 def test_a_missing_file(tmp_path):
     with pytest.raises(FileNotFoundError, match="cannot read"):
         ab.load(tmp_path / "absent")

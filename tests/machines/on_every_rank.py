@@ -1,5 +1,7 @@
 """Checks that every rank of a job runs. Each rank can work out what all the others hold."""
 
+import gc
+import pickle
 import sys
 import warnings
 from functools import partial
@@ -9,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import anabranch as ab
 from anabranch import mpi
-from anabranch.mpi._operations import REDUCTIONS
+from anabranch.mpi._operations import REDUCTIONS, Transfer
 from anabranch.mpi._transfers import CHANNEL
 
 RANK, SIZE = mpi.rank(), mpi.size()
@@ -82,13 +84,42 @@ def check_loops_and_branches():
     same(halve(np.full(3, 8.0 + RANK * 100)), np.ones(3))
 
 
+def check_pythons_own_loops():
+    """Only one rank's first operand changes, and nobody uses the second result."""
+
+    def settle(x):
+        total = x * 0
+        for turn in range(40):
+            total += mpi.all_reduce(x if RANK else x + turn)
+            mpi.broadcast(x)
+        while mpi.all_reduce(total.max(), op="max") > 1:
+            total = total / 2
+        return total
+
+    x = everyones((3,))[RANK]
+    same(ab.jit(settle, strict=True)(x), settle(x))
+
+
+def check_errors_between_a_start_and_its_wait_do_not_pile_up():
+    step = ab.jit(lambda x, i: (mpi.all_reduce(x), x[i]), strict=True)
+    values, failures = everyones((3,)), 0
+    for _ in range(10):
+        try:
+            step(values[RANK], np.array([9 * RANK]))
+        except IndexError:
+            failures += 1
+    assert failures == 10 * (RANK > 0)
+    same(step(values[RANK], np.array([0]))[0], values.sum(0))
+    assert sum(type(it) is Transfer for it in gc.get_objects()) < 5
+
+
 def check_graphs():
     graph = ab.Graph()
     total = graph.add("mpi.all_reduce", [graph.input("x", ("n",), "f8")], attributes={"op": "max"})
     graph.outputs = [total, graph.add("mpi.all_gather", [graph.add("negative", ["x"])])]
     assert graph.outputs[1].shape == (SIZE, "n")
     values = everyones((4,))
-    found = ab.compile(graph).run({"x": values[RANK]})
+    found = pickle.loads(pickle.dumps(ab.compile(graph))).run({"x": values[RANK]}, steps=2)
     same(found[0], values.max(0))
     same(found[1], -values)
 

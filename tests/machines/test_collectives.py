@@ -34,6 +34,12 @@ def test_several_processes_without_mpi_do_not_pass_for_one():
     assert "4 processes were started, but MPI cannot be loaded: pip install" in outcome.stderr
 
 
+def test_a_graph_with_collectives_names_the_missing_import():
+    graph = "g = ab.Graph(); g.outputs = [g.add('mpi.all_gather', [g.input('x')])]"
+    outcome = alone(f"import anabranch as ab; {graph}; ab.compile(g).run({{'x': 1}})")
+    assert "unknown until anabranch.mpi is imported" in outcome.stderr
+
+
 def test_bad_arguments():
     causes = {
         "mpi.all_reduce(x, op='mean')": "op must be 'sum', 'max' or 'min'",

@@ -83,3 +83,16 @@ def test_blocks_and_overlaps_compile_once_per_worker_and_start_no_threads(client
         assert sum(it.hits + it.misses for it in caches) == blocks.npartitions
     if Path("/proc/self/task").exists():
         assert on_workers(client, pool_threads) == [0, 0]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_program_compiles_once_per_worker(client):
+    graph = ab.Graph()
+    graph.outputs = [graph.add("multiply", [graph.input("x"), graph.constant(np.arange(5.0))])]
+    program, apply = ab.compile(graph), by_value("def f(x, p):\n return p.run({'x': x})[0]")
+    blocks = dask.array.random.default_rng(0).random((32, 5), chunks=(4, 5))
+    scaled = blocks.map_blocks(apply, p=program, meta=np.empty((0, 0)))
+    assert_array_equal(scaled.compute(), blocks.compute() * np.arange(5.0))
+    caches = client.run(lambda it: it.cache_info(), program).values()
+    assert all(it.misses <= 1 for it in caches), caches
+    assert sum(it.hits + it.misses for it in caches) == blocks.npartitions

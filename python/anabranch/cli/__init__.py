@@ -27,7 +27,7 @@ def main(words: Sequence[str] | None = None) -> int:
 
         fields, text = getattr(commands, arguments.command)(arguments)
         shown = json.dumps(fields, indent=2) if arguments.json else text
-        encoding = sys.stdout.encoding or "ascii"
+        encoding = getattr(sys.stdout, "encoding", None) or "ascii"
         print(shown.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except KeyboardInterrupt:
         return _INTERRUPTED

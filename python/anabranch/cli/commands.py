@@ -4,6 +4,7 @@ import statistics
 import time
 import zipfile
 from argparse import Namespace
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from anabranch.report.profile import printable
 Result = tuple[dict[str, Any], str]
 
 _BENCH_SECONDS, _FEWEST_RUNS, _MOST_SHOWN = 2.0, 5, 8
+_USER_DEFINED = 2
 
 
 def info(arguments: Namespace) -> Result:
@@ -31,6 +33,8 @@ def info(arguments: Namespace) -> Result:
 
 
 def run(arguments: Namespace) -> Result:
+    if (arguments.output or "").lower().endswith(".npy"):
+        raise error(ValueError, f"the outputs make a .npz file, which {arguments.output} is not")
     program = _open(arguments)
     feeds = _feeds(program, arguments, makes_up=False)
     with doing("running"):
@@ -39,7 +43,7 @@ def run(arguments: Namespace) -> Result:
         with files.replacing(arguments.output) as file, zipfile.ZipFile(file, "w") as archive:
             for name, array in results.items():
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array, allow_pickle=False)
+                    np.save(member, _storable(array), allow_pickle=False)
     outputs, lines = [], []
     for name, array in results.items():
         outputs.append({"name": name, "dtype": str(array.dtype), "shape": array.shape})
@@ -106,8 +110,6 @@ def bench(arguments: Namespace) -> Result:
 
 def compile(arguments: Namespace) -> Result:
     program, output = _open(arguments), Path(arguments.output)
-    if output.exists() and output.samefile(arguments.model):
-        raise error(ValueError, f"{output} is the model itself")
     if arguments.feed or arguments.shape:
         with doing("compiling"):
             program.explain(_feeds(program, arguments))
@@ -118,6 +120,10 @@ def compile(arguments: Namespace) -> Result:
 
 
 def _open(arguments: Namespace, **options: Any) -> Program:
+    for output in filter(None, (getattr(arguments, it, None) for it in ("output", "trace"))):
+        with suppress(OSError):
+            if Path(output).samefile(arguments.model):
+                raise error(ValueError, f"{output} is the model itself")
     options |= {"device": arguments.device, "threads": arguments.threads}
     is_saved = saving.is_saved(arguments.model) or arguments.model.endswith(".anabranch")
     with doing("loading"):
@@ -143,3 +149,8 @@ def _on_host(value: Any) -> Any:
         raise error(TypeError, f"an output is a {type(value).__name__}, which needs the Python API")
     array = array() if callable(array) else array
     return array.astype(str) if array.dtype == object else array
+
+
+def _storable(array: Any) -> Any:
+    """A .npy file cannot name bfloat16 or the narrower types. Each of their values is a float32."""
+    return array.astype(np.float32) if array.dtype.isbuiltin == _USER_DEFINED else array

@@ -1,10 +1,9 @@
 """A model's inputs, from files or made up."""
 
-import zipfile
+import io
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -49,7 +48,8 @@ def _made_up(declared: Input, shape: tuple[int, ...]) -> Array:
     dtype = declared.type.dtype
     if dtype is None:
         raise error(
-            TypeError, f"the input '{declared.name}' has no numeric dtype, so it needs a file"
+            TypeError,
+            f"the input '{declared.name}' has no NumPy number type, so it cannot be made up",
         )
     try:
         if dtype.kind in "fc":
@@ -65,9 +65,12 @@ def _read(source: str, declared: dict[str, Input], needed: list[Input]) -> list[
     name, path = (name, path) if path else ("", source)
     with files.naming("read", path), open(path, "rb") as file:
         try:
-            loaded = np.load(file, allow_pickle=False)
-            arrays = None if isinstance(loaded, np.ndarray) else dict(loaded)
-        except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as cause:
+            whole = file if file.seekable() else io.BytesIO(file.read())
+            loaded = np.load(whole, allow_pickle=False)
+            arrays = None if isinstance(loaded, np.ndarray) else _members(loaded)
+        except (OSError, MemoryError):
+            raise
+        except Exception as cause:  # The readers of headers and archives raise all kinds.
             reason = "" if "pickle" in str(cause) else f": {cause}"
             raise error(ValueError, f"{path} is no .npy or .npz file of numbers{reason}") from None
     if arrays is not None:
@@ -82,3 +85,8 @@ def _read(source: str, declared: dict[str, Input], needed: list[Input]) -> list[
             raise error(ValueError, f"say which input {path} is, as NAME={path}; there are {names}")
         name = needed[0].name
     return [(name, loaded)]
+
+
+def _members(archive: Any) -> dict[str, Array]:
+    """An archiver may have added files of its own, which NumPy gives as bytes."""
+    return {name: it for name, it in archive.items() if isinstance(it, np.ndarray)}

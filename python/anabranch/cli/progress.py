@@ -11,7 +11,7 @@ _PATIENCE = 0.5
 
 @contextmanager
 def doing(what: str) -> Iterator[None]:
-    if not sys.stderr.isatty():
+    if not sys.stderr or not sys.stderr.isatty():
         yield
         return
     start, done = time.monotonic(), threading.Event()

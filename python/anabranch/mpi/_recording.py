@@ -4,7 +4,6 @@ The planner keeps the starts in program order, and puts each wait off for as lon
 work.
 """
 
-import itertools
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -23,10 +22,6 @@ from anabranch.trace.values import Opaque, Traced, TracedArray
 
 STREAM = "communication"
 
-_under_way: dict[int, Transfer] = {}
-"""By ticket. A ticket is an array of the plan, which is how the planner knows what a wait needs."""
-_tickets = itertools.count()
-
 
 @dataclass
 class _Sequence:
@@ -38,6 +33,23 @@ class _Sequence:
     def extend(self, operation: Operation, is_certain: bool) -> None:
         known = self.fingerprint is not None and is_certain
         self.fingerprint = digest(self.fingerprint, str(operation.shared)) if known else None
+
+
+@dataclass(eq=False)
+class _Pair:
+    """What a start hands to its wait. In a recorder it is the key that ties the two together."""
+
+    name: str
+    options: dict[str, Any]
+    sequence: _Sequence = field(default_factory=partial(_Sequence, None), repr=False)
+    transfers: list[Transfer] = field(default_factory=list, repr=False)
+    """At most one. If an error skips its wait, the next start lets it go."""
+
+    def start(self, value: Any) -> None:
+        self.transfers[:] = [begin(self.name, value, self.options, self.sequence.fingerprint)]
+
+    def wait(self, target: Any) -> None:
+        target[...] = end(self.transfers.pop())
 
 
 _sequences: WeakKeyDictionary[Record, _Sequence] = WeakKeyDictionary()
@@ -63,10 +75,11 @@ def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
         return nodes.returned(result)
     sequence = _sequences.setdefault(record, _Sequence())
     sequence.extend(operation, record.region.depth == 0)
-    ticket, numbers = record.allocate((), nodes.INT64), []
+    # The ticket's value means nothing. As an array of the plan, it ties the wait to its start.
+    pair, ticket, numbers = _Pair(name, options, sequence), record.allocate((), nodes.INT64), []
     steps = (
-        (partial(_start, name, options, sequence), array, ticket),
-        (_wait, TracedArray(ticket), result),
+        (partial(_start, pair), array, ticket),
+        (partial(_wait, pair), TracedArray(ticket), result),
     )
     outer, record.stream = record.stream, STREAM
     try:
@@ -79,29 +92,13 @@ def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
     return nodes.returned(result)
 
 
-def _start(name: str, options: dict[str, Any], sequence: _Sequence, value: Any) -> np.int64:
-    ticket = next(_tickets)
-    _under_way[ticket] = begin(name, value, options, sequence.fingerprint)
-    return np.int64(ticket)
+def _start(pair: _Pair, value: Any) -> np.int64:
+    pair.start(value)
+    return np.int64(0)
 
 
-def _wait(ticket: Any) -> Any:
-    return end(_under_way.pop(int(ticket)))
-
-
-@dataclass(eq=False)
-class _Pair:
-    """A collective in a recorder, and the key that ties its two ops together."""
-
-    name: str
-    options: dict[str, Any]
-    transfers: list[Transfer] = field(default_factory=list, repr=False)
-
-    def start(self, value: Any) -> None:
-        self.transfers[:] = [begin(self.name, value, self.options)]
-
-    def wait(self, target: Any) -> None:
-        target[...] = end(self.transfers.pop())
+def _wait(pair: _Pair, ticket: Any) -> Any:
+    return end(pair.transfers.pop())
 
 
 def add(

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from anabranch import files
 from anabranch._native import model as native
 from anabranch.errors import Error, error
 from anabranch.graph import Graph
 from anabranch.graph.graph import ROOT
-from anabranch.graph.node import Store
+from anabranch.graph.node import Node, Store
 
 MAGIC = b"\x89ANABRANCH\r\n"
 VERSION = 1
@@ -26,6 +27,7 @@ _PIECE = 1 << 20
 
 def pieces(graph: Graph) -> list[Any]:
     """Buffers that make up the file. The weights are not copied."""
+    _refuse_overlaps(graph)
     text, tensors = native.to_text_and_data(graph._model, graph._id)
     body: list[Any] = [encoded := text.encode(), bytes(_padding(len(encoded)))]
     end = 0
@@ -66,6 +68,22 @@ def from_bytes(contents: bytes) -> Graph:
     text, data, checksum = _layout(contents[: _HEADER.size], len(contents), name := "the pickle")
     _verify(iter([memoryview(contents)[_HEADER.size :]]), checksum, name)
     return _graph(contents, text, data, name)
+
+
+def _refuse_overlaps(graph: Graph) -> None:
+    """Each array comes back as one of its own, so a write to one would stop showing in another."""
+    variables = (it for it in graph.nodes(recursive=True) if it.op == "Variable")
+    arrays = {
+        id(array): (array, it) for it in variables if isinstance(array := it.value, np.ndarray)
+    }
+    unended: list[tuple[Any, Node]] = []
+    for array, node in sorted(arrays.values(), key=lambda it: byte_bounds(it[0])):
+        unended = [it for it in unended if np.may_share_memory(it[0], array) or not array.size]
+        for other, earlier in unended:
+            if np.shares_memory(array, other):
+                names = f"the variables '{earlier.name}' and '{node.name}'"
+                raise error(ValueError, f"{names} overlap in memory, which a copy would lose")
+        unended += [(array, node)] * (array.size > 0)
 
 
 def _padding(text_length: int) -> int:

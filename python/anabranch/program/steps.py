@@ -294,6 +294,8 @@ def _why_unknown(op: str) -> str:
         return f"no engine runs {op} nodes"
     if is_standard(op):
         return f"the op '{op}' is unknown: ONNX has none of that name in this opset"
+    if op.startswith("mpi.") and not ops.find("mpi.all_reduce"):
+        return f"the op '{op}' is unknown until anabranch.mpi is imported"
     close = difflib.get_close_matches(op.lower(), ops.names(), 1)
     advice = f"did you mean '{close[0]}'?" if close else "declare it with register_op"
     return f"the op '{op}' is unknown: {advice}"
