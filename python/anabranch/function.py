@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 from anabranch import _native
 from anabranch.errors import FallbackWarning, error
 from anabranch.files import AnyPath, as_path
+from anabranch.naming import Decorated
 from anabranch.options import MOST_THREADS, integer, is_switched_on, most_streams
 from anabranch.patience import Patience
 from anabranch.report import Fallback, Profile, Report
@@ -35,7 +36,7 @@ class CacheInfo:
     """Why each trace after the first was needed, for the latest hundred."""
 
 
-class JittedFunction(_native.Dispatcher, Generic[P, R]):
+class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
     """A function with a cache of plans. A call that finds one never enters Python code here."""
 
     __wrapped__: Callable[P, R]
@@ -64,19 +65,12 @@ class JittedFunction(_native.Dispatcher, Generic[P, R]):
     def __repr__(self) -> str:
         return f"<jitted {self.__wrapped__!r}>"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator this has taken over the name by which pickle would find the function.
-        name: str = getattr(self, "__qualname__", "")
-        found: object = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is self:
-            return name
+    def _decorator(self) -> Callable[[Any], Any]:
         from anabranch import pickling
 
         options = asdict(self._options) | {"cache_size": self._cache_size}
         del options["device"]
-        return pickling.function, (self.__wrapped__, options)
+        return pickling.decorator(self.__wrapped__, options)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """The report on the plan for these arguments. Nothing is run."""

@@ -55,22 +55,25 @@ def test_bad_arguments():
         assert cause in message
 
 
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [
-        ("mpi.all_reduce(x[mpi.rank():])", "float64 (4,), but rank 1 is at all_reduce(sum) of"),
-        ("mpi.all_reduce(x.view('i8') if mpi.rank() else x)", "all_reduce(sum) of int64"),
-        ("mpi.broadcast(x, root=mpi.rank())", "rank 1 is at broadcast(1)"),
-        ("mpi.exchange(x, to=None, source=1 - mpi.rank())", "to None from 1, but rank 1"),
-        (
-            "ab.jit(lambda x: [mpi.all_gather(x) for _ in range(2 + mpi.rank())])(x)",
-            "the compiled calls of rank 0 and rank 1",
+def test_ranks_that_disagree_all_get_an_error_at_the_first_call():
+    causes = {
+        "mpi.all_reduce(x[mpi.rank():])": "float64 (4,), but rank 1 is at all_reduce(sum) of f",
+        "mpi.all_reduce(x.view('i8') if mpi.rank() else x)": "all_reduce(sum) of int64",
+        "mpi.broadcast(x, root=mpi.rank())": "rank 1 is at broadcast(1)",
+        "mpi.exchange(x, to=None, source=1 - mpi.rank())": "to None from 1, but rank 1",
+        "ab.jit(lambda x: [mpi.all_gather(x) for _ in range(2 + mpi.rank())])(x)": (
+            "the compiled calls of rank 0 and rank 1"
         ),
-    ],
-)
-def test_ranks_that_disagree_all_get_an_error_at_the_first_call(source, cause):
-    script = f"{PRELUDE}try:\n {source}\nexcept ab.Error as e:\n sys.stdout.write(f'{{e}}\\n')"
-    assert succeed(2, "-c", script).count(cause) == 2
+    }
+    # A disagreement breaks a channel for good, so each gets a new one.
+    attempts = "".join(
+        f"try:\n {call}\nexcept ab.Error as e:\n sys.stdout.write(f'{{e}}\\n')\n"
+        "mpi._transfers.CHANNEL = mpi._job.join()\n"
+        for call in causes
+    )
+    messages = succeed(2, "-c", PRELUDE + attempts)
+    for cause in causes.values():
+        assert messages.count(cause) == 2, messages
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import functools
 import math
 import numbers
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack, overload
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from anabranch import devices
 from anabranch.errors import error
+from anabranch.naming import Decorated
 from anabranch.ops import journal, registry
 from anabranch.ops.declaration import Array, Declaration, Function, is_masked
 from anabranch.ops.engines import ENGINES, REGISTERED
@@ -25,7 +25,7 @@ SELF_RECORDING: set[type] = set()
 """The types of op that add themselves to a `Recorder`, by their method `_add_to`."""
 
 
-class RegisteredOp:
+class RegisteredOp(Decorated):
     """A user's op. It never changes: registering its name again makes another."""
 
     __wrapped__: Function
@@ -65,12 +65,8 @@ class RegisteredOp:
     def __repr__(self) -> str:
         return f"<op {self.name!r}>"
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # As a decorator this has taken over the name by which pickle would find the reference.
-        name: str = getattr(self, "__qualname__", "")
-        if getattr(sys.modules.get(self.__module__), name, None) is self:
-            return name
-        return functools.partial(register_op, **self._options), (self.name, self.__wrapped__)
+    def _decorator(self) -> Callable[[Any], Any]:
+        return functools.partial(register_op, self.name, **self._options)
 
     def _trace(self, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         """The package's own ops may record a call in their own way, and return its results."""

@@ -9,6 +9,7 @@ import __future__
 import ast
 import linecache
 import warnings
+from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache, reduce
 from operator import or_
@@ -22,6 +23,9 @@ _FUTURES: int = reduce(
     (getattr(__future__, it).compiler_flag for it in __future__.all_feature_names[1:]),
 )
 """All but the first, whose bit now marks nested functions."""
+
+_received: deque[str] = deque(maxlen=256)
+"""Excerpts that came with pickles, for functions whose files are not in this process."""
 
 
 class Source(NamedTuple):
@@ -44,7 +48,28 @@ def find(code: CodeType, namespace: dict[str, Any]) -> Source:
             reason = "its source is not that of the code that runs"
             if (source := _find_in(text, code)) is not None:
                 return source
+    for text in list(_received):
+        if (source := _find_in(text, code)) is not None:
+            return source
     raise NoSourceError(reason)
+
+
+@lru_cache(maxsize=256)
+def excerpt(code: CodeType) -> str | None:
+    """What `find` needs of its file: the statement around it at its own lines, and the imports."""
+    for text in ("".join(linecache.getlines(code.co_filename)), *_received):
+        if _find_in(text, code) is not None:
+            tree = _parse(text)
+            statement = next(it for it in tree.body if _holds(it, code))
+            start = _first_line(statement) - 1
+            lines = text.split("\n")[start : statement.end_lineno]
+            imports = sorted({ast.unparse(it) for it in _imports(tree)})
+            return "\n".join([*[""] * start, *lines, *imports])
+    return None
+
+
+def receive(excerpts: list[str]) -> None:
+    _received.extend([it for it in excerpts if it not in _received])
 
 
 def compiled(tree: ast.Module, like: CodeType) -> Iterator[CodeType]:
@@ -83,7 +108,7 @@ def _find_in(text: str, code: CodeType) -> Source | None:
     try:
         tree = _parse(text)
         for statement in tree.body:
-            if not _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0):
+            if not _holds(statement, code):
                 continue
             source = _locate(statement, code)
             # Calls compile differently if the module imports the name, and a notebook compiles
@@ -94,6 +119,10 @@ def _find_in(text: str, code: CodeType) -> Source | None:
     except (SyntaxError, ValueError):
         pass
     return None
+
+
+def _holds(statement: ast.stmt, code: CodeType) -> bool:
+    return _first_line(statement) <= code.co_firstlineno <= (statement.end_lineno or 0)
 
 
 def _first_line(node: ast.stmt | ast.expr) -> int:
