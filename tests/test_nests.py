@@ -1,15 +1,19 @@
 """Loops of small ops run as one kernel, on all threads where their iterations are independent."""
 
+import copy
 import itertools
 import signal
 
 import numpy as np
 import pytest
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
 
 import anabranch as ab
 from agreement import assert_agrees
 from anabranch.codegen import native
 from benches.suite.loops import LOOPS
+from sources import function_from
 
 ROWS = 600
 """A square of this size is work enough for threads."""
@@ -89,6 +93,33 @@ def test_only_independent_iterations_share_threads_or_vectors(down, right):
     jitted(actual)
     assert np.array_equal(actual, expected)
     assert [it.is_parallel for it in jitted.explain(actual).loops] == [down == 0, False]
+
+
+INDICES = st.sampled_from(
+    ["i", "j", "j", "j", "j + 1", "j - 1", "j - 3", "i - 1", "2 * j", "-j", "n + j", "3", "b[0, i]"]
+)
+ELEMENTS = st.builds("{}[{}, {}]".format, st.sampled_from("aab"), INDICES, INDICES)
+FORMS = ["{} = {} + {}", "{} += {} ^ {}", "if {} > 9: {} = {}", "{} = min({}, {} + j)"]
+STATEMENTS = st.builds(str.format, st.sampled_from(FORMS), ELEMENTS, ELEMENTS, ELEMENTS)
+RANGES = st.sampled_from(["20", "i, 20", "n", "1, 39, 2", "19, i, -1", "b[1, i], 20"])
+
+
+@settings(max_examples=settings().max_examples // 3)
+@given(RANGES, st.lists(STATEMENTS, min_size=1, max_size=2), st.booleans())
+def test_generated_loops_that_are_long_enough_for_vectors(bounds, statements, is_one_array):
+    lines = ["def program(a, b, n):", " n = int(n)", " for i in range(20):"]
+    lines += [f"  for j in range({bounds}):", *(f"   {it}" for it in statements)]
+    note(source := "\n".join(lines))
+    a, b = np.random.default_rng(0).integers(0, 20, (2, 80, 80))
+    arguments = a, a if is_one_array else b, np.array(19)
+    try:
+        with np.errstate(over="ignore"):
+            function_from(source)(*copy.deepcopy(arguments))
+    except IndexError:
+        with pytest.raises(IndexError):
+            ab.jit(function_from(source), strict=True)(*arguments)
+    else:
+        assert_agrees(function_from(source), *arguments)
 
 
 def test_an_inner_loop_takes_the_threads_if_the_outer_one_cannot():
