@@ -2,7 +2,9 @@
 
 import copy
 import itertools
+import json
 import signal
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from hypothesis import strategies as st
 import anabranch as ab
 from agreement import assert_agrees
 from anabranch.codegen import native
+from anabranch.trace import binding
 from benches.suite.loops import LOOPS
 from sources import function_from
 
@@ -25,6 +28,13 @@ def square(n=ROWS):
 
 def loops_of(function, *arguments, **options):
     return ab.jit(function, strict=True, **options).explain(*arguments).loops
+
+
+def nest_of(jitted, *arguments):
+    with mock.patch.object(binding, "load_kernels", wraps=native.load_kernels) as load:
+        jitted.explain(*arguments)
+    (description,), _ = load.call_args.args
+    return json.loads(description)
 
 
 @pytest.mark.parametrize("program", LOOPS.values(), ids=LOOPS)
@@ -147,6 +157,16 @@ def test_overlapping_arguments_and_carried_sums_are_dependences():
     assert not loops_of(total, a)[0].is_parallel
 
 
+def test_tasks_give_up_their_memory_under_a_limit():
+    def program(a):
+        for i in range(len(a)):
+            a[i] = a[i, ::-1] * a[i] + 1
+
+    row_bytes = 8 * ROWS
+    assert ab.jit(program, threads=2).explain(square()).arena_bytes >= 2 * row_bytes
+    assert_agrees(program, square(), threads=2, memory_limit=row_bytes)
+
+
 def test_each_task_has_temporaries_of_its_own():
     def program(a, count):
         for i in range(count[0]):
@@ -237,6 +257,9 @@ def test_hoisted_checks_wrap_and_fail_like_the_plain_loop():
             x[first + step * i] += i + 1
 
     jitted = ab.jit(program, strict=True)
+    (loop,) = nest_of(jitted, np.zeros(8), np.zeros(3, int))["statements"]
+    checked = [it["symbol"] for it in loop["body"] if it["statement"] == "index"]
+    assert checked and [it["symbol"] for it in loop["spans"]] == checked
     steps = (-3, -1, 0, 1, 2, 2**62, -(2**63))
     for numbers in itertools.product((-9, -8, -1, 0, 3, 7, 8), steps, (0, 1, 2, 5, 8, 9)):
         outcomes = []
@@ -265,6 +288,7 @@ def test_a_counter_needs_no_overflow_check_but_other_ints_keep_theirs():
         return counts
 
     assert_agrees(from_zero, square(20) - 0.5)
+    assert '"check"' not in json.dumps(nest_of(ab.jit(from_zero), square(20)))
     for start in (lambda x: 2**63 - 5, lambda x: int(x[0]) + (2**63 - 6)):
         with pytest.raises(OverflowError):
             ab.jit(lambda x, start=start: count(x, start(x)), strict=True)(np.ones(9))

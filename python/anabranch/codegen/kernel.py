@@ -29,7 +29,8 @@ class Kernel:
 
     @classmethod
     def of(cls, fields: dict[str, Any]) -> Self:
-        return cls(**fields | {"places": [Place(**place) for place in fields["places"]]})
+        fields = fields | {"places": [Place(**place) for place in fields["places"]]}
+        return cls(**fields)
 
     @property
     def depth(self) -> int:

@@ -185,7 +185,7 @@ class _Nest:
                 self._block(loop["body"])
 
         if lines:
-            verdicts = [self._stays_in_range(*line, trips) for line in lines.values()]
+            verdicts = [self._stays_in_range(trips, *line) for line in lines.values()]
             holds = reduce(lambda x, y: b.emit(f"and i1 {x}, {y}"), verdicts)
             b.declare("declare i1 @llvm.expect.i1(i1, i1)")
             holds = b.emit(f"call i1 @llvm.expect.i1(i1 {holds}, i1 true)")
@@ -193,7 +193,7 @@ class _Nest:
         else:
             run({})
 
-    def _stays_in_range(self, first: str, slope: str, extent: str, trips: str) -> str:
+    def _stays_in_range(self, trips: str, first: str, slope: str, extent: str) -> str:
         b = self.b
         b.declare("declare i64 @llvm.smul.fix.sat.i64(i64, i64, i32)")
         steps = b.emit(f"sub i64 {trips}, 1")
