@@ -173,3 +173,15 @@ def test_the_first_scan_has_a_batch_axis():
     }"""
     feeds = {"start": numbers(2, 3), "x": numbers(2, 4, 3)}
     assert is_one_plan(agreeing(model(text, 8), feeds), feeds)
+
+
+def test_a_scan_of_no_rows_keeps_its_state():
+    source = model("""g (float[n] start, float[steps, n] x) => (float[n] last, float[steps, n] y) {
+        last, y = Scan(start, x) <num_scan_inputs = 1, body = step (
+            float[n] total, float[n] row) => (float[n] next, float[n] out) {
+            next = Add(total, row)
+            out = Neg(row)
+        }>
+    }""")
+    last, y = ab.compile(source).run({"start": numbers(2), "x": numbers(0, 2)})
+    assert (last.tolist(), y.shape) == (numbers(2).tolist(), (0, 2))

@@ -3,8 +3,9 @@
 import math
 
 import numpy as np
+import pytest
 from onnx.reference import ReferenceEvaluator
-from single_nodes import assert_agrees, assert_gives, drawn, model_of
+from single_nodes import Draws, assert_agrees, assert_gives, drawn, model_of
 
 
 def sliding(draw, most_dilation=2, automatic=True):
@@ -182,3 +183,15 @@ def test_normalisation(draw):
     assert_agrees("BatchNormalization", x, *each, spatial=0, opset=7)
     assert_agrees("InstanceNormalization", x, scale, bias, opset=7)
     assert_agrees("LRN", x, size=draw.pick(1, 3, 5), alpha=0.3, opset=7)
+
+
+@pytest.mark.parametrize("size", [[1, 3, 4, 5], [2, 1, 2, 3], [1, 2, 3, 2, 4]])
+@pytest.mark.parametrize("align_corners", [0, 1])
+def test_affine_grid(size, align_corners):
+    theta = Draws(0).floats(size[0], len(size) - 2, len(size) - 1)
+    assert_agrees("AffineGrid", theta, size, align_corners=align_corners)
+
+
+def test_an_affine_grid_of_one_element_lies_in_the_middle():
+    theta, middle = np.float32([[[1, 2, 3], [4, 5, 6]]]), np.float32([[[[3, 6]]]])
+    assert_gives([middle], "AffineGrid", theta, [1, 1, 1, 1], align_corners=1)

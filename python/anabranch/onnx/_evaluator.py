@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, ValueInfoProto, defs, helper
+from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper
 
 from anabranch.onnx._attributes import write_attributes
+from anabranch.onnx._corrections import CORRECTIONS
 from anabranch.onnx._types import type_of
 
 _RIGHT_SINCE = {
@@ -23,6 +24,7 @@ _RECURRENT = ("RNN", "GRU", "LSTM")
 _RECURRENT_OPTIONS = {"activations", "clip", "input_forget"}
 _SEQUENCE_LENS = 4
 """It ignores those attributes of recurrent ops, and this input."""
+_BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 
 class Evaluator:
@@ -39,10 +41,7 @@ class Evaluator:
         self._opsets = {"": defs.onnx_opset_version(), schema.domain: opset}
         self._inputs = [f"input {at}" if it else "" for at, it in enumerate(given)]
         self._outputs = [f"output {at}" if it else "" for at, it in enumerate(wanted)]
-        self._is_reliable = opset >= _RIGHT_SINCE.get(schema.name, 0) and not (
-            schema.name in _RECURRENT
-            and (attributes.keys() & _RECURRENT_OPTIONS or any(given[_SEQUENCE_LENS:][:1]))
-        )
+        self._is_reliable = _is_reliable(schema.name, opset, attributes, given)
         self._sessions: dict[tuple[Any, ...], Any] = {}
         """By the inputs' dtypes and shapes, if the op's definition depends on those."""
 
@@ -54,13 +53,28 @@ class Evaluator:
         return node
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        if self._schema.name == "Identity":
-            return list(inputs)  # The evaluator's own refuses an empty optional.
+        with np.errstate(all="ignore"):
+            if correction := CORRECTIONS.get((self._schema.domain, self._schema.name)):
+                return [correction(*inputs, **self._attributes)]
+            if not any(narrow := self._bfloat16_outputs(inputs)):
+                return self._evaluated(inputs)
+            # The evaluator would round each partial sum, and so count no further than 256.
+            wide = [it.astype(np.float32) if _is_bfloat16(it) else it for it in inputs]
+            results = zip(self._evaluated(wide), narrow, strict=True)
+            return [it.astype(_BFLOAT16) if rounds else it for it, rounds in results]
+
+    def _bfloat16_outputs(self, inputs: Sequence[Any]) -> list[bool]:
+        """For each output, whether it has the type of an input that is bfloat16."""
+        schema = self._schema
+        types = {_type_at(schema.inputs, at) for at, it in enumerate(inputs) if _is_bfloat16(it)}
+        outputs = enumerate(self._outputs)
+        return [bool(name) and _type_at(schema.outputs, at) in types for at, name in outputs]
+
+    def _evaluated(self, inputs: Sequence[Any]) -> list[Any]:
         if not self._is_reliable:
             raise NotImplementedError("neither a kernel nor ONNX's evaluator has this form of it")
         feeds = {name: _lent(it) for name, it in zip(self._inputs, inputs, strict=True) if name}
-        with np.errstate(all="ignore"):
-            results = iter(self._session(feeds).run(None, feeds))
+        results = iter(self._session(feeds).run(None, feeds))
         return [_taken(next(results)) if name else None for name in self._outputs]
 
     def _session(self, feeds: Mapping[str, Any]) -> Any:
@@ -75,6 +89,24 @@ class Evaluator:
             session = ReferenceEvaluator(graph, opsets=self._opsets)
             self._sessions = {key: session}
         return session
+
+
+def _is_reliable(op: str, opset: int, attributes: Mapping[str, Any], given: Sequence[bool]) -> bool:
+    if op in _RECURRENT:
+        return not (attributes.keys() & _RECURRENT_OPTIONS or any(given[_SEQUENCE_LENS:][:1]))
+    if op == "SVMClassifier":
+        # It couples the probabilities of three or more classes wrongly.
+        return len(attributes.get("prob_a", ())) < 2
+    return opset >= _RIGHT_SINCE.get(op, 0)
+
+
+def _is_bfloat16(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == _BFLOAT16
+
+
+def _type_at(formals: Sequence[defs.OpSchema.FormalParameter], position: int) -> str:
+    """The last one may be variadic."""
+    return str(formals[min(position, len(formals) - 1)].type_str)
 
 
 def _lent(value: Any) -> Any:

@@ -34,6 +34,8 @@ class Loops(ABC):
         return value
 
     def row(self, array: Any, index: Any) -> Any:
+        if not len(array):  # A loop without trips is traced all the same, for its shapes.
+            return np.broadcast_to(np.zeros((), array.dtype), array.shape[1:])
         return self.operand(array)[index[()], ...]
 
 

@@ -12,6 +12,7 @@ from anabranch.onnx import _attributes as notes
 from anabranch.onnx import _ops
 from anabranch.onnx._control import CONTROL
 from anabranch.onnx._evaluator import Evaluator
+from anabranch.onnx._idioms import recognised
 from anabranch.onnx._types import Feed
 from anabranch.program.operators import Cut, Operator, Padded, RunBlock
 from anabranch.program.steps import Block
@@ -49,7 +50,8 @@ def operator(node: Node, given: Mapping[str, Any], blocks: Mapping[str, Block]) 
     if not domain and op_type in _ON_OPTIONALS:
         return _OnOptional(_ON_OPTIONALS[op_type])
     evaluator = Evaluator(schema, opset, attributes, inputs, wanted)
-    return _Plain(_ops.find(op_type, domain), evaluator, attributes, opset, wanted)
+    lowering = recognised(node) or _ops.find(op_type, domain)
+    return _Plain(lowering, evaluator, attributes, opset, wanted)
 
 
 def _verify(schema: defs.OpSchema, inputs: Sequence[bool], outputs: int, given: set[str]) -> None:

@@ -17,6 +17,7 @@ from anabranch.onnx._ops.tensors import (
     copy,
     full,
     inexact,
+    ints,
     lift,
     positions,
     repeat,
@@ -24,6 +25,7 @@ from anabranch.onnx._ops.tensors import (
     require_alike,
     require_rank,
     require_shape,
+    tabulated,
     widened,
 )
 from anabranch.onnx._ops.windows import Ints, geometry
@@ -85,6 +87,27 @@ def _reflected(place: Tensor, low: float, high: float) -> Tensor:
     phase = np.fmod(abs(place - low), period)
     folded = np.minimum(phase, period - phase) + low
     return np.where((place < low) | (place > high), folded, place)
+
+
+@lowers("AffineGrid", static=[1])
+def _affine_grid(
+    context: Context, theta: Tensor, size: Tensor, *, align_corners: int = 0
+) -> Tensor:
+    """ONNX's own definition squeezes a batch of one away, and then fails."""
+    if len(shape := ints(size)) not in (4, 5) or min(shape) < 0:
+        raise ValueError(f"its size must be 4 or 5 extents, not {shape}")
+    batch, _, *extents = shape
+    require_shape("theta", theta, (batch, rank := len(extents), rank + 1))
+    columns = widened(theta).reshape(batch, *[1] * rank, rank, rank + 1)
+    grid = columns[..., rank]
+    # The first coordinate is that of the last axis.
+    for axis, extent in enumerate(reversed(extents)):
+        span = max(extent - 1, 1) if align_corners else extent
+        places = (2 * np.arange(tabulated(extent)) + 1 - extent) / span
+        grid = grid + columns[..., axis] * cast(places, grid.dtype).reshape(
+            extent, *[1] * (axis + 1)
+        )
+    return cast(grid, theta.dtype)
 
 
 @lowers("GridSample")
