@@ -324,3 +324,16 @@ def test_layout_rules(rule, found):
     conv.declare_layouts(outputs=["NCHW"])
     graph.outputs = [graph.add("test.relu", [conv])]
     assert graph.infer_layouts()[graph.outputs[0]] == found
+
+
+def test_a_check_runs_the_impure_op_of_a_nested_function_once():
+    calls = []
+
+    @ab.register_op("tally", infer="same", pure=False)
+    def tally(x):
+        calls.append(None)
+        return x + len(calls)
+
+    inner = ab.jit(lambda x: tally(x) * 2, strict=True)
+    outer = ab.jit(lambda x: inner(x), check=True)
+    assert [it(np.zeros(1))[0] for it in (inner, outer, outer, inner)] == [2, 4, 6, 8]

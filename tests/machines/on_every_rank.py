@@ -56,6 +56,10 @@ def check_the_other_ways_to_run():
         found = ab.jit(everything, **options)(values[RANK].astype(">f8"))
         for pair in zip(found, expected(values), strict=True):
             same(*pair)
+    inner = ab.jit(everything, strict=True)
+    for function in (inner, ab.jit(lambda x: inner(x), check=True), inner):
+        for pair in zip(function(values[RANK]), expected(values), strict=True):
+            same(*pair)
     # One rank runs plain Python, and so has no buckets.
     found = (ab.jit(everything) if RANK else everything)(values[RANK])
     for pair in zip(found, expected(values), strict=True):

@@ -17,6 +17,7 @@ from anabranch.mpi._transfers import SIZE, begin, end
 from anabranch.trace import fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.operands import as_array
+from anabranch.trace.declared import journal_slot
 from anabranch.trace.record import Record, current
 from anabranch.trace.values import Opaque, Traced, TracedArray
 
@@ -58,7 +59,7 @@ _sequences: WeakKeyDictionary[Record, _Sequence] = WeakKeyDictionary()
 def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
     """NotImplemented where it has to be one call that blocks, like any other impure op."""
     record = current()
-    if record.journal is not None or isinstance(value, Opaque):
+    if journal_slot() is not None or isinstance(value, Opaque):
         return NotImplemented
     options = {
         role: it.concrete("a rank") if isinstance(it, Traced) else it

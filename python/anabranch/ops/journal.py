@@ -72,6 +72,14 @@ def opened(journal: Journal | None) -> Iterator[None]:
         _open.reset(token)
 
 
+def current() -> Journal | None:
+    return _open.get()
+
+
+def is_open() -> bool:
+    return _open.get() is not None
+
+
 def call(op: Declaration, inputs: Sequence[Any], run: Reference) -> Sequence[Any]:
     """The results of an impure op."""
     if (journal := _open.get()) is None:

@@ -234,9 +234,19 @@ def emit(
     op: Declaration | None = None,
 ) -> Slot:
     """Adds an opaque node that may call impure ops. Under `check=True` it notes those calls."""
-    if (slot := current().journal) is not None:
+    if (slot := current().journal if op is not None and op.pure else journal_slot()) is not None:
         function, operands = journal.run_with, (Opaque(slot, False), function, *operands)
     return fallback.emit(function, (tuple(operands), {}), written, outputs, op)
+
+
+def journal_slot() -> Slot | None:
+    """Where impure calls are noted. A function that a checked one calls uses the caller's."""
+    record = current()
+    if record.journal is not None:
+        return record.journal
+    tests, is_open = record.tests, journal.is_open()
+    tests.expect("is", tests.pure_call(journal.is_open, name="being checked"), is_open)
+    return tests.pure_call(journal.current, name="the journal") if is_open else None
 
 
 class _Reference:
