@@ -10,7 +10,7 @@ import time
 
 def main() -> None:
     seconds = {}
-    for module in ("numpy", "anabranch", "llvmlite.binding"):
+    for module in ("numpy", "anabranch", "anabranch.function", "llvmlite.binding"):
         start = time.perf_counter()
         importlib.import_module(module)
         seconds[f"import {module}"] = time.perf_counter() - start
