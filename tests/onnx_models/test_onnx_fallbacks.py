@@ -66,3 +66,42 @@ def test_probabilities_that_the_evaluator_gets_wrong_are_refused():
     }"""
     with pytest.raises(ab.Error, match="neither a kernel nor ONNX's evaluator"):
         ab.compile(model(text, **ML)).run({"x": numbers(1, 1)})
+
+
+def test_an_op_that_nothing_runs_is_refused_in_a_few_words():
+    text = "g (map(int64, float) x) => (float[1, n] y) { y = ai.onnx.ml.CastMap(x) }"
+    with pytest.raises(ab.Error, match=r"CastMap: neither a kernel nor ONNX's evaluator has it$"):
+        ab.compile(model(text, **ML)).run({"x": {0: 1.0}})
+
+
+def test_classes_are_drawn_with_their_probabilities():
+    node = "y = Multinomial<sample_size = 4000, seed = 1.0>(x)"
+    program = ab.compile(model(f"g (float[1, 3] x) => (int32[1, 4000] y) {{ {node} }}"))
+    (y,) = program.run({"x": np.float32([[0, -np.inf, np.log(3)]])})
+    assert y.dtype == np.int32
+    np.testing.assert_allclose(np.bincount(y[0]) / 4000, [0.25, 0, 0.75], rtol=0.1)
+
+
+def test_dropout_in_training_keeps_the_dtype():
+    text = "g (float16[n] x, float r, bool t) => (float16[n] y) { y = Dropout<seed = 0>(x, r, t) }"
+    (y,) = ab.compile(model(text)).run({"x": np.ones(99, np.float16), "r": 0.5, "t": True})
+    assert (y.dtype, {*y.tolist()}) == (np.float16, {0, 2})
+
+
+def test_a_check_accepts_an_average_over_a_window_that_overhangs():
+    options = (
+        "kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1, count_include_pad = 1"
+    )
+    text = f"g (float[1, 1, n] x) => (float[1, 1, m] y) {{ y = AveragePool<{options}>(x) }}"
+    agreeing(model(text), {"x": numbers(1, 1, 6)}, check=True)
+
+
+def test_bfloat16_is_resized_to_the_shape_that_float32_is():
+    text = """g (float[n] x) => (float[m] y, float[m] z) <float[1] scales = {0.7}> {
+        y = Resize(x, "", scales)
+        narrow = Cast<to = 16>(x)
+        resized = Resize(narrow, "", scales)
+        z = Cast<to = 1>(resized)
+    }"""
+    y, z = ab.compile(model(text), check=True).run({"x": np.arange(20, dtype=np.float32)})
+    assert (len(y), z.tolist()) == (14, y.tolist())

@@ -296,3 +296,13 @@ def test_the_weights_of_a_file_are_held_once_while_it_loads(tmp_path):
     tracemalloc.stop()
     assert peak < 1.2 * path.stat().st_size
     assert graph == ab.onnx.load(source)
+
+
+def test_a_reshape_of_an_old_opset_has_a_rank_so_that_what_follows_can_be_saved():
+    text = """g (float[a, b] x, int64[3] shape) => (float[c] y) <int64[1] flat = {-1}> {
+        cube = Reshape(x, shape)
+        kept = Relu(cube)
+        y = Reshape(kept, flat)
+    }"""
+    graph = ab.onnx.load(model(text, 11))
+    assert (graph["cube"].op, graph["kept"].shape) == ("onnx::Reshape", (None, None, None))

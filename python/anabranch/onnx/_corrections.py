@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from anabranch.onnx._ops.tensors import choice, only
+from anabranch.onnx._ops.tensors import choice, dtype_of, only, require_rank
 from anabranch.ops.declaration import Array
 
 
@@ -15,6 +15,16 @@ def _insert(sequence: list[Any], tensor: Array, position: Array | None = None) -
     if abs(at) > len(sequence):
         raise IndexError(f"there is no position {at} in a sequence of {len(sequence)}")
     return [*sequence[:at], tensor, *sequence[at:]]
+
+
+def _draw_classes(
+    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
+) -> Any:
+    require_rank("the input", logits, 2)
+    random = np.random.default_rng(None if seed is None else np.float32(seed).view(np.uint32))
+    # With Gumbel's noise, each class is the largest with its probability.
+    noise = random.gumbel(size=(len(logits), sample_size, logits.shape[1]))
+    return (logits[:, None] + noise).argmax(2).astype(dtype_of(dtype))
 
 
 def _normalise(x: Array, *, norm: str = "MAX") -> Any:
@@ -57,6 +67,7 @@ def _map_categories(
 
 CORRECTIONS: dict[tuple[str, str], Callable[..., Any]] = {
     ("", "Identity"): lambda value: value,  # The evaluator refuses an empty optional.
+    ("", "Multinomial"): _draw_classes,
     ("", "SequenceInsert"): _insert,
     ("ai.onnx.ml", "CategoryMapper"): _map_categories,
     ("ai.onnx.ml", "Normalizer"): _normalise,

@@ -1,6 +1,7 @@
 """Runs single nodes on ONNX's reference evaluator, which is the fallback engine."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -9,6 +10,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper
 
 from anabranch.onnx._attributes import write_attributes
 from anabranch.onnx._corrections import CORRECTIONS
+from anabranch.onnx._ops import DeclinedError, Lowering
 from anabranch.onnx._types import type_of
 
 _RIGHT_SINCE = {
@@ -24,6 +26,8 @@ _RECURRENT = ("RNN", "GRU", "LSTM")
 _RECURRENT_OPTIONS = {"activations", "clip", "input_forget"}
 _SEQUENCE_LENS = 4
 """It ignores those attributes of recurrent ops, and this input."""
+_SCALES = 2
+"""An input of Resize."""
 _BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 
@@ -35,9 +39,13 @@ class Evaluator:
         attributes: Mapping[str, Any],
         given: Sequence[bool],
         wanted: Sequence[bool],
+        lowering: Lowering | None,
     ) -> None:
-        """`given` and `wanted` tell which inputs and outputs are not omitted."""
-        self._schema, self._attributes = schema, attributes
+        """`given` and `wanted` tell which inputs and outputs are not omitted.
+
+        The lowering stands in, in NumPy, for a form of the op that the evaluator gets wrong.
+        """
+        self._schema, self._attributes, self._lowering = schema, attributes, lowering
         self._opsets = {"": defs.onnx_opset_version(), schema.domain: opset}
         self._inputs = [f"input {at}" if it else "" for at, it in enumerate(given)]
         self._outputs = [f"output {at}" if it else "" for at, it in enumerate(wanted)]
@@ -56,26 +64,41 @@ class Evaluator:
         with np.errstate(all="ignore"):
             if correction := CORRECTIONS.get((self._schema.domain, self._schema.name)):
                 return [correction(*inputs, **self._attributes)]
-            if not any(narrow := self._bfloat16_outputs(inputs)):
-                return self._evaluated(inputs)
-            # The evaluator would round each partial sum, and so count no further than 256.
-            wide = [it.astype(np.float32) if _is_bfloat16(it) else it for it in inputs]
-            results = zip(self._evaluated(wide), narrow, strict=True)
-            return [it.astype(_BFLOAT16) if rounds else it for it, rounds in results]
+            dtypes = self._output_dtypes(inputs)
+            if any(it is not None and it == _BFLOAT16 for it in dtypes):
+                # The evaluator would round each partial sum, and so count no further than 256.
+                inputs = [*map(_widened, inputs)]
+            results = zip(self._evaluated(inputs), dtypes, strict=True)
+            return [it if dtype is None else it.astype(dtype, copy=False) for it, dtype in results]
 
-    def _bfloat16_outputs(self, inputs: Sequence[Any]) -> list[bool]:
-        """For each output, whether it has the type of an input that is bfloat16."""
-        schema = self._schema
-        types = {_type_at(schema.inputs, at) for at, it in enumerate(inputs) if _is_bfloat16(it)}
+    def _output_dtypes(self, inputs: Sequence[Any]) -> list[Any]:
+        """For each output, the dtype of an input whose type it shares, or None."""
+        schema, arrays = self._schema, enumerate(inputs)
+        dtypes = {
+            _type_at(schema.inputs, at): it.dtype.newbyteorder("=")
+            for at, it in arrays
+            if isinstance(it, np.ndarray) and it.dtype.kind not in "OSU"
+        }
         outputs = enumerate(self._outputs)
-        return [bool(name) and _type_at(schema.outputs, at) in types for at, name in outputs]
+        return [dtypes.get(_type_at(schema.outputs, at)) if name else None for at, name in outputs]
 
     def _evaluated(self, inputs: Sequence[Any]) -> list[Any]:
         if not self._is_reliable:
-            raise NotImplementedError("neither a kernel nor ONNX's evaluator has this form of it")
+            return self._lowered(inputs)
         feeds = {name: _lent(it) for name, it in zip(self._inputs, inputs, strict=True) if name}
         results = iter(self._session(feeds).run(None, feeds))
         return [_taken(next(results)) if name else None for name in self._outputs]
+
+    def _lowered(self, inputs: Sequence[Any]) -> list[Any]:
+        opset, wanted = self._opsets[self._schema.domain], [*map(bool, self._outputs)]
+        if self._lowering is not None:
+            with suppress(DeclinedError):
+                return [
+                    *map(
+                        _taken, self._lowering(inputs, self._attributes, opset=opset, wanted=wanted)
+                    )
+                ]
+        raise NotImplementedError("neither a kernel nor ONNX's evaluator has this form of it")
 
     def _session(self, feeds: Mapping[str, Any]) -> Any:
         from onnx.reference import ReferenceEvaluator
@@ -86,7 +109,10 @@ class Evaluator:
         if (session := self._sessions.get(key)) is None:
             outputs = [ValueInfoProto(name=name) for name in self._outputs if name]
             graph = helper.make_graph([self._node], "node", types, outputs)
-            session = ReferenceEvaluator(graph, opsets=self._opsets)
+            try:
+                session = ReferenceEvaluator(graph, opsets=self._opsets)
+            except NotImplementedError as cause:  # Its message lists every op that there is.
+                raise NotImplementedError("neither a kernel nor ONNX's evaluator has it") from cause
             self._sessions = {key: session}
         return session
 
@@ -94,14 +120,21 @@ class Evaluator:
 def _is_reliable(op: str, opset: int, attributes: Mapping[str, Any], given: Sequence[bool]) -> bool:
     if op in _RECURRENT:
         return not (attributes.keys() & _RECURRENT_OPTIONS or any(given[_SEQUENCE_LENS:][:1]))
+    if op == "AveragePool":
+        # It counts what `ceil_mode` adds as padding.
+        return not (attributes.get("ceil_mode") and attributes.get("count_include_pad"))
+    if op == "Resize" and any(given[_SCALES:][:1]):
+        # For it, twenty times 0.7 is 13, unlike for ONNX's inference.
+        return False
     if op == "SVMClassifier":
         # It couples the probabilities of three or more classes wrongly.
         return len(attributes.get("prob_a", ())) < 2
     return opset >= _RIGHT_SINCE.get(op, 0)
 
 
-def _is_bfloat16(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype == _BFLOAT16
+def _widened(value: Any) -> Any:
+    is_narrow = isinstance(value, np.ndarray) and value.dtype == _BFLOAT16
+    return value.astype(np.float32) if is_narrow else value
 
 
 def _type_at(formals: Sequence[defs.OpSchema.FormalParameter], position: int) -> str:

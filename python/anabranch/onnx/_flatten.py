@@ -6,7 +6,6 @@ Constant nodes are initialisers. Without weights, even a huge model fits through
 
 from collections import ChainMap
 from collections.abc import Mapping, MutableMapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from anabranch.errors import error
 from anabranch.onnx import _ops
 from anabranch.onnx._attributes import find_schema
+from anabranch.onnx._inference import inferred
 from anabranch.onnx._structure import Names, all_graphs, describe, sorted_nodes, subgraphs
 from anabranch.onnx._tensors import Tensors, is_plain
 from anabranch.ops.declaration import Array
@@ -199,17 +199,7 @@ class Flattened:
                 self.details[name] = Details(place.opsets.get(""), place.scope)
 
     def _infer(self) -> None:
-        """Types are only hints: an error that inference finds is found again if the node runs."""
-        model = self._model
-        del model.opset_import[:]
-        domains = dict.fromkeys((it.domain for g in all_graphs(model.graph) for it in g.node), 1)
-        model.opset_import.extend(
-            helper.make_opsetid(*it) for it in (domains | self.opsets).items()
-        )
-        with suppress(
-            onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError
-        ):
-            self._model = model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+        self._model = model = inferred(self._model, self.opsets)
         for graph in all_graphs(model.graph):
             for tensor in graph.initializer:
                 self.types[tensor.name] = helper.make_tensor_type_proto(

@@ -49,8 +49,8 @@ def operator(node: Node, given: Mapping[str, Any], blocks: Mapping[str, Block]) 
         raise error(type(cause), str(cause), f"node '{node.name}'") from None
     if not domain and op_type in _ON_OPTIONALS:
         return _OnOptional(_ON_OPTIONALS[op_type])
-    evaluator = Evaluator(schema, opset, attributes, inputs, wanted)
     lowering = recognised(node) or _ops.find(op_type, domain)
+    evaluator = Evaluator(schema, opset, attributes, inputs, wanted, lowering)
     return _Plain(lowering, evaluator, attributes, opset, wanted)
 
 
