@@ -56,6 +56,25 @@ def program(k):
 """
         assert len(assert_rolled(function_from(source), K).loops) == 1
 
+    def test_ndenumerate_sees_earlier_writes(self):
+        def program(x):
+            out = np.ones((2, 4))
+            for (i, j), value in np.ndenumerate(out):
+                out[i, (j + 1) % 4] += value * x[j]
+            return out
+
+        assert_rolled(program, X)
+
+    def test_counting_without_end(self):
+        def program(x):
+            for step in itertools.count(3):
+                x *= 0.5
+                if x.max() < 1e-6 * step:
+                    break
+            return step
+
+        assert_rolled(program, X.copy())
+
     def test_enumerate_and_zip_nest_and_stop_at_the_shortest(self):
         def program(x, k):
             out = np.zeros(10)

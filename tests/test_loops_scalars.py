@@ -56,6 +56,7 @@ def program(x, once):
         *("min(a, b)", "max(a, b, 1.0)", "max(a, 0)", "min([a, b])", "abs(a)", "bool(a)"),
         *("abs(complex(a, b))", "(complex(a % 7, b % 9) ** 3).imag"),
         *("a / b", "a // b", "divmod(a, b)[1]"),
+        *("(a * a + b**2) ** 1.5", "(abs(a) / 3) ** -0.5", "(math.sqrt(a) if b else 2) ** 0.5"),
     ],
 )
 def test_floats(expression):
@@ -100,6 +101,10 @@ def test_the_rest_is_called_from_the_plan(expression, op):
         "sum([a * b for a, b in zip(x, x[1:]) if a > 0 if b])",
         "sum(sum(x[j] for j in range(i)) for i in range(k[0]))",
         "max(abs(x[i]) for i in range(k[0] + 1)), min(v for v in x if v > k[0])",
+        "sum(v * v for v in x[: k[0]]) ** 0.5",
+        "max(range(k[0], 12), key=lambda i: abs(x[i])), min(range(11, 0, -1), key=x.__getitem__)",
+        "min(range(k[0], 11), key=lambda i: x[i] % 2)",
+        "sum(i * v + j for (i, j), v in np.ndenumerate(x.reshape(3, 4)))",
         "any(x[i] > 8 for i in range(99)), all(x[i] < 8 for i in range(99))",
     ],
 )
@@ -109,6 +114,32 @@ def test_built_ins_that_go_through_items_are_loops(expression, count):
     program = function_from(f"def program(x, k): return {expression}")
     report = assert_agrees(program, x, k := np.array([count])).explain(x, k)
     assert all(it.is_rolled for it in report.loops) and not report.fallbacks
+
+
+@pytest.mark.parametrize(
+    "update",
+    ["s -= 1.0", "s += float(v)", "s, t = t, s", "s = s * t", "s = -2.0 if v else s", "s = t**3"],
+)
+def test_the_root_of_what_may_be_negative_is_complex(update):
+    program = function_from(f"""
+def program(x):
+    s, t = 1.0, -2.0
+    for v in x:
+        {update}
+    return s**0.5
+""")
+    assert type(ab.jit(program)(np.array([1.0, -9.0, 4.0, -2.0, 0.0]))) is complex
+
+
+def test_an_unsigned_index_never_counts_from_the_end():
+    def program(x, k):
+        for i in range(9):
+            x[k[0]] = i
+
+    x = np.zeros(3)
+    with pytest.raises(OverflowError):
+        ab.jit(program, strict=True)(x, np.array([2**64 - 1], np.uint64))
+    assert not x.any()
 
 
 def test_the_largest_of_nothing_is_an_error():

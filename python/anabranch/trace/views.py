@@ -79,6 +79,8 @@ class Storage:
     doubt = Doubt.NONE
     place = Place.DEVICE
     integer: Integer | None = None
+    is_never_negative = False
+    """Said only of the Python number that it may hold."""
     extents: Shape | None = None
     """The shape of the array that owns the bytes, if it varies. `layout` has its bounds."""
     growth = 1

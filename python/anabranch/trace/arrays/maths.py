@@ -43,6 +43,7 @@ def _is_integer(value: Any) -> bool:
 def _unary(name: str, on_infinity: tuple[type[Exception], str] | None, value: Any, /) -> Any:
     number = real_scalar(value)
     result = _op(name, number)
+    result.storage.is_never_negative = name in ("exp", "fabs", "sqrt")
     if on_infinity is _OUTSIDE_DOMAIN:
         require_inherited(np.isnan, result, number, *_OUTSIDE_DOMAIN)
     if on_infinity is not None and name not in ("sqrt", "sin", "cos"):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.trace import scalars, values
-from anabranch.trace.arrays import nodes, ufuncs
+from anabranch.trace.arrays import nodes, signs, ufuncs
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
 from anabranch.trace.extents import ZERO, plus
@@ -52,6 +52,7 @@ def apply(ufunc: np.ufunc, args: Sequence[Any], types: Sequence[type]) -> Traced
     else:
         result = _on_floats(ufunc, args, complex if complex in types else float)
     current().has_bools |= result.dtype == BOOL
+    result.storage.is_never_negative = result.dtype.kind != "c" and signs.follows(ufunc, args)
     return TracedArray(result, Kind.PYTHON_SCALAR)
 
 
@@ -296,7 +297,7 @@ def _real_power(base: Any, exponent: Any) -> View:
         require_inherited(np.isinf, result, power, OverflowError, "a power is out of range")
         return result
     is_finite = not isinstance(exponent, TracedArray) and -math.inf < exponent < math.inf
-    if is_finite and ((is_int and known(base).low >= 0) or exponent % 1 == 0):
+    if is_finite and (signs.is_never_negative(base) or exponent % 1 == 0):
         return _power(number, operand(exponent, FLOAT))
     raise NoKernelError
 

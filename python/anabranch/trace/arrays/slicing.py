@@ -182,6 +182,10 @@ def position(index: Any, axis: int, extent: Length, proves: bool = True) -> Offs
         checked(operator.index(index), axis, most(extent))
     if extent == 0:
         raise IndexError(f"an index is out of bounds for axis {axis} with size 0")
+    if type(index) is TracedArray and nodes.native(index.dtype) == np.uint64:
+        # As an int64 it would count from the end.
+        fits = compute("greater_equal", view_of(index, nodes.INT64), np.int64(0))
+        lengths.require(fits, (OverflowError, "an index does not fit in an int64"))
     key = "position", identity(index), size
     if type(extent) is Extent:
         below = shifted(size, -1), -1

@@ -37,6 +37,7 @@ def merge(predicate: View, arms: Sequence[paths.Path[Leaves]], join: Join, name:
         for result in results:
             join.admit(result)
         join.allocate()
+        join.note_signs(results)
         for position, value in join.values.items():
             if type(value) is TracedArray and value.window.storage.links:
                 is_older = all(_is_older(result[position]) for result in results)

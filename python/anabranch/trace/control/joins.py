@@ -8,7 +8,7 @@ import numpy as np
 
 from anabranch.trace import scalars, selections
 from anabranch.trace.aliases import Link
-from anabranch.trace.arrays import lengths, nodes
+from anabranch.trace.arrays import lengths, nodes, signs
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
 from anabranch.trace.control import ragged
@@ -251,6 +251,12 @@ class Join:
                 code = self._form(position, leaf).code
                 known[position] = value.options[value.codes.index(code)]
         return known
+
+    def note_signs(self, paths: Sequence[Sequence[Any]]) -> None:
+        """These are the leaves of all the paths."""
+        for position, value in self.values.items():
+            sources = [it for leaves in paths for it in options_of(leaves[position])]
+            signs.inherit(options_of(value), sources)
 
     def merged(self, leaves: Sequence[Any]) -> list[Any]:
         """The leaves, with the stand-ins at the positions that vary."""

@@ -117,6 +117,7 @@ def repeat(loop: Loop, initial: Leaves) -> Leaves:
         join.release()
         raise
     record.varying[key] = _lesson(loop, join)
+    join.note_signs([initial, result or initial])
     with record.operation("fori_loop" if test is None else "while_loop"):
         if result is not None:
             with record.inside(region):

@@ -50,7 +50,7 @@ def converted(function: FunctionType, cells: list[CellType]) -> tuple[CodeType, 
 
 def _convert(function: FunctionType) -> _Conversion:
     code = function.__code__
-    if not any(_DECIDING.intersection(it.co_code[::2]) for it in source.nested(code)):
+    if not any(map(_may_decide, source.nested(code))):
         return _Conversion(code, [])
     try:
         return _rewrite(source.find(code, function.__globals__), code)
@@ -59,6 +59,12 @@ def _convert(function: FunctionType) -> _Conversion:
     except RecursionError:
         reason = "its function is nested too deeply to be rewritten"
     return _Conversion(code, [(line, reason) for line in sorted({*_loop_lines(code)})], reason)
+
+
+def _may_decide(code: CodeType) -> bool:
+    has_key = "key" in (it[0] for it in code.co_consts if type(it) is tuple and len(it) == 1)
+    is_search = has_key and not {"min", "max"}.isdisjoint(code.co_names)
+    return is_search or not _DECIDING.isdisjoint(code.co_code[::2])
 
 
 def _rewrite(found: Source, original: CodeType) -> _Conversion:

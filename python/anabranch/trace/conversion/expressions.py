@@ -8,7 +8,7 @@ from typing import Any
 from anabranch.trace.conversion import names
 from anabranch.trace.conversion.syntax import call, constant, deferred, load, placed, site
 
-_SEQUENCES = ("range", "reversed", "enumerate", "zip", "product", "ndindex")
+_SEQUENCES = ("range", "reversed", "enumerate", "zip", "count", "product", "ndindex", "ndenumerate")
 _FOLDS = {
     ast.GeneratorExp: ("sum", "min", "max", "any", "all"),
     ast.ListComp: ("sum", "min", "max"),
@@ -102,6 +102,13 @@ class Expressions(ast.NodeTransformer):
                 is_simple = not others and not clause.is_async and _can_wait([items])
                 if is_simple and name in _FOLDS[type(items)]:
                     return self._fold(node, items)
+            case ast.Call(
+                ast.Name("min" | "max"),
+                [ast.Call(ast.Name("range")) as span],
+                [ast.keyword("key", key)],
+            ):
+                parts = self.value(node.func), self.iterable(span), self.value(key)
+                return placed(call("best_by", site("for", node), *parts), node)
         return self.generic_visit(node)
 
     def _fold(self, node: ast.Call, items: ast.GeneratorExp | ast.ListComp) -> ast.AST:

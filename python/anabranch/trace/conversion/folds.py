@@ -1,5 +1,6 @@
 """`sum`, `min`, `max`, `any` and `all`, of an array or a generator expression, as loops."""
 
+import operator
 import sys
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -76,6 +77,23 @@ def fold(fields: Fields, function: Any, items: Any, terms: Terms, is_list: bool)
         current().sites.note(site, mark)
     values = (term() for counts, term in terms(sequences.plain(items)) if counts())
     return function(list(values) if is_list else values)
+
+
+def best_by(fields: Fields, function: Any, items: Any, key: Any) -> Any:
+    """`max(range(k, n), key=...)`, as in the search for a pivot, or the same with `min`."""
+    site = site_of(fields)
+    if key is None or not (function is largest or function is smallest):
+        return function(sequences.plain(items), key=key)
+    beats = operator.gt if function is largest else operator.lt
+
+    def terms(items: Iterable[Any]) -> Iterable[tuple[Body, Body]]:
+        return ((lambda: True, lambda it=it: (key(it), it)) for it in items)
+
+    def better(best: Any, term: Any) -> Any:
+        holds = decide(beats(term[0], best[0]))
+        return select(site._replace(kind="condition"), holds, lambda: term, lambda: best)
+
+    return _extreme(better, site, items, terms)[1]
 
 
 def _sum_of(start: Any, *items: Any) -> Any:

@@ -12,7 +12,7 @@ from anabranch.trace.conversion.choices import (
     run_if,
     truth,
 )
-from anabranch.trace.conversion.folds import fold
+from anabranch.trace.conversion.folds import best_by, fold
 from anabranch.trace.conversion.iteration import comprehended, run_for, run_while
 from anabranch.trace.conversion.raising import failure
 from anabranch.trace.conversion.sequences import sequence
@@ -28,6 +28,7 @@ __all__ = [
     "SET",
     "FrozenDict",
     "FrozenList",
+    "best_by",
     "both",
     "comprehended",
     "either",

@@ -3,7 +3,7 @@
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Iterable, Iterator, Sized
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -14,12 +14,12 @@ from anabranch.trace import fallback, selections
 from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.control import extremes, inputs
+from anabranch.trace.control.loops import MOST_TRIPS
 from anabranch.trace.extents import varies
 from anabranch.trace.record import current
-from anabranch.trace.values import Mixed, Opaque, Scalar, TracedArray, length
+from anabranch.trace.values import Mixed, Opaque, Scalar, TracedArray, apply, length
 from anabranch.trace.views import ANY_INTEGER
 
-_GRIDS = (itertools.product, np.ndindex)
 _CONTAINERS = (list, tuple, range, str, dict, TracedArray)
 
 
@@ -52,8 +52,18 @@ class UncountableError(Exception):
     """Its message says why."""
 
 
+def ndenumerate(arr: Any) -> Iterator[Any]:
+    """NumPy's own would ask for the values."""
+    array = apply(np.asarray, arr)
+    points, copies = (np.ndindex(*map(operator.index, array.shape)) for _ in range(2))
+    return zip(points, map(array.__getitem__, copies), strict=True)
+
+
+_UNSIZED = (itertools.count, itertools.product, np.ndindex, ndenumerate)
+
+
 def sequence(function: Any, /, *args: Any, **options: Any) -> Any:
-    if any(function is it for it in (range, reversed, enumerate, zip, *_GRIDS)):
+    if any(function is it for it in (range, reversed, enumerate, zip, *_UNSIZED)):
         return Described(function, args, options)
     return function(*map(plain, args), **options)
 
@@ -71,7 +81,7 @@ def parts(items: Any) -> Iterable[Any]:
         return [items]
     if items.function is range:
         return [plain(items)]
-    if items.function in _GRIDS:
+    if items.function in _UNSIZED:
         return [None]
     sources = items.args[:1] if items.function is enumerate else items.args
     return [part for it in sources for part in parts(it)]
@@ -116,6 +126,13 @@ def counted(items: Any) -> Counted:
         shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
         if all(type(it) is int and it >= 0 for it in shape):
             return _grid([_range(0, it) for it in shape])
+    elif function is ndenumerate and len(args) == 1 and not options:
+        if type(array := args[0]) is TracedArray and array.ndim and not array.window.varies:
+            points = _grid([_range(0, it) for it in array.shape]).item
+            return Counted(0, array.size, lambda index: (at := points(index), array[at]))
+    elif function is itertools.count and len(args) <= 1 and not options:
+        if type_of(first := args[0] if args else 0) is int:
+            return Counted(0, MOST_TRIPS, Counted(_integer(first), None, lambda index: index).at)
     elif function is itertools.product and not options and all(map(_is_range, args)):
         return _grid([counted(it) for it in args])
     raise UncountableError(f"it goes through a {function.__name__}")

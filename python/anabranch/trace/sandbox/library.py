@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from anabranch.trace.conversion import folds
+from anabranch.trace.conversion import folds, sequences
 from anabranch.trace.record import current
 from anabranch.trace.refusals import Foreign
 from anabranch.trace.sandbox import introspection
@@ -223,5 +223,6 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
         (copy.copy, _copy),
         (copy.deepcopy, _copy),
         (np.errstate, _errstate),
+        (np.ndenumerate, sequences.ndenumerate),
     )
 }
