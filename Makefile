@@ -41,7 +41,7 @@ test-onnx: build $(VENV)/.test $(VENV)/.models $(TORCH)/.exporter
 		tests/onnx_ops/all_node_tests.py tests/onnx_models/test_real_models.py
 
 # One at a time, since ranks spin while they wait for each other.
-test-machines: build $(VENV)/.test $(VENV)/.machines
+test-machines: build $(VENV)/.test $(VENV)/.machines $(VENV)/.cuda-test
 	$(REQUIRED) $(BIN)/python -m pytest -q tests/machines
 
 # It needs Chromium and Graphviz.

@@ -5,6 +5,7 @@ import pickle
 import sys
 import warnings
 from functools import partial
+from unittest.mock import Mock, patch
 
 import numpy as np
 from numpy.testing import assert_array_equal
@@ -12,7 +13,6 @@ from numpy.testing import assert_array_equal
 import anabranch as ab
 from anabranch import mpi
 from anabranch.mpi._operations import REDUCTIONS, Transfer
-from anabranch.mpi._transfers import CHANNEL
 
 RANK, SIZE = mpi.rank(), mpi.size()
 NEXT, PREVIOUS = (RANK + 1) % SIZE, (RANK - 1) % SIZE
@@ -154,9 +154,10 @@ def check_small_all_reduces_share_a_message():
 
     values = [everyones((n,), seed=n) for n in range(1, 21)]
     weights = [np.zeros(n) for n in range(1, 21)]
-    before = CHANNEL.messages if CHANNEL else 0
-    update(weights, [it[RANK] for it in values])
-    assert SIZE == 1 or CHANNEL.messages == before + 1
+    host = sys.modules["anabranch.mpi._host"] if SIZE > 1 else Mock()
+    with patch.object(host, "_reduce", wraps=host._reduce) as message:
+        update(weights, [it[RANK] for it in values])
+    assert message.call_count == (SIZE > 1)
     for w, it in zip(weights, values, strict=True):
         same(w, 0 - it.sum(0))
 

@@ -1,12 +1,13 @@
 """Collectives on CuPy arrays, with a GPU for each rank.
 
-With --imitate, CuPy is NumPy and NCCL is MPI. That checks our calls' arguments and their order,
-and the values, but nothing of a real device.
+With --imitate, the GPU is the simulator and NCCL is MPI. That checks our calls' arguments, their
+order on the streams and the values, but nothing of a real device.
 """
 
 import ctypes
 import sys
-from contextlib import nullcontext
+from contextlib import ExitStack
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,49 +18,31 @@ import anabranch as ab
 from anabranch import mpi
 
 
-class Array(np.ndarray):
-    device = SimpleNamespace(id=0)
-    data = property(lambda self: SimpleNamespace(ptr=self.ctypes.data))
-
-    def get(self):
-        return np.array(self)
-
-
-class Stream:
-    """Work is queued, and runs only when another stream waits for it."""
-
-    def __init__(self, non_blocking=False):
-        self.ptr, self.queue = self, []
-
-    def wait_event(self, event):
-        while event.stream.queue:
-            event.stream.queue.pop(0)()
-
-
-class Event:
-    def __init__(self, disable_timing):
-        self.stream = None
-
-    def record(self, stream):
-        self.stream = stream
-
-
 def memory(address, count, code):
     dtype = np.dtype("bBiIlLefd"[code])
     return np.frombuffer((ctypes.c_char * (count * dtype.itemsize)).from_address(address), dtype)
 
 
 class Communicator:
+    """Its work follows whatever the stream that it is given has been made to wait for."""
+
     def __init__(self, size, name, rank):
         assert (size, name, rank) == (SIZE, b"unique", RANK)
-        self.world, self.sends = MPI.COMM_WORLD, []
+        self.world = MPI.COMM_WORLD
+
+    def queue(self, stream, work):
+        from simulator.machine import machine
+
+        (stream := machine.find(stream, object)).launch_host_func(lambda _: work(), None)
+        # The simulator makes no progress by itself, so a rank that put this off would block others.
+        stream.synchronize()
 
     def collect(self, stream, source, target, count, code, combine):
         def run():
             result = combine(np.array(self.world.allgather(memory(source, count, code).copy())))
             memory(target, result.size, code)[:] = result.ravel()
 
-        stream.queue.append(run)
+        self.queue(stream, run)
 
     def allReduce(self, source, target, count, code, op, stream):
         ufunc = [np.add, np.multiply, np.fmax, np.fmin][op]
@@ -72,25 +55,23 @@ class Communicator:
         self.collect(stream, source, target, count, code, lambda it: it)
 
     def send(self, source, count, code, peer, stream):
-        stream.queue.append(lambda: self.world.send(memory(source, count, code), peer))
+        self.queue(stream, lambda: self.world.send(memory(source, count, code), peer))
 
     def recv(self, target, count, code, peer, stream):
-        stream.queue.append(
-            lambda: np.copyto(memory(target, count, code), self.world.recv(None, peer))
-        )
+        place = memory(target, count, code)
+        self.queue(stream, lambda: np.copyto(place, self.world.recv(None, peer)))
 
 
-def imitate():
-    current = Stream()
+def imitate(stack):
+    sys.path.append(str(Path(__file__).parents[1] / "cuda"))
+    from eager_cupy import eager_cupy
+    from simulator import simulate
+
+    stack.enter_context(simulate())
+    stack.enter_context(eager_cupy())
     nccl = SimpleNamespace(available=True, NcclCommunicator=Communicator, groupStart=int)
     nccl.groupEnd, nccl.get_unique_id = int, lambda: b"unique"
-    cuda = SimpleNamespace(nccl=nccl, Stream=Stream, Event=Event, Device=nullcontext)
-    cuda.get_current_stream = lambda: current
-    cupy = SimpleNamespace(ndarray=Array, cuda=cuda)
-    for name in ("asarray", "empty", "zeros", "where"):
-        setattr(cupy, name, lambda *args, name=name: getattr(np, name)(*args).view(Array))
-    sys.modules.update({"cupy": cupy, "cupy.cuda": cuda})
-    return cupy
+    sys.modules["cupy"].cuda.nccl = nccl
 
 
 def everything(x):
@@ -101,14 +82,15 @@ def everything(x):
     return [*(mpi.all_reduce(x, op=op) for op in ops), *others]
 
 
-def main():
-    if "--imitate" in sys.argv:
-        cupy, functions = imitate(), [everything]
-    else:
-        import cupy
+def main(stack):
+    import cupy
 
+    if "--imitate" in sys.argv:
+        imitate(stack)
+    else:
         cupy.cuda.Device(RANK).use()
-        functions = [everything, ab.jit(everything, strict=True)]
+    # Ranks take the two in opposite orders, which agree only if both use NCCL.
+    functions = [everything, ab.jit(everything, strict=True)][:: -1 if RANK else 1]
     for code in "?bhilBHILefdFD":
         values = everyones((2, 3), code)
         wanted = expected(values)
@@ -124,4 +106,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with ExitStack() as contexts:
+        main(contexts)

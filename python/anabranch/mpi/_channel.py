@@ -31,8 +31,6 @@ class Channel:
     def __init__(self, communicator: Any, has_threads: bool) -> None:
         self._communicator, self._has_threads = communicator, has_threads
         self.rank, self.size = communicator.Get_rank(), communicator.Get_size()
-        self.messages = 0
-        """How many have carried data, a bucket counting once."""
         self.failure: BaseException | None = None
         """Once it is set, the ranks are out of step for good."""
         self._bucket: list[Transfer] = []
@@ -107,9 +105,7 @@ class Channel:
             count = yield from self._agree(batch)
             agreed, batch = batch[:count], batch[count:]
             if on_host := [it for it in agreed if not it.operation.on_device]:
-                for request in _host.move(self._communicator, on_host):
-                    self.messages += 1
-                    yield request
+                yield from _host.move(self._communicator, on_host)
             if on_device := [it for it in agreed if it.operation.on_device]:
                 from anabranch.mpi._device import Devices
 
@@ -117,7 +113,6 @@ class Channel:
                     self._communicator, on_device[0].data.device
                 )
                 self._devices.move(on_device)
-                self.messages += 1
             for transfer in agreed:
                 transfer.is_done = True
 

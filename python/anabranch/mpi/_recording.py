@@ -20,6 +20,7 @@ from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.declared import journal_slot
 from anabranch.trace.record import Record, current
 from anabranch.trace.values import Opaque, Traced, TracedArray
+from anabranch.trace.views import Place
 
 STREAM = "communication"
 
@@ -77,20 +78,36 @@ def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
     sequence = _sequences.setdefault(record, _Sequence())
     sequence.extend(operation, record.region.depth == 0)
     # The ticket's value means nothing. As an array of the plan, it ties the wait to its start.
-    pair, ticket, numbers = _Pair(name, options, sequence), record.allocate((), nodes.INT64), []
-    steps = (
-        (partial(_start, pair), array, ticket),
-        (partial(_wait, pair), TracedArray(ticket), result),
-    )
+    pair, ticket = _Pair(name, options, sequence), record.allocate((), nodes.INT64)
     outer, record.stream = record.stream, STREAM
     try:
-        for function, operand, output in steps:
-            fallback.emit(function, ((operand,), {}), [], [output])
-            numbers.append(len(record.origins) - 1)
+        if record.device is not None and array.window.storage.place is Place.DEVICE:
+            _add_on_device(pair, array, TracedArray(ticket), TracedArray(result))
+        else:
+            fallback.emit(partial(_start, pair), ((array,), {}), [], [ticket])
+            fallback.emit(partial(_wait, pair), ((TracedArray(ticket),), {}), [], [result])
     finally:
         record.stream = outer
-    record.graph.pair_calls(*numbers)
+    record.graph.pair_calls(*_latest_calls())
     return nodes.returned(result)
+
+
+def _latest_calls() -> range:
+    """Each call has an origin of its own."""
+    count = len(current().origins)
+    return range(count - 2, count)
+
+
+def _add_on_device(
+    pair: _Pair, array: TracedArray, ticket: TracedArray, result: TracedArray
+) -> None:
+    """The two calls get the device's own arrays, where others would get copies on the host."""
+    steps = lambda value, _: pair.start(value), lambda _, target: pair.wait(target)
+    for step, (source, target) in zip(steps, [(array, ticket), (ticket, result)], strict=True):
+        fallback.emit(step, ((source, target), {}), [target], [])
+    calls = current().calls
+    for step, number in zip(steps, _latest_calls(), strict=True):
+        calls[number] = calls[number]._replace(function=step, place="device")
 
 
 def _start(pair: _Pair, value: Any) -> np.int64:
