@@ -1,6 +1,7 @@
 """What `save` writes passes the checker, and gives the same results in ONNX Runtime."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -212,3 +213,28 @@ def test_external_data_can_replace_the_files_that_it_was_loaded_from(tmp_path):
     assert sorted(it.name for it in tmp_path.iterdir()) == ["model.onnx", "model.onnx.data"]
     assert path.stat().st_size < 1000
     assert_same(by_runtime(path, feeds), ab.compile(graph).run(feeds))
+
+
+# The saved file was written from this text. Every later release must open it, so it never changes.
+FIRST_FORMAT = """
+g (float[n, 3] x, int64 trips, float[3] bias) => (float[n, 3] y, int64[1, m] found)
+<float[3] bias = {1, -2, 3}> {
+    low = Constant <value = float {0}> ()
+    start = Clip (x, low, "")
+    y = Loop (trips, "", start) <body = b (int64 i, bool c, float[n, 3] v)
+    => (bool d, float[n, 3] w) {
+        d = Identity (c)
+        w = Add (v, bias)
+    }>
+    flat_shape = Constant <value = int64[1] {-1}> ()
+    flat = Reshape (y, flat_shape)
+    found = NonZero (flat)
+}"""
+
+
+def test_a_model_saved_in_the_first_format_opens():
+    program = ab.load(Path(__file__).parents[1] / "saved" / "version-1-onnx.anabranch")
+    assert (program.input_names, program.output_names) == (["x", "trips"], ["y", "found"])
+    feeds = {"x": np.float32([[-1, 4, 2]]), "trips": np.array(2)}
+    for each in (feeds, feeds | {"bias": np.zeros(3, np.float32)}):
+        assert_same(program.run(each), by_runtime(model(FIRST_FORMAT), each))
