@@ -1,4 +1,4 @@
-"""Download and export the models of `make test-models` into a folder. Those already there are kept.
+"""Download and export the models of `make test-onnx` into a folder. Those already there are kept.
 
 python tools/export_models.py FOLDER      # needs torch, transformers and onnxscript
 """

@@ -28,6 +28,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from anabranch import onnx as onnx
     from anabranch import plan
     from anabranch.control import cond, fori_loop, scope, stream, while_loop
     from anabranch.function import jit

@@ -81,6 +81,13 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
 
     def profile(self, /, *args: Any, runs: int = 10, warm_up: int = 5, **kwargs: Any) -> Profile:
         """Call it `warm_up` times, and then time each instruction over `runs` more calls."""
+        code = getattr(self.__wrapped__, "__code__", None)
+        own = (
+            code.co_varnames[len(args) : code.co_argcount + code.co_kwonlyargcount] if code else ()
+        )
+        if taken := sorted({"runs", "warm_up"}.intersection(own)):
+            advice = "pass it by position, or bind it with functools.partial"
+            raise error(TypeError, f"profile takes the keyword {taken[0]!r} for itself: {advice}")
         return measure(lambda: [time_call(self, args, kwargs)[1]], runs, warm_up)
 
     def cache_info(self) -> CacheInfo:

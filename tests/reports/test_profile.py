@@ -87,6 +87,13 @@ def test_only_a_plan_can_be_profiled():
         ab.jit(centre).profile(X, runs=0)
 
 
+def test_a_parameter_named_like_an_option_is_not_taken_for_it():
+    f = ab.jit(lambda x, runs=2: x * runs)
+    with pytest.raises(ab.Error, match="takes the keyword 'runs' for itself"):
+        f.profile(X, runs=3)
+    assert f.profile(X, 3, runs=1).names == ("mul",)
+
+
 def test_the_graph_is_dumped_after_each_pass(tmp_path):
     f = ab.jit(lambda x: np.exp(x) + np.exp(x), dump=tmp_path / "passes")
     f(X), f(X), f(X[0])

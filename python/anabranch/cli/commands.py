@@ -135,12 +135,8 @@ def _feeds(program: Program, arguments: Namespace, makes_up: bool = True) -> dic
 
 
 def _output_names(program: Program) -> list[str]:
-    graph = program._recipe.graph
-    given = graph.attributes.get("output_names")
-    if not isinstance(given, tuple) or len(given) != len(graph.outputs):
-        ports = (it for it in graph.outputs if it is not None)
-        given = tuple(it.node.name + f":{it.index}" * (it.index > 0) for it in ports)
-    return [f"{name}#{at}" if name in given[:at] else str(name) for at, name in enumerate(given)]
+    given = program.output_names
+    return [f"{name}#{at}" if name in given[:at] else name for at, name in enumerate(given)]
 
 
 def _on_host(value: Any) -> Any:

@@ -1,6 +1,5 @@
 """ONNX's standard backend API, as `onnx.backend.test` and other tools expect it of a module."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -25,7 +24,8 @@ __all__ = [
     "run_node",
     "supports_device",
 ]
-_OPTIONS = inspect.signature(compile).parameters
+_NOT_OPTIONS = ("rtol", "atol", "opset_version")
+"""Keywords of the standard API and its test runner."""
 
 
 class BackendRep(base.BackendRep):  # type: ignore[misc]
@@ -55,7 +55,7 @@ class BackendRep(base.BackendRep):  # type: ignore[misc]
 
 
 class Backend(base.Backend):  # type: ignore[misc]
-    """Further keywords are the options of `anabranch.compile`. Those that it lacks are ignored."""
+    """Further keywords are the options of `anabranch.compile`."""
 
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
@@ -66,8 +66,7 @@ class Backend(base.Backend):  # type: ignore[misc]
 
     @classmethod
     def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        # The standard test runner passes its tolerances.
-        options = {name: it for name, it in kwargs.items() if name in _OPTIONS}
+        options = {name: it for name, it in kwargs.items() if name not in _NOT_OPTIONS}
         return BackendRep(model, device=device.lower().removesuffix(":0"), **options)
 
     @classmethod

@@ -55,7 +55,8 @@ class _Runner:
     ) -> None:
         self.graph, self.names = graph, [it.name for it in graph.needed_inputs]
         self.plans = _Plans(GraphFunction(graph, definition), options, cache_size)
-        self.stages = Stages(graph, partial(JittedFunction, options=options, cache_size=cache_size))
+        plans = partial(JittedFunction, options=options, cache_size=cache_size)
+        self.stages = Stages(graph, plans, options.engine or "cuda")
         self.is_staged = any(it.convert for it in graph.needed_inputs)
 
     def call(self, whole: Callable[..., T], staged: Callable[..., T], arguments: list[Any]) -> T:
@@ -112,6 +113,22 @@ class Program:
 
     def __repr__(self) -> str:
         return f"<program of the graph {self._usual.graph.name!r}>"
+
+    @property
+    def input_names(self) -> list[str]:
+        """Those that `run` needs feeds for."""
+        return list(self._usual.names)
+
+    @property
+    def output_names(self) -> list[str]:
+        """For an ONNX model its own, and otherwise those of the nodes."""
+        with _READING:
+            graph = self._recipe.graph
+            given = graph.attributes.get("output_names")
+            if isinstance(given, tuple) and len(given) == len(graph.outputs):
+                return [*map(str, given)]
+            ports = (it for it in graph.outputs if it is not None)
+            return [it.node.name + f":{it.index}" * (it.index > 0) for it in ports]
 
     def run(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> list[Array]:
         """Run the graph, and return its outputs in order, as new arrays.
@@ -226,7 +243,9 @@ def compile(
     The other options are those of `jit`.
     """
     engines = list(engines) if isinstance(engines, Iterator) else engines
-    keywords = {name: value for name, value in locals().items() if name != "model"}
+    keywords: dict[str, Any] = {"device": device, "threads": threads, "streams": streams}
+    keywords |= {"check": check, "engine": engine, "engines": engines, "cache_size": cache_size}
+    keywords |= {"memory_limit": memory_limit, "tf32": tf32, "dump": dump}
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
     if not is_onnx and not isinstance(model, Graph):
         kind = type(model).__name__

@@ -55,8 +55,10 @@ class _Division:
 
 
 class Stages:
-    def __init__(self, graph: Snapshot, plans: Callable[[GraphFunction], Plans]) -> None:
-        self.graph, self._plans = graph, plans
+    def __init__(
+        self, graph: Snapshot, plans: Callable[[GraphFunction], Plans], engine: str
+    ) -> None:
+        self.graph, self._plans, self.engine = graph, plans, engine
         self._divisions: dict[int, _Division] = {}
         self._lock = threading.Lock()
 
@@ -230,7 +232,7 @@ class _Explanation(_Run):
                 is_control=not stage.block.inputs,
                 producer=number - 1,
                 consumer=number,
-                engines=("cpu", "cpu"),
+                engines=(self._stages.engine,) * 2,
                 copy=None,
                 reason=stage.reason or "it is the body of a loop that runs in Python",
             )
@@ -247,6 +249,7 @@ class _Explanation(_Run):
             lower_bound_bytes=sum(it.lower_bound_bytes for it in reports),
             fallbacks=[*self._fallbacks, *(it for report in reports for it in report.fallbacks)],
             listing="\n".join(f"stage {at}\n{it.listing}" for at, it in enumerate(reports)),
+            loops=list(dict.fromkeys(loop for it in reports for loop in it.loops)),
             boundaries=boundaries,
             _details=tuple(detail for it in reports for detail in it._details),
         )

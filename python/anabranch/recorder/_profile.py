@@ -7,7 +7,8 @@ from anabranch import devices
 from anabranch.recorder._capture import run_call
 from anabranch.recorder._plan import Plan
 from anabranch.recorder._replay import Replay, blame
-from anabranch.report.profile import Profile, Span
+from anabranch.report.profile import Profile
+from anabranch.timing import Span
 
 
 def add_spans(replay: Replay, spans: list[Span]) -> None:

@@ -21,7 +21,8 @@ from anabranch.recorder._profile import add_spans, summarise
 from anabranch.recorder._replay import Replay
 from anabranch.recorder._table import table
 from anabranch.report import Fallback
-from anabranch.report.profile import Profile, Span
+from anabranch.report.profile import Profile
+from anabranch.timing import Span
 
 Mode = Literal["graph", "serial"]
 

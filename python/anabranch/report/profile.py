@@ -3,7 +3,6 @@
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,12 +10,7 @@ from anabranch import files
 from anabranch.errors import error
 from anabranch.options import integer
 from anabranch.report.sections import Detail
-
-Span = tuple[int, float, float]
-"""An entry, and the seconds from the start of a run to its start and to its end."""
-
-device_spans: ContextVar[list[Span] | None] = ContextVar("device_spans", default=None)
-"""While it is set, a plan on a GPU times its instructions, and adds them here."""
+from anabranch.timing import Span, device_spans
 
 _MOST_ROWS = 30
 

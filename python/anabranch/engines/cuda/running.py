@@ -13,7 +13,7 @@ from anabranch.engines.cuda.table import VECTOR_BYTES, packer
 from anabranch.engines.cuda.timing import Clock
 from anabranch.engines.cuda.views import alignment_of
 from anabranch.ops.declaration import Array
-from anabranch.report.profile import Span, device_spans
+from anabranch.timing import Span, device_spans
 
 _address = attrgetter("data.ptr")
 _FLOATS = {float, np.float64}
