@@ -131,6 +131,15 @@ def program(x):
     assert type(ab.jit(program)(np.array([1.0, -9.0, 4.0, -2.0, 0.0]))) is complex
 
 
+def test_pow_takes_a_modulus():
+    def program(x):
+        for i in range(9):
+            x[i] = pow(i, 5, 7)
+
+    x = np.zeros(9)
+    assert [it.is_rolled for it in assert_agrees(program, x).explain(x).loops] == [True]
+
+
 def test_an_unsigned_index_never_counts_from_the_end():
     def program(x, k):
         for i in range(9):

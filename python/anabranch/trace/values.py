@@ -137,7 +137,8 @@ class Traced:
 def _define_operators() -> None:
     def define(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
         def method(*args: Any) -> Any:
-            return current().apply(function, args[::-1] if reflected else args, {})
+            called = pow if len(args) == 3 else function  # Only the built-in takes a modulus.
+            return current().apply(called, args[::-1] if reflected else args, {})
 
         setattr(Traced, f"__{name}__", method)
 

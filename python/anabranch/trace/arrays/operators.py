@@ -40,8 +40,6 @@ _OPERANDS = (np.ndarray, np.generic, int, float, complex, list, tuple)
 def apply(function: Callable[..., Any], args: Sequence[Any]) -> Any:
     ufunc, first = UFUNCS[function], args[0]
     types = [type_of(it) for it in args]
-    if len(args) > ufunc.nin:
-        raise NoKernelError  # `pow` with a modulus.
     if not all(issubclass(it, _OPERANDS) for it in types):
         return _on_foreign_operand(args, types)
     if not any(issubclass(it, np.ndarray | np.generic) for it in types):
