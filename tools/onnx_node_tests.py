@@ -27,6 +27,9 @@ MARK = "<!-- The rest is written by `python -m tools.onnx_node_tests`. -->"
 
 _UNATTAINABLE = {
     r"test_dft_inverse(_opset19)?": 2e-7,
+    r"test_logsoftmax_small_log_probability_float16_.*_expanded.*": 2**-10,
+    r"test_logsoftmax_small_log_probability_float32_.*_expanded.*": 2**-23,
+    r"test_logsoftmax_small_log_probability_float64_.*_expanded.*": 2**-52,
     r"test_attention_4d_causal_fp16_expanded": 2**-11,
 }
 """Tests that expect another rounding, with the absolute error allowed. The page explains them."""

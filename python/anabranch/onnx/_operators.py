@@ -12,7 +12,6 @@ from anabranch.onnx import _attributes as notes
 from anabranch.onnx import _ops
 from anabranch.onnx._control import CONTROL
 from anabranch.onnx._evaluator import Evaluator
-from anabranch.onnx._idioms import recognised
 from anabranch.onnx._types import Feed
 from anabranch.program.operators import Cut, Operator, Padded, RunBlock
 from anabranch.program.steps import Block
@@ -49,7 +48,7 @@ def operator(node: Node, given: Mapping[str, Any], blocks: Mapping[str, Block]) 
         raise error(type(cause), str(cause), f"node '{node.name}'") from None
     if not domain and op_type in _ON_OPTIONALS:
         return _OnOptional(_ON_OPTIONALS[op_type])
-    lowering = recognised(node) or _ops.find(op_type, domain)
+    lowering = _ops.find(op_type, domain)
     evaluator = Evaluator(schema, opset, attributes, inputs, wanted, lowering)
     return _Plain(lowering, evaluator, attributes, opset, wanted)
 

@@ -141,13 +141,10 @@ def _softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
     return cast(layers.softmax(widened(x), axes), x.dtype) if x.size else x
 
 
-def log_softmax(x: Tensor, axes: tuple[int, ...]) -> Tensor:
-    return cast(layers.log_softmax(widened(x), axes), x.dtype) if x.size else x
-
-
 @lowers("LogSoftmax")
 def _log_softmax(context: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
-    return log_softmax(x, _normalised_axes(context, x, axis))
+    axes = _normalised_axes(context, x, axis)
+    return cast(layers.log_softmax(widened(x), axes), x.dtype) if x.size else x
 
 
 @lowers("Hardmax")
