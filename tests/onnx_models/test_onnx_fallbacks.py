@@ -23,6 +23,15 @@ def test_a_tensor_is_inserted_at_any_position():
         program.run({"x": numbers(1), "at": 3})
 
 
+def test_strings_are_sliced_backwards_from_any_start():
+    source = model("""g (string[3] x, int64[1] start) => (string[n] y)
+        <int64[1] end = {-9}, int64[1] axis = {0}, int64[1] step = {-1}> {
+        y = Slice(x, start, end, axis, step)
+    }""")
+    words = np.array(["a", "b", "c"], object)
+    agreeing(source, *({"x": words, "start": np.array([at])} for at in (-7, -3, 1, 7)))
+
+
 def test_bfloat16_is_summed_in_single_precision():
     source = model("""g (bfloat16[n] x) => (bfloat16[1] total, bfloat16[n] shares, int64[1] at) {
         total = ReduceSum(x)

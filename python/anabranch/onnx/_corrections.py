@@ -17,6 +17,16 @@ def _insert(sequence: list[Any], tensor: Array, position: Array | None = None) -
     return [*sequence[:at], tensor, *sequence[at:]]
 
 
+def _slice(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
+    """Backwards from before the first element, the evaluator takes nothing and ONNX takes that."""
+    axes = range(len(starts)) if axes is None else axes
+    steps = [1] * len(starts) if steps is None else steps
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        places = range(x.shape[axis])[max(start, -x.shape[axis]) : end : step]
+        x = x.take(np.array(places, np.intp), axis)
+    return x
+
+
 def _draw_classes(
     logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: float | None = None
 ) -> Any:
@@ -69,6 +79,7 @@ CORRECTIONS: dict[tuple[str, str], Callable[..., Any]] = {
     ("", "Identity"): lambda value: value,  # The evaluator refuses an empty optional.
     ("", "Multinomial"): _draw_classes,
     ("", "SequenceInsert"): _insert,
+    ("", "Slice"): _slice,
     ("ai.onnx.ml", "CategoryMapper"): _map_categories,
     ("ai.onnx.ml", "Normalizer"): _normalise,
     ("ai.onnx.ml", "ZipMap"): _label_scores,
