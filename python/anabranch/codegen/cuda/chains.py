@@ -7,7 +7,7 @@ memory. Launches small enough for one block count as a single row, whatever they
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import combinations, takewhile
+from itertools import accumulate, combinations, takewhile
 from typing import NamedTuple
 
 from anabranch.codegen.cuda.launch import Call, Extent, Word
@@ -23,6 +23,8 @@ from anabranch.codegen.cuda.reductions import (
 from anabranch.codegen.cuda.source import PROCESSORS, Source, Space, divide_up, power_of_two
 
 _LONGEST_CHAIN = 8
+_MOST_STEPS = 256
+"""Of a chain. More could overflow the arguments, and compile time grows faster than the code."""
 _FEW_ROWS_POINTS, _FEW_ROWS_WORK = 1 << 13, 1 << 18
 """Limits per row while most of the device is idle, at which a block takes about two launches."""
 _SHARED_BYTES = 32 << 10
@@ -65,6 +67,8 @@ def find_chains(nests: Sequence[Nest]) -> Iterator[Chain | Nest]:
     start = 0
     while start < len(nests):
         first, window = nests[start], nests[start : start + _LONGEST_CHAIN]
+        sizes = accumulate(len(it.steps) for it in window)
+        window = window[: sum(size <= _MOST_STEPS for size in sizes)]
         rows = first.points(first.ordered(carried=False)) if first.numbers("reduce") else 1
         members = [it for it in takewhile(bool, (_as_rows(it, rows) for it in window)) if it]
         chain = None
