@@ -103,6 +103,7 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
         """Forget all plans and counts, and free the arenas."""
         self._programs.clear()
         self._free_arenas()
+        self._workspaces: dict[int, list[Any]] = {}
         self._hits = self._misses = 0
         self._retraces: deque[str] = deque(maxlen=_REMEMBERED_RETRACES)
         self._int_values: dict[str, set[int]] = {}
@@ -116,7 +117,13 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
             return self._plain
         function, reason = self.__wrapped__, self._reason(args, kwargs)
         program = compile_call(
-            function, args, kwargs, self._options, self._int_values, self._object_to
+            function,
+            args,
+            kwargs,
+            self._options,
+            self._int_values,
+            self._object_to,
+            self._workspaces,
         )
         refusal: Fallback | None = program.notes.refusal
         if refusal is not None:

@@ -2,13 +2,15 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 import pytest
-from engine_checks import ORDERS, check, on_host, ramp
+from engine_checks import ORDERS, assert_matches, check, on_host, ramp
 from gpu_fixture import open_gpu
 
 import anabranch as ab
+from anabranch.engines.cuda.driver import Device
 
 
 def scale(x, factor):
@@ -77,6 +79,18 @@ def test_more_scalars_than_one_kernel_has_arguments(gpu):
 
     calls = [(np.zeros(260), *(ramp(260) + shift).tolist()) for shift in (0, 1)]
     check(gpu, fill, *calls, (*calls[1][:-1], 0.5))
+
+
+def test_thousands_of_operands_are_split_into_kernels_that_fit_their_arguments(gpu):
+    def total(*terms):
+        return sum(terms[1:], terms[0])
+
+    terms = [ramp(3) + it if it % 2 == 0 else it + 0.5 for it in range(2000)]
+    with patch.object(Device, "launch", autospec=True, side_effect=Device.launch) as launch:
+        report = check(gpu, total, terms)
+    calls = [it.args[1] for it in launch.call_args_list if not it.args[1].name.startswith("fill")]
+    assert len(calls) == report.kernels > 1
+    assert max(len(it.words) for it in calls) < 4096 - 16
 
 
 def test_constants_are_uploaded_once_for_all_plans():
@@ -155,6 +169,46 @@ def test_the_arena_outlives_a_launch_on_another_stream(gpu):
     gpu.synchronize()
     with stream:
         assert np.array_equal(gpu.to_host(result), centre(ramp(8), 2.0))
+
+
+def test_the_plans_for_all_shapes_share_one_arena():
+    with open_gpu(seed=0) as gpu:
+        jitted, sizes = ab.jit(centre), [4000, 4032, 4096, 4064]
+        for size in sizes * 3:
+            assert_matches(gpu, jitted, centre, ramp(size), 2.0)
+        gc.collect()
+        gpu.synchronize()
+        # The first two are captured again, once, after the arena has grown.
+        assert gpu.captures == len(sizes) + 2
+        held = gpu.machine.counts["bytes"]
+        arena = jitted.explain(gpu.to_device(ramp(4096)), 2.0).arena_bytes
+        assert arena <= held < 1.1 * arena
+        jitted.cache_clear()
+        gc.collect()
+        gpu.synchronize()
+        assert gpu.machine.counts["bytes"] == 0
+
+
+@pytest.mark.parametrize("order", ORDERS)
+def test_plans_on_other_streams_take_turns_while_their_arena_grows(order):
+    with open_gpu(**order) as gpu:
+        jitted, results = ab.jit(centre, cache_size=2), []
+        for size in (8, 10, 8, 500, 8, 10, 500, 1000, 10):
+            with gpu.stream():
+                results.append((size, jitted(x := gpu.to_device(ramp(size)), 2.0), x))
+        gpu.synchronize()
+        for size, result, _ in results:
+            assert np.array_equal(gpu.to_host(result), centre(ramp(size), 2.0))
+
+
+def test_a_recorded_op_that_calls_a_jitted_function_is_not_captured(gpu):
+    state, recorder = gpu.to_device(np.zeros(8)), ab.Recorder()
+    recorder.add(ab.jit(bump), writes=[state])
+    recorder.run()
+    with pytest.warns(ab.FallbackWarning, match="during a stream capture"):
+        recorder.run()
+    recorder.run()
+    assert gpu.to_host(state).tolist() == [3] * 8
 
 
 def test_dropping_a_function_frees_its_memory():

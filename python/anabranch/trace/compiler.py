@@ -59,10 +59,13 @@ def compile_call(
     options: Options,
     int_values: dict[str, set[int]],
     object_to: Callable[[Fallback], None],
+    workspaces: dict[int, list[Any]],
     *,
     fixes_bounds: bool = False,
 ) -> _native.Program:
-    """`object_to` is called if the plain function returns where the traced one raised."""
+    """`object_to` is called if the plain function returns where the traced one raised.
+    `workspaces` has, for each CUDA device, the memory that the function's plans share.
+    """
     name, location = describe(function)
     sites = Sites()
     while True:
@@ -88,7 +91,7 @@ def compile_call(
                 continue
             if record.has_free_bounds and not isinstance(refusal, Raises | Foreign):
                 # With known bounds, more is known of a loop's index: that a slice fits, say.
-                call = function, args, kwargs, options, int_values, object_to
+                call = function, args, kwargs, options, int_values, object_to, workspaces
                 if (program := compile_call(*call, fixes_bounds=True)).notes.refusal is None:
                     return program
             reason = sites.explain(refusal)
@@ -111,7 +114,7 @@ def compile_call(
         lend_results(record, results.after, result)
         plan = _plan(record, options)
         bound, fallbacks = bind_to_device(
-            plan, record, results, result, spans, tf32=options.tf32, location=location
+            plan, record, results, result, spans, workspaces, tf32=options.tf32, location=location
         )
     report = Report(
         name=name,

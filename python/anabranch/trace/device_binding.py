@@ -12,6 +12,7 @@ from anabranch import _native
 from anabranch.engines.cuda import driver
 from anabranch.engines.cuda.description import Buffer, Check, Description, Host, Streams, walk
 from anabranch.engines.cuda.running import DevicePlan
+from anabranch.engines.cuda.workspace import Workspace
 from anabranch.errors import FallbackWarning
 from anabranch.report import Fallback
 from anabranch.trace import binding
@@ -44,6 +45,7 @@ def bind_to_device(
     results: Results,
     result: Slot,
     spans: list[Span],
+    workspaces: dict[int, list[Workspace]],
     *,
     tf32: bool,
     location: str,
@@ -80,7 +82,8 @@ def bind_to_device(
         needs_symbols=any(map(_reads_symbols, results.after.steps)),
         tf32=tf32,
     )
-    run, before = DevicePlan(description, device), results.before
+    run = DevicePlan(description, device, workspaces.setdefault(record.device, []))
+    before = results.before
     returned = before.call(run, *run.operands)
     for position, slot in enumerate(kept, 1):
         before.steps.append(Step("item", slot, (returned, frame.constant(position)), None))

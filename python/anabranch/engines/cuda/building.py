@@ -1,5 +1,6 @@
 """The list of nodes while it is being made, with the memory that their steps need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from anabranch.codegen.cuda.launch import Work
@@ -26,9 +27,11 @@ class Cursor:
 
 class Builder:
     def __init__(
-        self, device: Device, memory: list[Memory], fills: list[Node], guarded: bool
+        self, device: Device, allocate: Callable[[int], int], fills: list[Node], guarded: bool
     ) -> None:
-        self.device, self.memory, self.guarded = device, memory, guarded
+        self.device, self.allocate, self.guarded = device, allocate, guarded
+        self.memory: list[Memory] = []
+        """What users' functions have allocated during their capture."""
         self.start = Cursor(list(fills), tuple(fills), Lane())
         self.products: dict[object, tuple[Product, int | None]] = {}
         """Equal products share their algorithm. Each is kept with its bytes of workspace."""
@@ -37,10 +40,6 @@ class Builder:
         self._staged_bytes = 0
         self._awaited: tuple[Node, ...] = ()
         """Copies that the next outermost node has to follow, since they are for it or its body."""
-
-    def allocate(self, size: int) -> int:
-        self.memory.append(self.device.allocate(size))
-        return int(self.memory[-1].ptr)
 
     def add(self, at: Cursor, step: Step) -> None:
         if at.nodes is self.start.nodes:

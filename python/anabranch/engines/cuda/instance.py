@@ -1,4 +1,4 @@
-"""One captured copy of a Plan, with its arena. It serves one call at a time."""
+"""One captured copy of a Plan, in a workspace. It serves one call at a time."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,14 @@ from typing import Any
 from anabranch.engines.cuda import control
 from anabranch.engines.cuda.building import Builder
 from anabranch.engines.cuda.description import Description, Key
-from anabranch.engines.cuda.driver import Device, Tenancy
+from anabranch.engines.cuda.driver import Device
 from anabranch.engines.cuda.lowering import Lowering, count_flags
 from anabranch.engines.cuda.replay import Replay
 from anabranch.engines.cuda.state import State
 from anabranch.engines.cuda.steps import Fill, Node
 from anabranch.engines.cuda.table import Addresses, Base, Table
 from anabranch.engines.cuda.timing import Clock, TimedLowering
+from anabranch.engines.cuda.workspace import Workspace
 
 _PAGE = control.PAGES[-1]
 
@@ -22,21 +23,22 @@ class Instance:
         self,
         plan: Description,
         device: Device,
+        workspace: Workspace,
         constants: dict[Key, Any],
         scalars: list[Key],
         alignments: dict[Key, int],
         clock: Clock | None = None,
     ) -> None:
         """`alignments` has the arrays in the order of their cells. All memory is taken here."""
-        self.alignments, self._tenancy = alignments, Tenancy(device)
-        self._tenancy.memory += [*constants.values(), plan.hosts]
+        self.alignments, self._tenancy = alignments, workspace.tenancy
         table = Table(len(scalars), len(alignments), plan.symbols, count_flags(plan.streams))
         pages = [
             (at, min(at + _PAGE, table.first_symbol)) for at in range(0, table.first_symbol, _PAGE)
         ]
         calls = (control.fill_call(*page, device.has_conditionals) for page in pages)
         fills = [Node(Fill(call), ()) for call in calls]
-        builder = Builder(device, self._tenancy.memory, fills, plan.can_fail)
+        builder = Builder(device, workspace.allocator(), fills, plan.can_fail)
+        self._kept = constants, plan.hosts, builder.memory
         table.address, arena = builder.allocate(8 * table.size), builder.allocate(plan.arena_bytes)
         addresses = Addresses(table, arena, _bases(plan, table, constants, scalars, alignments))
         self.state = State(plan, device, table)
@@ -48,16 +50,18 @@ class Instance:
         else:
             lowering.body(builder.start, plan.streams)
         self.uncaptured = lowering.uncaptured
-        try:
-            replay = Replay(device, builder.finish(), table.address)
-        finally:
-            self._tenancy.run([])  # Warming up is a turn too.
+        nodes = builder.finish()
+        with self._tenancy.turn():  # Warming up writes to the workspace too.
+            replay = Replay(device, nodes, table.address)
         self._stages = replay.stages
         self._fills = [
             (slice(8 * start, 8 * stop), fill)
             for (start, stop), fill in zip(pages, replay.fills, strict=True)
         ]
         self._waits = plan.can_fail or plan.needs_symbols
+
+    def __del__(self) -> None:
+        self._tenancy.wait()
 
     def run(self, words: bytes) -> Sequence[int]:
         """Queue a call on the current stream. Gives the symbols, if the plan needs them.
@@ -91,6 +95,6 @@ def _bases(
     return [
         Base(cells[key], offset, alignments[key], is_written)
         if key in cells
-        else Base(None, fixed[key] + offset)
+        else Base(None, fixed[key] + offset, is_written=is_written)
         for _, key, offset, is_written in plan.buffers
     ]

@@ -49,7 +49,7 @@ class Replay:
         if any(isinstance(it, Fill) for it in steps):
             calls += control.samples(device.has_conditionals)
         device.load(calls)
-        # A product writes only to the arena, which holds nothing yet.
+        # A product writes only to the arena, which holds nothing between calls.
         for product, addresses, lane in {
             it.product: it for it in steps if isinstance(it, Library)
         }.values():

@@ -12,6 +12,7 @@ from anabranch.engines.cuda.instance import Instance
 from anabranch.engines.cuda.table import VECTOR_BYTES, packer
 from anabranch.engines.cuda.timing import Clock
 from anabranch.engines.cuda.views import alignment_of
+from anabranch.engines.cuda.workspace import Workspace
 from anabranch.ops.declaration import Array
 from anabranch.timing import Span, device_spans
 
@@ -22,7 +23,10 @@ _FLOATS = {float, np.float64}
 class DevicePlan:
     """Called with the objects that `operands` names. Gives the symbols, and then what is kept."""
 
-    def __init__(self, plan: Description, device: Device, clock: Clock | None = None) -> None:
+    def __init__(
+        self, plan: Description, device: Device, idle: list[Workspace], clock: Clock | None = None
+    ) -> None:
+        """The plans of a function share `idle`. A call that finds none there makes another."""
         self._plan, self._device, self._clock = plan, device, clock
         self._timed: DevicePlan | None = None
         keys: dict[str, list[Key]] = {
@@ -43,24 +47,28 @@ class DevicePlan:
         self._needs_host = bool(plan.hosts or keys["host array"])
         self._pack_floats = packer(len(self._scalars), len(self._arrays), floats=True)
         self._pack_bytes = packer(len(self._scalars), len(self._arrays), floats=False)
-        self._idle: list[Instance] = []
-        """One for each call that has been in progress at the same time."""
+        self._idle, self._instances = idle, dict[Workspace, Instance]()
 
     def __call__(self, *operands: Any) -> tuple[Any, ...]:
         if (spans := device_spans.get()) is not None:
             return self._time(spans, operands)
         if self._needs_host:
             return self._call_with_host(operands)
-        first = self._first_array
-        instance, words = self._take(operands[:first], [*map(_address, operands[first:])])
+        first, workspace = self._first_array, self._take()
         try:
+            addresses = [*map(_address, operands[first:])]
+            instance, words = self._prepare(workspace, operands[:first], addresses)
             return (instance.run(words),)
         finally:
-            self._idle.append(instance)
+            self._idle.append(workspace)
+
+    def leave(self, workspace: Workspace) -> None:
+        self._instances.pop(workspace, None)
 
     def _time(self, spans: list[Span], operands: tuple[Any, ...]) -> tuple[Any, ...]:
         """By a second copy of the plan, which one call has at a time."""
-        timed, self._timed = self._timed or DevicePlan(self._plan, self._device, Clock()), None
+        timed, self._timed = self._timed, None
+        timed = timed or DevicePlan(self._plan, self._device, self._idle, Clock())
         assert timed._clock is not None
         token = device_spans.set(None)  # A fallback may call other jitted functions.
         try:
@@ -76,33 +84,44 @@ class DevicePlan:
         uploads = [device.upload(it) for it in operands[self._first_on_host : self._first_object]]
         results = {key: device.empty(*layout) for key, layout in self._results.items()}
         arrays = *operands[self._first_array : self._first_on_host], *uploads, *results.values()
-        instance, words = self._take(operands[: self._first_array], [*map(_address, arrays)])
-        objects = instance.state.objects = dict(zip(self.operands, operands, strict=True)) | results
+        objects = dict(zip(self.operands, operands, strict=True)) | results
+        scalars, workspace = operands[: self._first_array], self._take()
         try:
-            symbols = instance.run(words)
+            instance, words = self._prepare(workspace, scalars, [*map(_address, arrays)])
+            instance.state.objects = objects
+            try:
+                symbols = instance.run(words)
+            finally:
+                instance.state.objects = {}
         finally:
-            instance.state.objects = {}
-            self._idle.append(instance)
+            self._idle.append(workspace)
         return symbols, *(objects.get(key) for key in self._plan.kept)
 
-    def _take(self, scalars: tuple[Any, ...], addresses: list[int]) -> tuple[Instance, bytes]:
+    def _take(self) -> Workspace:
+        try:
+            return self._idle.pop()
+        except IndexError:
+            return Workspace(self._device)
+
+    def _prepare(
+        self, workspace: Workspace, scalars: tuple[Any, ...], addresses: list[int]
+    ) -> tuple[Instance, bytes]:
         """An instance that suits the call, and the cells that the call fills."""
         if _FLOATS.issuperset(map(type, scalars)):
             words = self._pack_floats(*scalars, *addresses)
         else:
             words = self._pack_bytes(*map(_bytes, scalars), *addresses)
-        try:
-            instance = self._idle.pop()
-        except IndexError:
-            return self._capture(addresses, {}), words
+        if (instance := self._instances.get(workspace)) is None:
+            return self._capture(workspace, addresses, {}), words
         alignments = instance.alignments
         if words != instance.state.words and any(map(mod, addresses, alignments.values())):
-            # Alignments only ever fall, so this soon ends. The old arena is freed first.
-            del instance
-            return self._capture(addresses, alignments), words
+            # Alignments only ever fall, so this soon ends.
+            return self._capture(workspace, addresses, alignments), words
         return instance, words
 
-    def _capture(self, addresses: list[int], earlier: dict[Key, int]) -> Instance:
+    def _capture(
+        self, workspace: Workspace, addresses: list[int], earlier: dict[Key, int]
+    ) -> Instance:
         plan, device = self._plan, self._device
         device.bind()
         alignments = {
@@ -110,7 +129,10 @@ class DevicePlan:
             for key, address in zip(self._arrays, addresses, strict=True)
         }
         constants = {key: _resident(device, plan.constants[key]) for key in self._constants}
-        instance = Instance(plan, device, constants, self._scalars, alignments, self._clock)
+        instance = self._instances[workspace] = Instance(
+            plan, device, workspace, constants, self._scalars, alignments, self._clock
+        )
+        workspace.tenants.add(self)
         for number, reason in instance.uncaptured.items():
             plan.hosts[number].report_uncaptured(reason)
         return instance

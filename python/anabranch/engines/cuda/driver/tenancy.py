@@ -1,11 +1,13 @@
 """Memory that launches take turns on, and that outlives the last of them."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from anabranch.engines.cuda.driver.device import Device, Stream
 from anabranch.engines.cuda.driver.libraries import checked, ours, package
+from anabranch.errors import error
 
 Stage = Callable[[Stream], None]
 
@@ -24,8 +26,12 @@ class Tenancy:
         """All that launches rely on."""
 
     def __del__(self) -> None:
-        # CuPy's pool would hand the memory out again at once, maybe to work on another stream.
-        if hasattr(self, "memory") and not sys.is_finalizing():
+        if hasattr(self, "memory"):
+            self.wait()
+
+    def wait(self) -> None:
+        """Before freeing: CuPy's pool hands memory out again at once, maybe to another stream."""
+        if not sys.is_finalizing():
             self._device.synchronize(self._left)
 
     def run(self, stages: Sequence[Stage]) -> Stream:
@@ -43,7 +49,19 @@ class Tenancy:
                 raise ours(cause) from cause
         return stream
 
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """For work that is put on the current stream meanwhile."""
+        self.run([])
+        try:
+            yield
+        finally:
+            self.run([])
+
     @checked
     def _follow(self, stream: Stream) -> None:
+        if stream.is_capturing():
+            # The other graph would neither take turns nor get each call's arguments.
+            raise error(RuntimeError, "a CUDA graph cannot be launched during a stream capture")
         self._runtime.streamWaitEvent(stream.ptr, self._left.ptr)
         self._stream = None if stream.ptr == _PER_THREAD_STREAM else stream
