@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from engine_checks import ramp
+from engine_checks import on_host, ramp
 from gpu_fixture import open_gpu
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -86,3 +86,62 @@ def test_an_onnx_model_in_stages(gpu, cp):
     for outputs in program.run(feeds), map(gpu.to_host, program.run(moved)):
         for found, wanted in zip(outputs, expected, strict=True):
             assert_allclose(found, wanted, strict=True)
+
+
+def in_bfloat16():
+    """A graph, its feeds and its results, which are those of float32 with each op rounded."""
+    narrow = np.dtype(pytest.importorskip("ml_dtypes").bfloat16)
+    x, w = (ramp(2, 600) % 7).astype(narrow), (ramp(600, 3) % 5).astype(narrow)
+    graph, tenth = ab.Graph(), np.array(0.1, narrow)
+    fed, at = graph.input("x", (2, "n"), "bfloat16"), graph.constant(np.array([[1], [0]]))
+    product = graph.add("matmul", [fed, graph.constant(w)])
+    scaled = graph.add("multiply", [product, graph.constant(tenth)])
+    graph.outputs = [
+        scaled,
+        graph.add("sum", [fed], attributes={"axis": 1}),
+        graph.add("concatenate", [product, scaled]),
+        graph.add("gather", [scaled, at], attributes={"axis": 1}),
+        graph.add(
+            "scatter", [product, at, graph.constant(tenth[None, None])], attributes={"axis": 1}
+        ),
+        graph.add("add", [scaled, graph.constant(np.float32(1))]),
+        graph.add("cast", [at], attributes={"dtype": narrow}),
+    ]
+    total = (x.astype("float32") @ w.astype("float32")).astype(narrow)
+    scattered = total.copy()
+    scattered[[0, 1], [1, 0]] = tenth
+    expected = [
+        total * tenth,
+        x.astype("float32").sum(1).astype(narrow),
+        np.concatenate([total, total * tenth]),
+        (total * tenth)[[[0], [1]], [[1], [0]]],
+        scattered,
+        (total * tenth).astype("float32") + 1,
+        np.array([[1], [0]], narrow),
+    ]
+    return graph, {"x": x}, [(it.dtype, it.shape, it.tobytes()) for it in expected]
+
+
+@pytest.mark.parametrize("is_on_device", [False, True])
+def test_bfloat16_is_computed_in_float32_and_rounded_after_each_op(gpu, cp, is_on_device):
+    graph, feeds, expected = in_bfloat16()
+    program = ab.compile(graph, device="cuda", check=True)
+    feeds = {"x": gpu.to_device(feeds["x"])} if is_on_device else feeds
+    found = on_host(gpu, program.run(feeds))
+    assert [(it.dtype, it.shape, it.tobytes()) for it in found] == expected
+    assert not program.explain(feeds).fallbacks
+
+
+def test_bfloat16_survives_as_text_and_is_refused_on_the_cpu():
+    graph, feeds, _ = in_bfloat16()
+    assert ab.Graph.parse(str(graph)).difference(graph) is None
+    with pytest.raises(ab.Error, match="bfloat16, which needs device='cuda'"):
+        ab.compile(graph).run(feeds)
+
+
+def test_bfloat16_does_not_mix_with_float16():
+    pytest.importorskip("ml_dtypes")
+    graph = ab.Graph()
+    graph.add("add", [graph.input(it, (2,), it) for it in ("bfloat16", "float16")])
+    with pytest.raises(ab.Error, match="no common dtype"):
+        graph.infer()

@@ -11,8 +11,10 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from anabranch import devices
+from anabranch.program.evaluation import Evaluation
+from anabranch.program.steps import snapshot
 from anabranch.torch import _cuda, _splitting, backend
-from anabranch.torch._aten import translation
+from anabranch.torch._aten import bfloat16, translation
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no gpu")
 
@@ -57,6 +59,48 @@ def test_a_graph_is_compiled_for_its_cuda_device(monkeypatch, has_extra):
     assert (asked, left.op) == (
         (["cuda:1"], "aten.cos.default") if has_extra else (["cpu"], "aten.sin.default")
     )
+
+
+def translated(function, *tensors):
+    """As for a GPU. Gives the graph, and the tensors in the order of its inputs."""
+    module = make_fx(function, tracing_mode="fake")(*tensors)
+    made, nodes = translation.Translation("graph", tensors[0].device), list(module.graph.nodes)
+    for node in nodes[len(tensors) : -1]:
+        made.add(node)
+    made.graph.outputs = [made.values[it].port for it in nodes[-1].args[0]]
+    return made.graph, [tensors[nodes.index(it)] for it in made.values if it.op == "placeholder"]
+
+
+def test_bfloat16_is_rounded_after_each_op_as_in_torch(monkeypatch):
+    def function(x, w):
+        y = torch.cat([(x * 0.3 + 17) * x, x @ w])
+        return y, y > 0.5, y.sum(1), y.float().T, torch.where(y < 0, y, 0.1), y.argmax(0)
+
+    pytest.importorskip("ml_dtypes")
+    monkeypatch.setattr(bfloat16, "is_available", lambda device: True)
+    x, w = (torch.arange(-n, n).reshape(-1, 4).bfloat16() for n in (6, 8))
+    graph, tensors = translated(function, x, w)
+    feeds = [it.float().numpy().astype("bfloat16") for it in tensors]
+    found = Evaluation(snapshot(graph), feeds, []).run(None)
+    for ours, theirs in zip(found, function(x, w), strict=True):
+        assert (f"torch.{ours.dtype}", ours.astype(float).tolist()) == (
+            str(theirs.dtype),
+            theirs.tolist(),
+        )
+    for left_to_torch in (lambda x: (x > 0.1,), lambda x: (x.int(),), lambda x: (x == x.argmax(),)):
+        with pytest.raises(translation.UnmappedError):
+            translated(left_to_torch, x)
+
+
+@needs_gpu
+def test_a_layer_in_bfloat16_is_compiled():
+    layers = torch.nn.Linear(64, 64), torch.nn.GELU(), torch.nn.LayerNorm(64)
+    model, reports = torch.nn.Sequential(*layers).cuda().bfloat16(), []
+    compiled = torch.compile(model, backend=backend, options={"report": reports.append})
+    x = torch.randn(128, 64, device="cuda", dtype=torch.bfloat16)
+    with torch.no_grad():
+        torch.testing.assert_close(compiled(x), model(x), rtol=0.03, atol=0.05)
+    assert not reports[0].fallbacks
 
 
 def test_tensors_cross_on_torchs_stream_and_in_its_memory(monkeypatch):

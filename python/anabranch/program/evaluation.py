@@ -13,6 +13,7 @@ import numpy as np
 from anabranch import control
 from anabranch.ops import Declaration
 from anabranch.ops.user import RegisteredOp, overlaps
+from anabranch.program import bfloat16
 from anabranch.program.foreign import Foreign
 from anabranch.program.operators import Operator
 from anabranch.program.steps import Block, Slot, Snapshot, Step
@@ -95,6 +96,9 @@ class Evaluation:
 
     def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         with np.errstate(all="ignore"):
+            if bfloat16.is_involved(inputs):
+                table = self.graph.table
+                return np.asarray(bfloat16.apply(table, op, op.reference, inputs, attributes))
             return np.asarray(op.reference(*inputs, **attributes))
 
     def call(self, op: RegisteredOp, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:

@@ -65,7 +65,8 @@ def _array(declared: Input, value: Any) -> Array:
 
 
 def _rank(dtype: np.dtype[Any]) -> int:
-    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}.get(dtype.kind, 4)
+    kind = "f" if nodes.is_float(dtype) else dtype.kind
+    return {"b": 0, "i": 1, "u": 1, "f": 2, "c": 3}.get(kind, 4)
 
 
 def verify(inputs: Sequence[Input], arrays: Sequence[Array]) -> dict[str, int]:
@@ -77,7 +78,7 @@ def verify(inputs: Sequence[Input], arrays: Sequence[Array]) -> dict[str, int]:
     for declared, array in pairs:
         shape, dtype = declared.type
         found = nodes.native(array.dtype)
-        if found not in DTYPE_NAMES or (dtype is not None and found != dtype):
+        if found not in DTYPE_NAMES if dtype is None else found != dtype:
             raise _mismatch(TypeError, declared, f"the dtype {array.dtype}")
         if shape is not None and len(shape) != array.ndim:
             raise _mismatch(ValueError, declared, f"the shape {array.shape}")

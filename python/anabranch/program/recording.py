@@ -11,7 +11,7 @@ from anabranch._native.ops import OpTable
 from anabranch.errors import Error, error, located
 from anabranch.ops import DTYPE_NAMES, Declaration
 from anabranch.ops.user import RegisteredOp
-from anabranch.program import feeds
+from anabranch.program import bfloat16, feeds
 from anabranch.program.evaluation import Arm, Evaluation
 from anabranch.program.foreign import Expected, Foreign, Results
 from anabranch.program.operators import Cut, Operator, Padded
@@ -19,10 +19,12 @@ from anabranch.program.steps import OMITTED, Snapshot, Step, Type, is_complete, 
 from anabranch.program.tracing import Tracing
 from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
+from anabranch.trace.bfloat16 import admitted
 from anabranch.trace.control import branches, paths
 from anabranch.trace.control.inputs import truth
 from anabranch.trace.control.joins import ABSENT, Join
 from anabranch.trace.entries import Origin
+from anabranch.trace.record import Record
 from anabranch.trace.refusals import Unrecordable
 from anabranch.trace.registry import records_calls_of
 from anabranch.trace.results import Afterwards
@@ -59,6 +61,10 @@ class GraphFunction:
 @records_calls_of(GraphFunction)
 def _record(sandbox: Sandbox, function: GraphFunction, repeats: Any, *arrays: Any) -> list[Any]:
     record = sandbox.record
+    if bfloat16.is_involved(
+        [*(it.type.dtype for it in function.graph.inputs), *function.variables]
+    ):
+        _require_device(record)
     # The limit guards against unrolling, and a graph has no more nodes than it was given.
     record.most_nodes += _MOST_NODES_PER_STEP * function.graph.size
     record.most_operations = record.most_nodes
@@ -177,6 +183,12 @@ class _Recording(Evaluation):
                 nodes.writable(target)
             function = partial(_run_built_in, self.graph.table, op, attributes)
             return Opaque(fallback.emit(function, (tuple(inputs), {}), written, None), False)
+        if bfloat16.is_involved([*inputs, *attributes.values()]):
+            _require_device(self._record)
+            table, kernel = self.graph.table, op.kernels["cpu"]
+            with admitted():
+                inputs = [_traced(it) for it in inputs]
+                return bfloat16.apply(table, op, kernel, inputs, attributes, on_device=True)
         # Only now are all types known, and the rule is stricter than NumPy.
         types = [(DTYPE_NAMES[nodes.native(it.dtype)], it.shape) for it in inputs]
         self.graph.table.infer(op.name, types, attributes)
@@ -293,10 +305,17 @@ def _unshaped(results: Results, index: int) -> Any:
 def _run_built_in(table: OpTable, op: Declaration, attributes: dict[str, Any], *inputs: Any) -> Any:
     """For operands whose shapes depend on data."""
     arrays = [np.asarray(it) for it in inputs]
-    types = [(DTYPE_NAMES[nodes.native(it.dtype)], it.shape) for it in arrays]
-    table.infer(op.name, types, attributes)
-    result = np.array(op.reference(*arrays, **attributes))
+    if bfloat16.is_involved(arrays):
+        result = np.array(bfloat16.apply(table, op, op.reference, arrays, attributes))
+    else:
+        table.infer(op.name, [(it.dtype.name, it.shape) for it in arrays], attributes)
+        result = np.array(op.reference(*arrays, **attributes))
     return result if result.ndim else result[()]
+
+
+def _require_device(record: Record) -> None:
+    if record.device is None:
+        record.refuse("it has bfloat16, which needs device='cuda'")
 
 
 def _fill(value: Any, target: Any) -> None:

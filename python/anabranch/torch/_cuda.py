@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from anabranch import devices
-from anabranch.torch._aten.values import DTYPES
+from anabranch.torch._aten.values import dtype_of
 from anabranch.torch._crossing import plain
 
 
@@ -34,7 +34,7 @@ class Visit:
         tensor = plain(tensor)
         strides = tuple(stride * tensor.element_size() for stride in tensor.stride())
         memory = self._pointer(tensor, tensor.untyped_storage().nbytes())
-        return devices.cupy().ndarray(tuple(tensor.shape), DTYPES[tensor.dtype], memory, strides)
+        return devices.cupy().ndarray(tuple(tensor.shape), dtype_of(tensor), memory, strides)
 
     def as_tensor(self, array: Any, dtype: Any, shape: Any, strides: Any) -> Any:
         """A new result, in this layout. It is no view, so autograd lets it change."""

@@ -6,7 +6,9 @@ all of NumPy's own: unlike CuPy, it sums in bfloat16, and gives float32 for `cli
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -32,8 +34,21 @@ _RECORDED = {
 }
 
 
+_is_admitted = ContextVar("is_admitted", default=False)
+
+
+@contextmanager
+def admitted() -> Iterator[None]:
+    """For the ops of a graph, which see to their own meaning."""
+    token = _is_admitted.set(True)
+    try:
+        yield
+    finally:
+        _is_admitted.reset(token)
+
+
 def declines(function: Callable[..., Any], operands: Iterable[object]) -> bool:
-    if not any(map(_is_bfloat16, operands)) or function is float:
+    if not any(map(_is_bfloat16, operands)) or function is float or _is_admitted.get():
         return False
     ufunc = getattr(function, "__self__", function)
     # The IR has the loops that float16 has, and `ml_dtypes` one more.

@@ -17,7 +17,7 @@ pub fn error<E: PyTypeInfo>(message: impl Into<String>) -> PyErr {
 }
 
 pub fn dtype(name: &str) -> PyResult<DType> {
-    DType::from_ir_name(name).ok_or_else(|| PyValueError::new_err(format!("unknown dtype {name}")))
+    DType::from_name(name).ok_or_else(|| PyValueError::new_err(format!("unknown dtype {name}")))
 }
 
 fn dtype_of(name: &Bound<'_, PyAny>) -> PyResult<DType> {

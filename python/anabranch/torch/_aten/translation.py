@@ -11,7 +11,8 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 
 from anabranch.graph import Graph
-from anabranch.torch._aten.values import DTYPES, Result, UnmappedError, Value, require
+from anabranch.torch._aten import bfloat16
+from anabranch.torch._aten.values import DTYPES, Result, UnmappedError, Value, dtype_of, require
 from anabranch.torch._dependencies import is_item
 
 Mapping = Callable[..., Value | Sequence[Value]]
@@ -73,7 +74,8 @@ def check_tensor(tensor: Any, device: Any) -> None:
     require(isinstance(tensor, torch.Tensor), "a value is not a tensor")
     require(tensor.device == device, f"a tensor is on the device {tensor.device}")
     require(tensor.layout == torch.strided, f"a tensor has the layout {tensor.layout}")
-    require(tensor.dtype in DTYPES, f"a tensor has the dtype {tensor.dtype}")
+    is_narrow = tensor.dtype == torch.bfloat16 and bfloat16.is_available(device)
+    require(tensor.dtype in DTYPES or is_narrow, f"a tensor has the dtype {tensor.dtype}")
     require(tensor.ndim <= _MOST_AXES, "a tensor has too many axes")
 
 
@@ -105,7 +107,10 @@ class Translation:
         types = {at: self._type(it) for at, it in examples.items()}
         args, kwargs = map_aggregate((node.args, node.kwargs), self._operand)
         require(not kwargs.get("pin_memory"), "it pins memory")
-        found = MAPPINGS[node.target](types[0], *args, **kwargs)
+        if is_view(node):
+            found = MAPPINGS[node.target](types[0], *args, **kwargs)
+        else:
+            found = bfloat16.apply(node.target, MAPPINGS[node.target], types, args, kwargs)
         values = [found] if isinstance(found, Value) else found
         for at, expected in types.items():
             is_right = 0 <= at < len(values) and expected.describes(values[at])
@@ -118,7 +123,7 @@ class Translation:
         shape = tuple(example.shape)
         require(all(type(it) is int for it in (*shape, *example.stride())), "a size is not known")
         require(0 not in shape, "a tensor is empty")
-        return Result(self.graph, shape, DTYPES[example.dtype])
+        return Result(self.graph, shape, dtype_of(example))
 
     def _operand(self, argument: Any) -> Any:
         require(not isinstance(argument, complex), "an operand is complex")

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal, TypeAlias
 
@@ -9,6 +10,8 @@ import numpy as np
 import torch
 
 from anabranch.graph import Graph, Port
+from anabranch.ops import is_bfloat16
+from anabranch.trace.arrays.nodes import is_float
 
 DType: TypeAlias = np.dtype[Any]
 Operand: TypeAlias = "Value | float"
@@ -18,6 +21,13 @@ DTYPES: dict[Any, DType] = {
     for name in ("bool", "uint8", "int8", "int16", "int32", "int64", "float32", "float64")
 }
 """torch computes narrower floats in float32, and its complex functions are not NumPy's."""
+
+
+def dtype_of(tensor: Any) -> DType:
+    if tensor.dtype == torch.bfloat16:
+        import_module("ml_dtypes")
+        return np.dtype("bfloat16")
+    return DTYPES[tensor.dtype]
 
 
 class UnmappedError(Exception):
@@ -47,7 +57,7 @@ class Value:
     def cast(self, dtype: DType) -> "Value":
         if dtype == self.dtype:
             return self
-        require(self.dtype.kind != "f" or dtype.kind in "fb", "it casts floats to integers")
+        require(not is_float(self.dtype) or dtype.kind not in "iu", "it casts floats to integers")
         return self.apply("cast", dtype=dtype)
 
     def reshape(self, shape: Sequence[int]) -> "Value":
@@ -148,7 +158,7 @@ class Result:
         return Value(self.graph, self.graph.constant(np.arange(count)))
 
     def require_float(self) -> None:
-        require(self.dtype.kind == "f", f"it is mapped for floats, not {self.dtype}")
+        require(is_float(self.dtype), f"it is mapped for floats, not {self.dtype}")
 
 
 def apply(op: str, *inputs: Value, **attributes: Any) -> Value:
@@ -169,6 +179,7 @@ def converted(graph: Graph, operand: Operand, dtype: DType) -> Value:
 
 def number(graph: Graph, value: float, dtype: DType) -> Value:
     """Some of torch's ops wrap a number that is out of range, and others raise."""
+    require(not is_bfloat16(dtype), f"torch does not round {value} to bfloat16")
     if dtype.kind in "iu":
         fits = isinstance(value, int) and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
     else:

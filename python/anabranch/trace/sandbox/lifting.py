@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch import _native, control, devices
-from anabranch.ops import DTYPE_NAMES
 from anabranch.trace import scalars
-from anabranch.trace.arrays.nodes import native
+from anabranch.trace.arrays.nodes import is_supported
 from anabranch.trace.conversion import converted
 from anabranch.trace.frames import compares_bools_by_identity, compares_identities, obstacle
 from anabranch.trace.record import Record
@@ -85,7 +84,7 @@ class Sandbox:
         if (trusted := value if is_control else library.stand_in(value)) is not library.UNKNOWN:
             tests.expect("equals" if plainness.compares_by_value(value) else "is", slot, value)
             return trusted
-        if kind is np.ndarray and native(value.dtype) in DTYPE_NAMES:
+        if kind is np.ndarray and is_supported(value.dtype):
             array = TracedArray(self.record.add_input(value, slot), writeable=value.flags.writeable)
             return self._remember(value, slot, array)
         # An array with arithmetic of its own keeps it, and is adopted only by CuPy's functions.

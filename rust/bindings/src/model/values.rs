@@ -10,7 +10,7 @@ use anabranch_core::model::{
 use numpy::ndarray::ArrayView1;
 use numpy::{PyArray1, PyArrayDescr, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyImportError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
@@ -102,7 +102,7 @@ pub fn attribute_to_python<'py>(py: Python<'py>, value: &Attribute) -> PyResult<
         Attribute::Float(number) => number.into_bound_py_any(py),
         Attribute::String(text) => text.into_bound_py_any(py),
         Attribute::Bytes(bytes) => PyBytes::new(py, bytes).into_bound_py_any(py),
-        Attribute::DType(dtype) => PyArrayDescr::new(py, dtype.name())?.into_bound_py_any(py),
+        Attribute::DType(dtype) => descriptor(py, *dtype)?.into_bound_py_any(py),
         Attribute::Tensor(tensor) => tensor_to_python(py, tensor),
         Attribute::List(items) => {
             let items = items.iter().map(|item| attribute_to_python(py, item));
@@ -111,7 +111,18 @@ pub fn attribute_to_python<'py>(py: Python<'py>, value: &Attribute) -> PyResult<
     }
 }
 
+/// NumPy knows the name "bfloat16" only once `ml_dtypes` is loaded.
+fn descriptor(py: Python<'_>, dtype: DType) -> PyResult<Bound<'_, PyArrayDescr>> {
+    if dtype == DType::BFloat16 && py.import("ml_dtypes").is_err() {
+        return Err(error::<PyImportError>("bfloat16 needs the package ml_dtypes"));
+    }
+    PyArrayDescr::new(py, dtype.name())
+}
+
 pub fn dtype(value: &Any) -> PyResult<DType> {
+    if value.cast::<PyString>().is_ok_and(|it| it == DType::BFloat16.name()) {
+        descriptor(value.py(), DType::BFloat16)?;
+    }
     let name = PyArrayDescr::new(value.py(), value).and_then(|it| it.getattr("name"));
     let known =
         name.and_then(|it| it.extract::<String>()).ok().and_then(|it| DType::from_name(&it));
@@ -172,7 +183,9 @@ pub fn tensor_to_python<'py>(py: Python<'py>, tensor: &Tensor) -> PyResult<Any<'
     // SAFETY: the owner keeps the bytes alive and in place, and the array is made read-only at once.
     let bytes = unsafe { PyArray1::borrow_from_array(&ArrayView1::from(&*tensor.data), owner) };
     bytes.call_method1("setflags", (false,))?;
-    bytes.call_method1("view", (tensor.dtype.name(),))?.call_method1("reshape", (&tensor.shape,))
+    bytes
+        .call_method1("view", (descriptor(py, tensor.dtype)?,))?
+        .call_method1("reshape", (&tensor.shape,))
 }
 
 /// A variable is the user's own NumPy or CuPy array, so nodes that were given one array share it.
@@ -259,6 +272,6 @@ pub fn type_to_python<'py>(
     };
     let tuple =
         |shape: &[_]| PyTuple::new(py, shape.iter().map(entry).collect::<PyResult<Vec<_>>>()?);
-    let dtype = tensor.dtype.map(|it| PyArrayDescr::new(py, it.name())).transpose()?;
+    let dtype = tensor.dtype.map(|it| descriptor(py, it)).transpose()?;
     Ok((tensor.shape.as_deref().map(tuple).transpose()?, dtype))
 }

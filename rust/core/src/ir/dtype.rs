@@ -8,7 +8,7 @@ macro_rules! dtypes {
         }
 
         impl DType {
-            pub fn from_ir_name(name: &str) -> Option<Self> {
+            pub fn from_name(name: &str) -> Option<Self> {
                 match name {
                     $($name => Some(Self::$variant),)*
                     _ => None,
@@ -48,13 +48,6 @@ dtypes! {
     Float64 "float64" 8,
     Complex64 "complex64" 8,
     Complex128 "complex128" 16,
-}
-
-impl DType {
-    /// One of NumPy's own. bfloat16 is not: only traces on a GPU have it, and graphs do not.
-    pub fn from_name(name: &str) -> Option<Self> {
-        Self::from_ir_name(name).filter(|&dtype| dtype != Self::BFloat16)
-    }
 }
 
 /// One element, kept as its bytes so that no digit, zero's sign or NaN payload is ever lost.

@@ -74,7 +74,7 @@ fn is_exact(dtype: DType) -> bool {
 fn casts_safely(from: DType, to: DType) -> bool {
     let (narrow, wide) = (real(from).size(), real(to).size());
     match (kind(from), kind(to)) {
-        // No graph has bfloat16, so its signatures must never be chosen.
+        // bfloat16 is promoted as float16, so its own signatures must never be chosen.
         _ if to == BFloat16 => false,
         (Kind::Boolean, _) => true,
         (from, to) if from > to => false,
@@ -93,6 +93,25 @@ fn common(inputs: &[DType]) -> DType {
 impl Promotion {
     /// `None` if it depends on a dtype that is unknown. The number of inputs has been checked.
     pub(super) fn apply(
+        self,
+        inputs: &[Option<DType>],
+        signatures: &[Signature],
+        options: &Options,
+    ) -> Result<Option<DType>, String> {
+        if !inputs.contains(&Some(BFloat16)) || matches!(self, Self::Fixed(_) | Self::Attribute) {
+            return self.by_numpy(inputs, signatures, options);
+        }
+        if inputs.contains(&Some(Float16)) {
+            return Err("bfloat16 and float16 have no common dtype, so one needs a cast".into());
+        }
+        let swap = |dtype, from, to| if dtype == Some(from) { Some(to) } else { dtype };
+        let inputs: Vec<_> = inputs.iter().map(|&it| swap(it, BFloat16, Float16)).collect();
+        self.by_numpy(&inputs, signatures, options)
+            .map(|it| swap(it, Float16, BFloat16))
+            .map_err(|message| message.replace("float16", "bfloat16"))
+    }
+
+    fn by_numpy(
         self,
         inputs: &[Option<DType>],
         signatures: &[Signature],

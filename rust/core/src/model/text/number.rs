@@ -9,7 +9,7 @@ use crate::model::Result;
 pub(super) const NUMERAL: Alphabet = |it| IDENTIFIER(it) || matches!(it, '.' | '+' | '-');
 
 /// A binary floating-point format.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Format {
     bytes: usize,
     /// The NaN that is written without its bits.
@@ -25,6 +25,7 @@ enum Class {
 }
 
 const HALF: Format = Format { bytes: 2, nan: 0x7e00 };
+const BRAIN: Format = Format { bytes: 2, nan: 0x7fc0 };
 const SINGLE: Format = Format { bytes: 4, nan: 0x7fc0_0000 };
 const DOUBLE: Format = Format { bytes: 8, nan: 0x7ff8_0000_0000_0000 };
 
@@ -33,7 +34,7 @@ fn class(dtype: DType) -> Class {
         DType::Bool => Class::Bool,
         DType::Int8 | DType::Int16 | DType::Int32 | DType::Int64 => Class::Signed,
         DType::UInt8 | DType::UInt16 | DType::UInt32 | DType::UInt64 => Class::Unsigned,
-        DType::BFloat16 => unreachable!("no graph has bfloat16"),
+        DType::BFloat16 => Class::Real(BRAIN),
         DType::Float16 => Class::Real(HALF),
         DType::Float32 => Class::Real(SINGLE),
         DType::Float64 => Class::Real(DOUBLE),
@@ -110,6 +111,7 @@ fn read_integer(cursor: &mut Cursor, dtype: DType, range: std::ops::Range<i128>)
 impl Format {
     fn show(self, bits: u64) -> String {
         let text = match self.bytes {
+            2 if self == BRAIN => format!("{:?}", f32::from_bits((bits as u32) << 16)),
             2 => format!("{:?}", widen(bits as u16)),
             4 => format!("{:?}", f32::from_bits(bits as u32)),
             _ => format!("{:?}", f64::from_bits(bits)),
@@ -129,6 +131,7 @@ impl Format {
             (Some(digits), size) => {
                 u64::from_str_radix(digits, 16).ok().filter(|_| digits.len() <= 2 * size)
             }
+            (_, 2) if self == BRAIN => word.parse().ok().map(|it| upper_half(it).into()),
             (_, 2) => word.parse().ok().map(|it| narrow(it).into()),
             (_, 4) => word.parse().ok().map(|it: f32| it.to_bits().into()),
             _ => word.parse().ok().map(f64::to_bits),
@@ -146,6 +149,13 @@ fn widen(half: u16) -> f32 {
         _ => (1024.0 + fraction) * (1_u32 << exponent) as f32 / 33_554_432.0,
     };
     if half >> 15 == 1 { -magnitude } else { magnitude }
+}
+
+/// The nearest bfloat16, with ties to even.
+fn upper_half(value: f32) -> u16 {
+    let bits = value.to_bits();
+    let rounding = if value.is_nan() { 0 } else { 0x7fff + (bits >> 16 & 1) };
+    ((bits + rounding) >> 16) as u16
 }
 
 /// The nearest float16, with ties to even.
