@@ -135,8 +135,11 @@ def test_bfloat16_is_computed_in_float32_and_rounded_after_each_op(gpu, cp, is_o
 def test_bfloat16_survives_as_text_and_is_refused_on_the_cpu():
     graph, feeds, _ = in_bfloat16()
     assert ab.Graph.parse(str(graph)).difference(graph) is None
-    with pytest.raises(ab.Error, match="bfloat16, which needs device='cuda'"):
-        ab.compile(graph).run(feeds)
+    constant = ab.Graph()
+    constant.outputs = [constant.constant(feeds["x"])]
+    for model, given in (graph, feeds), (constant, {}):
+        with pytest.raises(ab.Error, match="bfloat16, which needs device='cuda'"):
+            ab.compile(model).run(given)
 
 
 def test_bfloat16_does_not_mix_with_float16():

@@ -1,6 +1,7 @@
 """What NVRTC makes of the kernels, and how its work is kept."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -38,6 +39,12 @@ def test_a_large_loop_moves_sixteen_bytes_at_a_time_and_spills_nothing(memory):
     assert re.search(r"ld\.global\.v4\.[ub]32", text)
     assert re.search(r"st\.global\.v4\.[ub]32", text)
     assert ".local" not in text
+
+
+def test_addresses_are_global_without_the_conversion_on_which_nvrtc_hangs():
+    source = Path(__file__).with_name("many_stores.cu").read_text()
+    text = compiler.translate(source, "sm_90", "PTX").decode()
+    assert set(re.findall(r"\b(?:ld|st)\.(\w+)", text)) == {"global", "param"}
 
 
 def test_cubins_are_kept_on_disk_by_source_and_architecture(monkeypatch, tmp_path):

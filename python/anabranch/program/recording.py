@@ -257,6 +257,8 @@ class _Recording(Evaluation):
     def copy(self, value: Any) -> Any:
         if isinstance(value, Opaque):
             return apply(np.array, value, order="C")
+        if bfloat16.is_involved([value]):
+            _require_device(self._record)
         return self._tracing.copy(value)
 
     def output(self, slot: int, value: Any) -> Any:

@@ -50,7 +50,7 @@ template <class T> T atomicCAS(T* at, T expected, T value) {
   return old;
 }
 
-inline void* __cvta_global_to_generic(unsigned long address) { return (void*)address; }
+#define __builtin_assume(condition)
 inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline unsigned __umulhi(unsigned x, unsigned y) { return (unsigned long long)x * y >> 32; }
 inline unsigned long long __umul64hi(unsigned long long x, unsigned long long y) {

@@ -57,7 +57,12 @@ template <class T> inline T from_words(int64 low, int64 high = 0) {
 }
 
 // An address made from an integer would be a generic one, which is slower to use.
-inline char* global(int64 address) { return (char*)__cvta_global_to_generic(address); }
+// `__cvta_global_to_generic` would say the same, but NVRTC 13.0 hangs on some kernels that use it.
+inline char* global(int64 address) {
+  char* const at = (char*)address;
+  __builtin_assume(__isGlobal(at));
+  return at;
+}
 
 // One element or an array of them, in accesses of the given width, to which `at` is aligned.
 template <int Bytes, class T> inline void load(T& value, const char* at) {
