@@ -168,8 +168,15 @@ fn substitute(row: &Row, pivot: &Row, column: usize) -> Option<Row> {
         other => value.checked_mul(pivot[column])?.checked_sub(other.checked_mul(row[column])?),
     };
     let mut row: Row = row.iter().enumerate().map(entry).collect::<Option<_>>()?;
-    let divisor = row.iter().try_fold(0, |divisor, it| Some(gcd(divisor, it.checked_abs()?)))?;
-    row.iter_mut().for_each(|it| *it /= divisor.max(1));
+    // Wide divisions are slow, and most rows are in lowest terms already.
+    let divisor = if row.iter().any(|it| it.unsigned_abs() == 1) && !row.contains(&i128::MIN) {
+        1
+    } else {
+        row.iter().try_fold(0, |divisor, it| Some(gcd(divisor, it.checked_abs()?)))?
+    };
+    if divisor > 1 {
+        row.iter_mut().for_each(|it| *it /= divisor);
+    }
     Some(row)
 }
 
