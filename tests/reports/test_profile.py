@@ -21,7 +21,8 @@ def test_a_refused_fusion_has_its_reason_and_both_lines():
     (refusal,) = report.refused_fusions
     assert refusal.producer == f"sum at {__file__}:{line + 1}"
     assert refusal.consumer == f"sub at {__file__}:{line + 2}"
-    assert f"{refusal.producer}: it needs the finished reduction" in str(report)
+    pair = f"{refusal.consumer} after {refusal.producer}"
+    assert f"it needs the finished reduction:\n      {pair}" in str(report)
     assert str(pickle.loads(pickle.dumps(report))) == str(report)
     assert ab.jit(lambda x: np.exp(x + 1).sum()).explain(X).refused_fusions == []
 

@@ -158,7 +158,10 @@ class Report:
         lines += dict.fromkeys(f"    {fallback}" for fallback in self.fallbacks)
         if refusals := self.refused_fusions:
             lines.append(f"  {'not fused':<12}{len(refusals)}")
-            lines += (f"    {refusal}" for refusal in refusals)
+            for reason in dict.fromkeys(it.reason for it in refusals):
+                lines.append(f"    {reason}:")
+                pairs = (it for it in refusals if it.reason == reason)
+                lines += (f"      {it.consumer} after {it.producer}" for it in pairs)
         if self.loops:
             lines.append(f"  {'loops':<12}{len(self.loops)}")
             lines += (f"    {loop}" for loop in self.loops)
