@@ -1,6 +1,6 @@
 """Embed sentences with MiniLM, and rank them by how close they are to a question.
 
-pip install 'anabranch[onnx]' huggingface_hub 'tokenizers>=1'
+pip install ".[onnx]" huggingface_hub 'tokenizers>=1'
 python examples/sentences.py [QUESTION [SENTENCE ...]]
 
 The model is downloaded from Hugging Face, unless --model names a folder that holds its model.onnx
