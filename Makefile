@@ -35,7 +35,7 @@ test-cuda: build $(VENV)/.test $(VENV)/.cuda-test
 	$(REQUIRED) $(PYTEST) tests/cuda
 
 # It downloads three models into $(MODELS) the first time.
-test-onnx: build $(VENV)/.test $(VENV)/.models $(TORCH)/.exporter
+test-onnx: build $(VENV)/.test $(VENV)/.models $(VENV)/.cuda-test $(TORCH)/.exporter
 	$(TORCH)/bin/python tools/export_models.py $(MODELS)
 	$(REQUIRED) ANABRANCH_MODELS=$(MODELS) $(PYTEST) \
 		tests/onnx_ops/all_node_tests.py tests/onnx_models/test_real_models.py

@@ -76,7 +76,8 @@ def check(kind: str, folder: Path) -> None:
     listing = ["git", "ls-files"]
     files = subprocess.check_output(listing, cwd=ROOT / "python" / "anabranch", text=True).split()
     bare = {"PATH": str(programs), "ANABRANCH_CACHE_DIR": str(folder / "cache")}
-    run("python", "-c", JOB, *files, **bare)
+    (folder / "job.py").write_text(JOB, encoding="utf-8")
+    run("python", "job.py", *files, **bare)
     for words in COMMANDS:
         run("anabranch", *words.split(), **bare)
 
