@@ -24,7 +24,7 @@ def exchange(x: Any, y: Any) -> None:
 
 
 def unrolled(x: Any, y: Any) -> None:
-    for _ in range(UNROLLED):
+    for _ in [None] * UNROLLED:  # A loop over a list is unrolled.
         exchange(x, y)
 
 

@@ -36,7 +36,7 @@ def measure_call() -> dict[str, float]:
 
 def exchange(x: np.ndarray, y: np.ndarray, steps: int) -> None:
     """Each statement reads the last one's writes at other positions, so no two share a loop."""
-    for _ in range(steps):
+    for _ in [None] * steps:  # A loop over a list is unrolled.
         x[1:-1] = y[2:] - y[:-2]
         y[1:-1] = x[2:] - x[:-2]
 

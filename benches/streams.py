@@ -101,7 +101,7 @@ def forking_loop(x: Array, y: Array) -> None:
 
 
 def relay(x: Array, y: Array) -> None:
-    for _ in range(ITERATIONS // 2):
+    for _ in [None] * (ITERATIONS // 2):  # A loop over a list is unrolled.
         with ab.stream("left"):
             x[1:-1] = y[2:] - y[:-2]
         with ab.stream("right"):
