@@ -20,8 +20,10 @@ from anabranch.mpi._operations import EXIT, Transfer, disagreement, fingerprint
 
 BUCKET_BYTES = 256 << 10
 """All-reduces wait for company until they come to this, or until one is needed."""
-_PAUSE = 100e-6
+_PAUSE = 500e-6
 """Seconds between the background thread's looks at MPI, which moves data only when it is asked."""
+_IDLE_LOOKS = 20
+"""It then sleeps until it is woken, which costs the waker more than a short step takes."""
 
 Steps = Generator[Any, None, None]
 """Yields MPI requests, and is resumed when each has completed."""
@@ -51,16 +53,19 @@ class Channel:
                 return
             self._close_bucket()
         if in_background and self._has_threads:
+            with self._driving:
+                self._advance()
             if self._thread is None:
                 name = "anabranch-communication"
                 self._thread = threading.Thread(target=self._work, name=name, daemon=True)
                 self._thread.start()
-            self._has_work.set()
+            if not self._has_work.is_set():
+                self._has_work.set()
 
     def finish(self, transfer: Transfer) -> Any:
         """Drives the channel from this thread, which has nothing better to do."""
         with self._queueing:
-            if any(it is transfer for it in self._bucket):
+            if transfer in self._bucket:
                 self._close_bucket()
         with self._driving:
             for turn in itertools.count():
@@ -79,11 +84,18 @@ class Channel:
 
     def _work(self) -> None:
         while self._has_work.wait():
-            self._has_work.clear()
-            while self._batches and self.failure is None:
-                with self._driving:
-                    self._advance()
+            idle = 0
+            while idle < _IDLE_LOOKS:
                 time.sleep(_PAUSE)
+                idle = 0 if self._batches else idle + 1
+                if self._batches and self._driving.acquire(blocking=False):
+                    try:
+                        self._advance()
+                    finally:
+                        self._driving.release()
+            self._has_work.clear()
+            if self._batches:
+                self._has_work.set()
 
     def _advance(self) -> None:
         """Goes as far as it can without waiting."""

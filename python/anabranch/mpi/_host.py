@@ -38,7 +38,7 @@ def move(communicator: Any, transfers: list[Transfer]) -> Iterator[Any]:
             yield communicator.Iallgather(_bytes(data), _bytes(first.data))
         else:
             to, source = (MPI.PROC_NULL if it is None else it for it in operation.peers)
-            first.data = np.zeros_like(data)
+            first.data = np.zeros(data.shape, data.dtype)
             received = communicator.Irecv(_bytes(first.data), source)
             yield _Both(communicator.Isend(_bytes(data), to), received)
 

@@ -43,7 +43,7 @@ class Operation(NamedTuple):
 EXIT = Operation("the end of the program", np.dtype(np.uint8), ())
 
 
-@dataclass
+@dataclass(eq=False)
 class Transfer:
     operation: Operation
     data: Any

@@ -41,14 +41,15 @@ class _Sequence:
 class _Pair:
     """What a start hands to its wait. In a recorder it is the key that ties the two together."""
 
-    name: str
+    operation: Operation
     options: dict[str, Any]
     sequence: _Sequence = field(default_factory=partial(_Sequence, None), repr=False)
     transfers: list[Transfer] = field(default_factory=list, repr=False)
     """At most one. If an error skips its wait, the next start lets it go."""
 
     def start(self, value: Any) -> None:
-        self.transfers[:] = [begin(self.name, value, self.options, self.sequence.fingerprint)]
+        known, program = self.operation, self.sequence.fingerprint
+        self.transfers[:] = [begin(known.name, value, self.options, program, known=known)]
 
     def wait(self, target: Any) -> None:
         target[...] = end(self.transfers.pop())
@@ -78,7 +79,7 @@ def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
     sequence = _sequences.setdefault(record, _Sequence())
     sequence.extend(operation, record.region.depth == 0)
     # The ticket's value means nothing. As an array of the plan, it ties the wait to its start.
-    pair, ticket = _Pair(name, options, sequence), record.allocate((), nodes.INT64)
+    pair, ticket = _Pair(operation, options, sequence), record.allocate((), nodes.INT64)
     outer, record.stream = record.stream, STREAM
     try:
         if record.device is not None and array.window.storage.place is Place.DEVICE:
@@ -133,7 +134,7 @@ def add(
         raise error(ValueError, f"{kind} gives {operation.dtype} {shape}, but writes {found}")
     if isinstance(target, np.ndarray) and not target.flags.writeable:
         raise error(ValueError, f"{kind} cannot write a read-only array")
-    pair, add = _Pair(kind, options), partial(recorder.add, stream=STREAM)
+    pair, add = _Pair(operation, options), partial(recorder.add, stream=STREAM)
     start = add(pair.start, reads=reads, writes=[pair, "mpi starts"], name=f"start {name or kind}")
     wait: int = add(pair.wait, reads=[pair], writes=[target, "mpi waits"], name=name or kind)
     recorder._recording.pair(start, wait)

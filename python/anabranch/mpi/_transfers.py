@@ -7,7 +7,7 @@ import numpy as np
 
 from anabranch.errors import error
 from anabranch.mpi._job import join
-from anabranch.mpi._operations import Transfer, describe
+from anabranch.mpi._operations import Operation, Transfer, describe
 from anabranch.ops.declaration import is_masked
 
 CHANNEL = join()
@@ -20,8 +20,9 @@ def begin(
     options: dict[str, Any],
     program: int | None = None,
     in_background: bool = True,
+    known: Operation | None = None,
 ) -> Transfer:
-    """The value is copied, so the caller may change it at once."""
+    """The value is copied, so the caller may change it at once. `known` saves describing it."""
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(value, cupy.ndarray):
         from anabranch.mpi import _device
@@ -32,7 +33,7 @@ def begin(
         if is_masked(value):
             raise error(TypeError, f"{name} cannot take a masked array, whose mask would be lost")
         array = np.asarray(value)
-        operation = describe(name, array.dtype, array.shape, SIZE, **options)
+        operation = known or describe(name, array.dtype, array.shape, SIZE, **options)
         transfer = Transfer(operation, array.astype(operation.dtype, order="C"))
     transfer.program = program
     if CHANNEL is not None:
