@@ -47,6 +47,8 @@ class Channel:
 
     def start(self, transfer: Transfer, in_background: bool = True) -> None:
         with self._queueing:
+            if self.failure is not None:
+                return  # The wait raises.
             self._bucket.append(transfer)
             self._bucket_bytes += transfer.data.nbytes
             if transfer.operation.name == "all_reduce" and self._bucket_bytes < BUCKET_BYTES:
@@ -100,6 +102,9 @@ class Channel:
     def _advance(self) -> None:
         """Goes as far as it can without waiting."""
         while self._batches and (self._request is None or self._request.Test()):
+            if self.failure is not None:
+                self._batches.clear()
+                return
             try:
                 self._steps = self._steps or self._carry_out(self._batches[0])
                 self._request = next(self._steps, None)

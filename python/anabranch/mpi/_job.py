@@ -4,6 +4,7 @@ import atexit
 import importlib.util
 import os
 import sys
+import time
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from anabranch.mpi._channel import Channel
 
 _LAUNCHED = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+_LAST_WORDS = 0.5
+"""Seconds for the launcher to pass on a rank's output, which an abort would cut off."""
 _INSTALL = "pip install 'anabranch[mpi]'"
 
 
@@ -54,6 +57,7 @@ def _watch(mpi: Any, channel: "Channel") -> None:
         print(f"anabranch: rank {channel.rank} {reason}; ending the job", file=sys.stderr)
         sys.stdout.flush()
         sys.stderr.flush()
+        time.sleep(_LAST_WORDS)
         mpi.COMM_WORLD.Abort(1)
 
     def is_in_job() -> bool:
