@@ -28,6 +28,8 @@ ROOT = Path(__file__).resolve().parent.parent
 TESTS = ROOT / "tests" / "cuda"
 SECONDS = {"machine": 20, "tests": 170, "facts": 35, "benchmarks": 230}
 """The parts, in order, and the most time that each may take."""
+_NO_TESTS = 5
+"""The status of pytest for a file that is skipped whole, as that of torch is without torch."""
 SANITIZERS = ("memcheck", "racecheck", "synccheck")
 SAMPLE = TESTS / "test_cuda_programs.py"
 """It has every kind of kernel, and no failure on purpose that a sanitizer would report."""
@@ -86,6 +88,8 @@ def run(job: Job, deadline: float, environment: dict[str, str]) -> Outcome:
             verdict = (
                 f"crashed by signal {-status}" if status < 0 else "failed" if status else "passed"
             )
+            if status == _NO_TESTS and "pytest" in job.command:
+                verdict = "skipped"
         except subprocess.TimeoutExpired:
             verdict = "ran out of time"
         finally:
@@ -143,7 +147,7 @@ def jobs(part: str, seconds: float, rehearses: bool) -> list[Job]:
     found = [Job(it, [*sanitizer, f"--tool={it}", *pytest, str(SAMPLE)]) for it in SANITIZERS]
     # A fault on the device spoils its whole process, so each file has its own.
     files = [*sorted(TESTS.glob("test_*.py")), ROOT / "tests" / "pytorch" / "test_torch_cuda.py"]
-    uses_gpu = (it for it in files if re.search(r"\bgpu\b", it.read_text(encoding="utf-8")))
+    uses_gpu = (it for it in files if it.stem != "test_cuda_shim")
     return [*(Job(it.stem, [*pytest, str(it)]) for it in uses_gpu), *found, collectives(rehearses)]
 
 

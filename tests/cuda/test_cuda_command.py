@@ -24,6 +24,7 @@ def test_it_carries_on_past_a_failure_a_crash_and_a_hang(tmp_path):
             "fails", "print('a.py::one PASSED\\na.py::two FAILED\\nFAILED a.py::two - no'); 1/0"
         ),
         python("crashes", "import os; print('b.py::three '); os.kill(os.getpid(), 9)"),
+        Job("has no tests", [sys.executable, "-m", "pytest", str(tmp_path)]),
         Job("is absent", [str(tmp_path / "nothing")]),
     ]
     parts = {
@@ -41,6 +42,7 @@ def test_it_carries_on_past_a_failure_a_crash_and_a_hang(tmp_path):
         "FAILED a.py::two - no",
         "| crashes | crashed by signal 9 |",
         "it stopped in b.py::three",
+        "| has no tests | skipped |",
         "| is absent | could not start",
         "| hangs | ran out of time |",
         "| is late | not reached |",
@@ -54,7 +56,8 @@ def test_its_jobs_exist_and_fit_eight_minutes():
     assert sum(check_gpu.SECONDS.values()) < 8 * 60 - 15
     jobs = check_gpu.jobs("tests", 1, rehearses=False)
     assert all(os.path.exists(job.command[-1]) for job in jobs if job.command)
-    assert {"test_cuda_replay", "test_torch_cuda", "memcheck"} <= {job.name for job in jobs}
+    expected = {"test_cuda_replay", "test_cuda_ops", "test_torch_cuda", "memcheck"}
+    assert expected <= {job.name for job in jobs}
 
 
 def test_each_target_is_judged():
