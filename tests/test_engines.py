@@ -297,5 +297,5 @@ def test_the_example(capsys):
 
 
 def test_the_manual():
-    text = (ROOT / "docs" / "engines.md").read_text(encoding="utf-8")
+    text = (ROOT / "docs" / "framework" / "engines.md").read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

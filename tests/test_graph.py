@@ -297,7 +297,9 @@ def test_bad_input_is_refused_and_changes_nothing(kind, message, attempt):
 
 
 def test_the_manual_runs():
-    manual = (Path(__file__).parent.parent / "docs" / "graph.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parent.parent / "docs" / "framework" / "graph.md").read_text(
+        encoding="utf-8"
+    )
     scope = {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), scope)
     assert str(scope["net"]) in manual

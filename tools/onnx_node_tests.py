@@ -1,4 +1,4 @@
-"""Runs ONNX's node tests through `anabranch.onnx.backend`, and writes docs/onnx-ops.md.
+"""Runs ONNX's node tests through `anabranch.onnx.backend`, and writes docs/onnx/ops.md.
 
 python -m tools.onnx_node_tests           all of them, and rewrite the page
 python -m tools.onnx_node_tests PATTERN   those whose names match, and list what is not native
@@ -22,7 +22,7 @@ from onnx.backend.test.loader import load_model_tests
 import anabranch as ab
 from anabranch.onnx import _ops, backend
 
-PAGE = Path(__file__).parent.parent / "docs" / "onnx-ops.md"
+PAGE = Path(__file__).parent.parent / "docs" / "onnx" / "ops.md"
 MARK = "<!-- The rest is written by `python -m tools.onnx_node_tests`. -->"
 
 _UNATTAINABLE = {

@@ -1,4 +1,4 @@
-"""The error bounds in docs/accuracy.md, which is read here so that it cannot drift.
+"""The error bounds in docs/jit/accuracy.md, which is read here so that it cannot drift.
 
 ANABRANCH_ACCURACY_SAMPLES raises the number of points; `pytest -s` prints the worst errors.
 """
@@ -25,7 +25,7 @@ PRECISE = {"erf": mpmath.erf, "erfc": mpmath.erfc, "ndtr": mpmath.ncdf}
 
 
 def documented_bounds():
-    page = (Path(__file__).parents[2] / "docs" / "accuracy.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "jit" / "accuracy.md").read_text()
     rows = re.findall(r"^\| (`.*?) \| ([\d.]+) \| ([\d.]+) \|", page, re.MULTILINE)
     return {
         name: dict(zip(FLOATS, map(float, bounds), strict=True))

@@ -1,4 +1,4 @@
-"""The file of a saved program, which `docs/files.md` describes."""
+"""The file of a saved program, which `docs/framework/files.md` describes."""
 
 import mmap
 import struct

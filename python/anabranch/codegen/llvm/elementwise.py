@@ -1,7 +1,7 @@
 """Emits one elementwise op, named and typed as a NumPy ufunc loop, at any number of lanes.
 
 A lane's result depends on neither the lane count nor the other lanes (a NaN's bits aside), and no
-op traps or hangs. docs/accuracy.md says how close each op is to NumPy.
+op traps or hangs. docs/jit/accuracy.md says how close each op is to NumPy.
 """
 
 import operator
