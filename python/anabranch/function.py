@@ -11,13 +11,19 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, Ty
 
 from anabranch import _native
 from anabranch.errors import FallbackWarning, error
-from anabranch.files import AnyPath, as_path
-from anabranch.naming import Decorated
-from anabranch.options import MOST_THREADS, integer, is_switched_on, most_streams
+from anabranch.files import AnyPath
+from anabranch.naming import Decorated, describe
+from anabranch.options import (
+    Options,
+    checked_options,
+    integer,
+    is_switched_on,
+)
 from anabranch.patience import Patience
 from anabranch.report import Fallback, Profile, Report
 from anabranch.report.profile import measure, time_call
-from anabranch.trace.compiler import Notes, Options, compile_call, describe, plain_program
+from anabranch.trace.compiler import compile_call
+from anabranch.trace.programs import Notes, plain_program
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -279,26 +285,3 @@ def jit(
 
 
 jit.__module__ = "anabranch"
-
-
-def checked_options(
-    strict: bool,
-    threads: Any,
-    check: bool,
-    engine: str | None,
-    streams: Any,
-    memory_limit: Any,
-    tf32: bool = False,
-    dump: AnyPath | None = None,
-) -> Options:
-    if engine not in (None, "cpu", "reference"):
-        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
-    if threads is not None:
-        threads = integer("threads", threads, 1, MOST_THREADS)
-    if memory_limit is not None:
-        memory_limit = integer("memory_limit", memory_limit)
-    if not isinstance(tf32, bool):
-        raise error(TypeError, f"tf32 must be True or False, not {tf32!r}")
-    streams = most_streams(streams) or "auto"
-    folder = None if dump is None else str(as_path(dump).absolute())
-    return Options(strict, threads, check, engine, streams, memory_limit, tf32, folder)

@@ -1,4 +1,4 @@
-"""Pickles what a decorator has put in the place of a function."""
+"""The names of functions, and pickling by name what a decorator has put in the place of one."""
 
 import sys
 from collections.abc import Callable
@@ -71,3 +71,10 @@ def _restore(twin: FunctionType, name: str, decorate: Callable[[Any], Any]) -> A
         return found
     twin.__qualname__ = name
     return decorate(twin)
+
+
+def describe(function: Callable[..., Any]) -> tuple[str, str]:
+    """The name of a callable, and where it is defined."""
+    name = getattr(function, "__name__", type(function).__name__)
+    code = getattr(function, "__code__", None)
+    return name, name if code is None else f"{code.co_filename}:{code.co_firstlineno}"

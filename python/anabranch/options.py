@@ -3,9 +3,11 @@
 import numbers
 import operator
 import os
+from dataclasses import dataclass
 from typing import Any
 
 from anabranch.errors import error
+from anabranch.files import AnyPath, as_path
 
 MOST_THREADS = MOST_STREAMS = 2**31 - 1
 
@@ -43,3 +45,40 @@ def is_switched_on(variable: str) -> bool:
 
 def checks_every_plan() -> bool:
     return is_switched_on("ANABRANCH_CHECK_PLANS")
+
+
+@dataclass(frozen=True)
+class Options:
+    strict: bool
+    threads: int | None
+    check: bool
+    engine: str | None
+    streams: int | str = "auto"
+    memory_limit: int | None = None
+    tf32: bool = False
+    dump: str | None = None
+    device: int | None = None
+    """The CUDA device to trace on. Without one, the trace finds out whether it needs any."""
+
+
+def checked_options(
+    strict: bool,
+    threads: Any,
+    check: bool,
+    engine: str | None,
+    streams: Any,
+    memory_limit: Any,
+    tf32: bool = False,
+    dump: AnyPath | None = None,
+) -> Options:
+    if engine not in (None, "cpu", "reference"):
+        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
+    if threads is not None:
+        threads = integer("threads", threads, 1, MOST_THREADS)
+    if memory_limit is not None:
+        memory_limit = integer("memory_limit", memory_limit)
+    if not isinstance(tf32, bool):
+        raise error(TypeError, f"tf32 must be True or False, not {tf32!r}")
+    streams = most_streams(streams) or "auto"
+    folder = None if dump is None else str(as_path(dump).absolute())
+    return Options(strict, threads, check, engine, streams, memory_limit, tf32, folder)

@@ -14,7 +14,7 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from anabranch.function import JittedFunction, jit
-from anabranch.trace.compiler import describe
+from anabranch.naming import describe
 from anabranch.trace.conversion import source
 from anabranch.trace.registry import records_calls_of
 

@@ -22,7 +22,7 @@ import test_loops_generated as loops
 from agreement import Snapshot, children, compare_aliasing, compare_trees, owner
 from anabranch import devices
 from anabranch.function import JittedFunction
-from anabranch.trace.compiler import Options
+from anabranch.options import Options
 from anabranch.trace.record import Record
 from program_generator import exact_programs, inexact_programs
 from sources import function_from

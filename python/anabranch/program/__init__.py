@@ -10,6 +10,8 @@
 | `constants` | Folds those on constants |
 | `evaluation` | Says what the steps mean, on real arrays or on the tracer's stand-ins |
 | `recording` | Evaluates them on stand-ins, which gives the same record as `jit` makes |
+| `foreign_calls` | Records a partition as one opaque call |
+| `graph_function` | Makes of a graph the function that is traced |
 | `tracing` | Fixes feeds that decide shapes, and hands constants to a plan |
 | `stages` | Runs a graph as several plans, where one cannot hold it |
 | `saving`, `copies` | Write it to a file, and pickle it |

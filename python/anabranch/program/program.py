@@ -12,23 +12,22 @@ import numpy as np
 from anabranch import _native, devices
 from anabranch.errors import error
 from anabranch.files import AnyPath
-from anabranch.function import CacheInfo, JittedFunction, checked_options
+from anabranch.function import CacheInfo, JittedFunction
 from anabranch.graph import Graph
 from anabranch.ops.declaration import Array
-from anabranch.options import integer
+from anabranch.options import Options, checked_options, integer
 from anabranch.partition import Engine
 from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
 from anabranch.program import saving
 from anabranch.program.copies import Recipe
 from anabranch.program.delegation import Delegation, delegate
+from anabranch.program.graph_function import GraphFunction
 from anabranch.program.operators import Cut
-from anabranch.program.recording import GraphFunction
 from anabranch.program.stages import Stages
 from anabranch.program.steps import DEFAULT, Snapshot, snapshot, target_effects, unknown_ops
 from anabranch.report import Profile, Report
 from anabranch.report.profile import Timing, measure, time_call
-from anabranch.trace.compiler import Options
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +13,11 @@ from anabranch.ops import DTYPE_NAMES, Declaration
 from anabranch.ops.user import RegisteredOp
 from anabranch.program import bfloat16, feeds
 from anabranch.program.evaluation import Arm, Evaluation
-from anabranch.program.foreign import Expected, Foreign, Results
+from anabranch.program.foreign import Foreign
+from anabranch.program.foreign_calls import Kept, record_partition
 from anabranch.program.operators import Cut, Operator, Padded
 from anabranch.program.steps import OMITTED, Snapshot, Step, Type, is_complete, unknown_ops
-from anabranch.program.tracing import Tracing
+from anabranch.program.tracing import Tracing, traced
 from anabranch.trace import declared, fallback
 from anabranch.trace.arrays import nodes
 from anabranch.trace.bfloat16 import admitted
@@ -26,66 +27,15 @@ from anabranch.trace.control.joins import ABSENT, Join
 from anabranch.trace.entries import Origin
 from anabranch.trace.record import Record
 from anabranch.trace.refusals import Unrecordable
-from anabranch.trace.registry import records_calls_of
 from anabranch.trace.results import Afterwards
 from anabranch.trace.sandbox import Sandbox
 from anabranch.trace.values import Opaque, TracedArray, apply, map_leaves
-from anabranch.trace.views import Place
 
-_MOST_NODES_PER_STEP = 32
 _MOST_SHAPE_ELEMENTS = 64
 _ARRAYS = frozenset([TracedArray, np.ndarray])
 
 
-class GraphFunction:
-    """A graph as the function `(repeats, *feeds) -> outputs`, which the tracer knows to record."""
-
-    def __init__(self, graph: Snapshot, definition: Snapshot) -> None:
-        """`definition` is what runs when this is really called, as by `check=True`."""
-        self.graph, self.variables = graph, tuple(graph.variables.values())
-        self._definition = definition
-        self.__name__ = graph.name
-
-    def __call__(self, repeats: Any, *arrays: Any) -> list[Any]:
-        variables = tuple(self._definition.variables.values())
-        given = (*arrays, *variables)
-        copies = [devices.to_host(it) for it in given]
-        count = len(arrays)
-        outputs = Evaluation(self._definition, copies[:count], copies[count:]).run(repeats)
-        for array, copy in zip(given, copies, strict=True) if self.graph.block.writes else ():
-            if copy is not array:
-                devices.assign(array, copy)
-        return outputs
-
-
-@records_calls_of(GraphFunction)
-def _record(sandbox: Sandbox, function: GraphFunction, repeats: Any, *arrays: Any) -> list[Any]:
-    record = sandbox.record
-    if bfloat16.is_involved(
-        [*(it.type.dtype for it in function.graph.inputs), *function.variables]
-    ):
-        _require_device(record)
-    # The limit guards against unrolling, and a graph has no more nodes than it was given.
-    record.most_nodes += _MOST_NODES_PER_STEP * function.graph.size
-    record.most_operations = record.most_nodes
-    # As items they are read afresh by each run. A constant's contents would be taken as known.
-    home = record.frame.constant(function.variables)
-    variables = [
-        sandbox.lift(array, sandbox.tests.item(home, position, f"variable {position}"))
-        for position, array in enumerate(function.variables)
-    ]
-    # A graph means the same on every device, and wherever its arrays come from.
-    record.speaks_cupy = False
-    for storage, _ in record.inputs if record.device is not None else ():
-        storage.place = Place.DEVICE
-    record.origin = Origin(f"graph '{function.graph.name}'", "its outputs")
-    try:
-        return _Recording(sandbox, function.graph, arrays, variables).run(repeats)
-    finally:
-        record.origin = None
-
-
-class _Recording(Evaluation):
+class Recording(Evaluation):
     """Its values are traced arrays, real ones for what is known, `Opaque`s and `Padded`s."""
 
     def __init__(
@@ -119,7 +69,9 @@ class _Recording(Evaluation):
                 return self._placeholder(step, step.meaning, inputs)
             if isinstance(step.meaning, Foreign):
                 record.origin = Origin(location, step.op, engine=step.meaning.engine.name)
-                return self._partition(step.meaning, inputs)
+                values = record_partition(record, step.meaning, inputs, self._symbols)
+                self._unclaimed |= {id(it): it for it in values if type(it) is TracedArray}
+                return values
             results = zip(super().step(step, inputs), step.types, strict=True)
             return [self._typed(_as_array(value), given) for value, given in results]
         except Error as cause:
@@ -171,35 +123,35 @@ class _Recording(Evaluation):
             return results
 
         # Even a constant predicate traces both sides, so that a dead value gets its shape.
-        holds = truth(_traced(predicate))
+        holds = truth(traced(predicate))
         results = branches.branch(holds, partial(leaves, if_true), partial(leaves, if_false), join)
         return [None if it is ABSENT else it for it in results]
 
     def built_in(self, op: Declaration, inputs: list[Any], attributes: dict[str, Any]) -> Any:
         if any(isinstance(it, Opaque) for it in inputs):
-            inputs = [_traced(it) for it in inputs]
+            inputs = [traced(it) for it in inputs]
             written = [inputs[position] for position in op.writes]
             for target in written:
                 nodes.writable(target)
             function = partial(_run_built_in, self.graph.table, op, attributes)
             return Opaque(fallback.emit(function, (tuple(inputs), {}), written, None), False)
         if bfloat16.is_involved([*inputs, *attributes.values()]):
-            _require_device(self._record)
+            require_device(self._record)
             table, kernel = self.graph.table, op.kernels["cpu"]
             with admitted():
-                inputs = [_traced(it) for it in inputs]
+                inputs = [traced(it) for it in inputs]
                 return bfloat16.apply(table, op, kernel, inputs, attributes, on_device=True)
         # Only now are all types known, and the rule is stricter than NumPy.
         types = [(DTYPE_NAMES[nodes.native(it.dtype)], it.shape) for it in inputs]
         self.graph.table.infer(op.name, types, attributes)
         # Literals make better kernels, but NumPy would not hand a call on literals alone over.
         if op.kind != "elementwise" or all(isinstance(it, np.generic) for it in inputs):
-            inputs = [_traced(it) for it in inputs]
+            inputs = [traced(it) for it in inputs]
         return op.kernels["cpu"](*inputs, **attributes)
 
     def call(self, op: RegisteredOp, inputs: list[Any], attributes: Mapping[str, Any]) -> Any:
         attributes = map_leaves(self._attribute, dict(attributes))
-        return declared.call(self._sandbox, op, *map(_traced, inputs), **attributes)
+        return declared.call(self._sandbox, op, *map(traced, inputs), **attributes)
 
     def _attribute(self, leaf: Any) -> Any:
         is_array = isinstance(leaf, np.ndarray)
@@ -214,55 +166,19 @@ class _Recording(Evaluation):
                 raise error(ValueError, f"the feeds give no size to its result's shape {shape}")
             outputs.append(TracedArray(self._record.allocate(extents, np.dtype(dtype))))
         function = partial(_refuse, step)
-        arguments: Any = ((*map(_traced, inputs), *outputs), {})
+        arguments: Any = ((*map(traced, inputs), *outputs), {})
         fallback.emit(function, arguments, outputs, [], Declaration(step.op, "opaque", function))
         return outputs
-
-    def _partition(self, foreign: Foreign, inputs: list[Any]) -> list[Any]:
-        def type_of(position: int, value: Any) -> Expected | None:
-            if isinstance(value, _Kept):
-                return value.types[foreign.resident[position]]
-            return None if isinstance(value, Opaque) else (value.shape, nodes.native(value.dtype))
-
-        types: list[Any] = [
-            (shape and tuple(feeds.extent(it, self._symbols) for it in shape), dtype)
-            for shape, dtype in foreign.types([type_of(*it) for it in enumerate(inputs)])
-        ]
-        outputs = {
-            index: TracedArray(self._record.allocate(shape, dtype))
-            for index, (shape, dtype) in enumerate(types[at] for at in foreign.exported)
-            if dtype is not None
-            and shape is not None
-            and None not in shape
-            and min((0, *shape)) == 0
-        }
-        inputs = [it.results if isinstance(it, _Kept) else _traced(it) for it in inputs]
-        written = [inputs[position] for position in foreign.writes]
-        for target in written:
-            nodes.writable(target)
-        arguments = inputs, *outputs.values()
-        function = partial(_run_partition, foreign, types, list(outputs))
-        kept = Opaque(
-            declared.emit(function, arguments, [*written, *outputs.values()], None), False
-        )
-        values = [
-            outputs[index]
-            if index in outputs
-            else Opaque(fallback.emit(_unshaped, ((kept, index), {}), [], None), False)
-            for index in range(len(foreign.exported))
-        ]
-        self._unclaimed |= {id(it): it for it in outputs.values()}
-        return [*values, _Kept(kept, types)]
 
     def copy(self, value: Any) -> Any:
         if isinstance(value, Opaque):
             return apply(np.array, value, order="C")
         if bfloat16.is_involved([value]):
-            _require_device(self._record)
+            require_device(self._record)
         return self._tracing.copy(value)
 
     def output(self, slot: int, value: Any) -> Any:
-        if type(value) is _Kept:
+        if type(value) is Kept:
             return value.results
         if type(value) is Padded:
             return Afterwards(_cut, (self.copy(value.array), self.copy(value.length), value.axis))
@@ -276,31 +192,8 @@ class _Recording(Evaluation):
         return isinstance(value, TracedArray) and value.window.storage in self._borrowed
 
 
-class _Kept(NamedTuple):
-    """A partition's `Results`, with the types of all its outputs."""
-
-    results: Opaque
-    types: list[Expected]
-
-
-def _run_partition(
-    foreign: Foreign, types: list[Expected], planned: list[int], inputs: list[Any], *out: Any
-) -> Results:
-    """The results whose size the plan knows go into `out`. The others stay objects."""
-    results = foreign.run(types, inputs)
-    arrays = results.on_host
-    for index, target in zip(planned, out, strict=True):
-        target[...] = arrays.pop(index)
-    return Results(results.on_device, {index: np.array(it) for index, it in arrays.items()})
-
-
 def _cut(array: Any, length: Any, axis: int) -> Any:
     return Padded(array, devices.to_host(length), axis).cut().copy()
-
-
-def _unshaped(results: Results, index: int) -> Any:
-    array = results.on_host[index]
-    return array if array.ndim else array[()]
 
 
 @np.errstate(all="ignore")
@@ -315,7 +208,7 @@ def _run_built_in(table: OpTable, op: Declaration, attributes: dict[str, Any], *
     return result if result.ndim else result[()]
 
 
-def _require_device(record: Record) -> None:
+def require_device(record: Record) -> None:
     if record.device is None:
         record.refuse("it has bfloat16, which needs device='cuda'")
 
@@ -334,10 +227,6 @@ def _require_type(value: Any, shape: tuple[int | None, ...] | None, dtype: Any) 
 
 def _refuse(step: Step, *operands: object) -> None:
     raise unknown_ops([step])
-
-
-def _traced(value: Any) -> Any:
-    return TracedArray(nodes.copy(value)) if isinstance(value, np.generic) else value
 
 
 def _as_array(value: Any) -> Any:

@@ -19,8 +19,8 @@ from anabranch.errors import Error, located
 from anabranch.function import JittedFunction
 from anabranch.ops import DTYPE_NAMES
 from anabranch.program.evaluation import Evaluation
+from anabranch.program.graph_function import GraphFunction
 from anabranch.program.operators import Cut, Operator
-from anabranch.program.recording import GraphFunction
 from anabranch.program.steps import Block, Input, Slot, Snapshot, Step, Type, reads
 from anabranch.report import Boundary, Fallback, Report
 from anabranch.report.profile import Timing, time_call

@@ -75,3 +75,7 @@ class Tracing:
 
 def _contents(array: Array) -> bytes:
     return bytes(devices.to_host(array).tobytes())
+
+
+def traced(value: Any) -> Any:
+    return TracedArray(nodes.copy(value)) if isinstance(value, np.generic) else value

@@ -12,8 +12,9 @@ from anabranch.engines import reference
 from anabranch.errors import Error, located
 from anabranch.report import Fallback
 from anabranch.trace.entries import Call, External, Origin
-from anabranch.trace.record import Array, Record
+from anabranch.trace.record import Record
 from anabranch.trace.script import Frame, Script, Slot
+from anabranch.trace.views import Array
 
 
 def bind(

@@ -15,9 +15,9 @@ from anabranch.trace import scalars
 from anabranch.trace.arrays import lengths, nodes
 from anabranch.trace.extents import Extent, widest
 from anabranch.trace.probe import Arguments, Probe, recordable
-from anabranch.trace.record import Array, current
+from anabranch.trace.record import current
 from anabranch.trace.values import Kind, TracedArray, leaves, map_leaves
-from anabranch.trace.views import View, stride_order
+from anabranch.trace.views import Array, View, stride_order
 
 _STEP = 8
 

@@ -16,11 +16,12 @@ from anabranch import devices
 from anabranch.errors import error
 from anabranch.ops import is_bfloat16
 from anabranch.ops.journal import Journal, opened
-from anabranch.trace.record import Array, Record
+from anabranch.trace.record import Record
 from anabranch.trace.results import Results
 from anabranch.trace.sandbox.lifting import Assignment
 from anabranch.trace.script import ARGS, KWARGS, Slot
 from anabranch.trace.values import leaves, map_leaves
+from anabranch.trace.views import Array
 
 _TOLERANCES = {2: 2e-2, 4: 2e-4, 8: 1e-9}
 """By the size of a real component, relative to the largest finite magnitude in the array."""

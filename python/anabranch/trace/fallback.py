@@ -18,7 +18,7 @@ from anabranch.trace.arrays.operands import constant
 from anabranch.trace.entries import Call, External
 from anabranch.trace.invocation import Invocation
 from anabranch.trace.probe import Arguments, Probe, recordable
-from anabranch.trace.record import Array, current
+from anabranch.trace.record import current
 from anabranch.trace.script import Slot
 from anabranch.trace.values import (
     Attribute,
@@ -30,7 +30,7 @@ from anabranch.trace.values import (
     leaves,
     map_leaves,
 )
-from anabranch.trace.views import DType, View, stride_order
+from anabranch.trace.views import Array, DType, View, stride_order
 
 _PLAIN_DATA = (
     str,

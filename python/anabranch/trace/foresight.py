@@ -2,17 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
 from anabranch.engines import reference
 from anabranch.trace.script import Layout, Slot
 from anabranch.trace.sites import Causes, Sites
-from anabranch.trace.views import Region, Storage, View
+from anabranch.trace.views import Array, Operand, Region, Storage, View
 
-Array = np.ndarray[Any, Any]
-Operand = View | np.generic
 Node = tuple[str, str | None, int, Sequence[Operand], Sequence[View]]
 
 COUNTER = Layout(np.dtype(np.int64), (), ())

@@ -7,9 +7,9 @@ import numpy as np
 
 from anabranch.errors import error
 from anabranch.trace.probe import Arguments
-from anabranch.trace.record import Array
 from anabranch.trace.script import Layout
 from anabranch.trace.values import Kind, Traced, TracedArray, is_traced, leaves, map_leaves
+from anabranch.trace.views import Array
 
 Getter = Callable[[tuple[Any, ...]], Any]
 

@@ -12,9 +12,9 @@ from anabranch.spans import byte_span
 from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
 from anabranch.trace.extents import Extent
-from anabranch.trace.record import Array, current
+from anabranch.trace.record import current
 from anabranch.trace.values import Opaque, Scalar, TracedArray, map_leaves
-from anabranch.trace.views import DType, View
+from anabranch.trace.views import Array, DType, View
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

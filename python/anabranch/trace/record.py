@@ -1,29 +1,30 @@
 """The record of one run of a function: its graph, and the tests under which it holds."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from anabranch import _native, devices, ops
+from anabranch import devices
 from anabranch.engines import reference
 from anabranch.errors import error
 from anabranch.spans import byte_span
 from anabranch.trace import aliases
+from anabranch.trace.builder import Builder
 from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.extents import ZERO, Length, VaryingError, varies, widest
 from anabranch.trace.foresight import COUNTER, Foresight
-from anabranch.trace.frames import under_handler, user_frames
-from anabranch.trace.refusals import OverBudget, Unrecordable
 from anabranch.trace.script import Frame, Layout, Script, Slot
 from anabranch.trace.sites import Sites
 from anabranch.trace.views import (
+    Array,
     Doubt,
     DType,
     Offset,
+    Operand,
     Place,
     Region,
     Shape,
@@ -33,25 +34,21 @@ from anabranch.trace.views import (
     whole,
 )
 
-Array = np.ndarray[Any, Any]
-Operand = View | np.generic
-
-MOST_OPERATIONS = 100_000
-"""The budget for unrolling. An operation is one of the user's, or an iteration."""
-MOST_NODES = 400_000
 MOST_BYTES = 2**56
 _ROOM, _ROOM_PER_FIXED_BYTE = 2**28, 16
 """The most that is set aside for an array whose shape varies. A larger bound may be far more than
 the array ever needs, so NumPy then allocates it at run time."""
 
 
-class Record:
+class Record(Builder):
+    """Adds buffers to the builder's nodes, and follows what each node does to them."""
+
     def __init__(
         self, apply: Callable[..., Any], location: str, sites: Sites | None = None
     ) -> None:
+        super().__init__(location)
         self.apply = apply
         """Records `function(*args, **kwargs)`, given the three."""
-        self.graph = _native.Graph(ops.table())
         self.device: int | None = None
         """The number of the CUDA device that the Plan runs on, if any."""
         self.speaks_cupy = False
@@ -64,14 +61,9 @@ class Record:
         """On a device, the inputs that ops change on the host, behind the Plan's back."""
         self.frame = Frame()
         self.tests = Script(self.frame)
-        self.origins: list[Origin] = []
-        self.origin: Origin | None = None
-        """That of the user's operation being recorded."""
         self.calls: dict[int, Call] = {}
         self.inputs: list[tuple[Storage, Array]] = []
         self.externals: dict[int, External] = {}
-        self.refusal: Unrecordable | None = None
-        self.most_nodes, self.most_operations = MOST_NODES, MOST_OPERATIONS
         self.uses_kernels = True
         """Whether a user's op is recorded as its kernel, if it has one."""
         self.journal: Slot | None = None
@@ -80,22 +72,11 @@ class Record:
         self.longest_sum = 0
         """The most terms that any node adds up in an order of its own."""
         self.meanings: dict[object, int] = {}
-        self.open_contexts = 0
-        """How many context managers written in Python have been entered and not left."""
         self.error_state = np.geterr()
         """How the caller treats floating-point errors."""
-        self.stream: str | None = None
-        """The label that `ab.stream` gives to new nodes."""
         self.outer_streams: list[str | None] = []
-        self.scope = ""
-        """The path that `ab.scope` gives to new nodes."""
         self.outer_scopes: list[str] = []
-        self.scopes: list[str] = []
-        """That of each origin."""
-        self.group = 0
-        """Given to new branches. Those of one group share a stream switch where they can."""
-        self.region = self._top = Region()
-        self.symbol_regions: dict[int, Region] = {}
+        """What the open `ab.stream` and `ab.scope` blocks go back to."""
         self.symbols: dict[object, int] = {}
         """The latest symbol for each way of computing one."""
         self.has_extents = False
@@ -118,17 +99,8 @@ class Record:
         self._counter: Storage | None = None
         self._largest = 0
         """The bytes in the largest temporary of fixed shape."""
-        self._start, self._nodes, self.operations = location, 0, 0
+        self.operations = 0
         self._scalars: dict[Slot, View] = {}
-
-    def location(self) -> str:
-        frame = next(user_frames(), None)
-        return self._start if frame is None else f"{frame.f_code.co_filename}:{frame.f_lineno}"
-
-    def refuse(self, reason: str, kind: type[Unrecordable] = Unrecordable) -> NoReturn:
-        # Remembered, in case the function swallows the exception with a bare `except`.
-        self.refusal = self.refusal or kind(reason, self.location())
-        raise self.refusal
 
     def count_operation(self) -> None:
         """Views and arithmetic on scalars add no nodes, but they too take time and memory."""
@@ -139,78 +111,6 @@ class Record:
 
     def watch(self) -> None:
         self.watches = [watch for watch in self.watches if watch()]
-
-    @contextmanager
-    def operation(self, name: str) -> Iterator[Origin]:
-        """Makes nodes those of the user's current line, unless they already have an origin."""
-        outer, self.origin = self.origin, self.origin or Origin(self.location(), name)
-        try:
-            yield self.origin
-        finally:
-            self.origin = outer
-
-    @contextmanager
-    def inside(self, region: Region) -> Iterator[None]:
-        """Makes nodes go to the end of a region."""
-        if region.handle is None:
-            try:
-                self.graph.open_region()
-            except RecursionError as cause:
-                # Recursion through `cond` gets here, though plain Python would stop in time.
-                self.refuse(str(cause))
-        else:
-            self.graph.reopen_region(region.handle)
-        outer, self.region, region.is_open = self.region, region, True
-        try:
-            yield
-        finally:
-            self.region, region.is_open = outer, False
-            region.handle = self.graph.close_region()
-
-    @contextmanager
-    def before_regions_in(self, outer: Region) -> Iterator[None]:
-        """Makes nodes go to an open region, ahead of the branch or loop that is being traced."""
-        inner = []
-        while self.region is not outer:
-            inner.append((self.region, self.graph.close_region()))
-            self.region.is_open, self.region = False, self.region.parent
-        try:
-            yield
-        finally:
-            for self.region, handle in reversed(inner):
-                self.graph.reopen_region(handle)
-                self.region.is_open = True
-
-    def is_visible(self, view: View) -> bool:
-        """Whether a node may use the view here."""
-        return view.storage.region.is_open and self.are_bound(view.symbols)
-
-    def are_bound(self, symbols: Sequence[int]) -> bool:
-        return all(self.symbol_regions[symbol].is_open for symbol in symbols)
-
-    def fits(self, view: View) -> bool:
-        """Whether the planner can prove that the view stays in its buffer."""
-        return self.graph.fits(_fields(view.as_native()))
-
-    def may_overlap(self, first: View, second: View) -> bool:
-        return self.graph.may_overlap(_fields(first.as_native()), _fields(second.as_native()))
-
-    def add_symbol(self, extent: int, region: Region, below: Offset | None = None) -> int:
-        """A number that is bound in the region. It is less than `extent`, and than `below`."""
-        symbol = self.graph.add_symbol(0, extent - 1)
-        self.symbol_regions[symbol] = region
-        if below is not None and below[1]:
-            self.graph.add_fact(below[0] - 1, (*below[1], (symbol, -1)))
-        return symbol
-
-    def bounds(self, form: Offset) -> tuple[int, int]:
-        """The least and the most that it can be, given how its symbols bound each other."""
-        return self.graph.bounds(*form) if form[1] else (form[0], form[0])
-
-    def require_budget(self, operations: int) -> None:
-        if operations > self.most_operations or self._nodes > self.most_nodes:
-            reason = f"its loops unroll into more than {self.most_operations:,} operations"
-            self.refuse(reason, OverBudget)
 
     def allocate(self, shape: Shape, dtype: DType, order: Sequence[int] | None = None) -> View:
         """A new dense temporary, with its axes in memory in the given order."""
@@ -316,30 +216,6 @@ class Record:
             pass
         self.add_if(flag, taken, skipped)
 
-    def add_if(self, predicate: View, if_true: Region, if_false: Region) -> None:
-        regions = _handles(if_true, if_false)
-        self.graph.add_if(_fields(predicate), *regions, self.group, self._number("if"))
-
-    def add_while(self, predicate: View, condition: Region, body: Region) -> None:
-        self.graph.add_while(_fields(predicate), *_handles(condition, body), self._number("while"))
-
-    def add_for(self, symbol: int, trips: Offset, body: Region) -> None:
-        self.graph.add_for(symbol, trips, _handles(body)[0], self._number("for"))
-
-    def _number(self, kind: str, origin: Origin | None = None) -> int:
-        """Count a node, and give the number of its origin."""
-        self._nodes += 1
-        self.require_budget(0)
-        origin = origin or self.origin or Origin(self.location(), kind)
-        if not self.origins or self.origins[-1] is not origin or kind == "call":
-            self.origins.append(origin)
-            self.scopes.append(self.scope)
-            if self.stream is not None:
-                self.graph.label_origin(len(self.origins) - 1, self.stream)
-        if kind in ("call", "check", "index", "gather", "scatter"):
-            self.refuse_under_handler(origin.name)
-        return len(self.origins) - 1
-
     def _add(
         self,
         kind: str,
@@ -349,16 +225,11 @@ class Record:
         attribute: int,
         origin: Origin | None,
     ) -> int:
-        number = self._number(kind, origin)
-        self.graph.add_node(
-            kind, op, attribute, [*map(_fields, inputs)], [*map(_fields, outputs)], number
-        )
-
+        number = self.add_node(kind, inputs, outputs, op, attribute, origin)
         if kind == "matmul" or (kind == "reduce" and op in ("add", "multiply")):
             shape = inputs[0].shape
             summed = [n for axis, n in enumerate(shape) if attribute >> axis & 1] or shape[-1:]
             self.longest_sum = max(self.longest_sum, math.prod(widest(summed)))
-
         elif kind == "convolution":
             self.longest_sum = max(self.longest_sum, math.prod(inputs[1].shape[2:]))
 
@@ -372,13 +243,6 @@ class Record:
             storage.meaning = None
             self.input_writes += storage.slot is not None
         return number
-
-    def refuse_under_handler(self, name: str) -> None:
-        """An error in mid-run comes after the Python has finished, too late for its `except`."""
-        if under_handler():
-            self.refuse(f"{name} can fail inside a try statement")
-        if self.open_contexts:
-            self.refuse(f"{name} can fail inside a with statement")
 
     def contents(self, view: View, purpose: str) -> Array:
         """The values that a view holds by now, if they do not depend on the caller's arrays."""
@@ -405,10 +269,6 @@ class Record:
         self.add("copy", [counter], [result])
         return result
 
-    def load(self, symbol: int, value: View) -> None:
-        """Bind a symbol to a value that is sure to be in its range."""
-        self.graph.add_node("index", None, symbol, [_fields(value)], [], self._number("load"))
-
     def value_of(self, symbol: int) -> View:
         return self.count_from((0, ((symbol, 1),)), ())
 
@@ -428,14 +288,3 @@ def current() -> Record:
         return active.get()
     except LookupError:
         raise error(RuntimeError, "a traced value was used after its function was traced") from None
-
-
-def _handles(*regions: Region) -> tuple[int, int]:
-    return tuple(region.handle for region in regions)  # type: ignore[return-value]
-
-
-def _fields(operand: Operand) -> Any:
-    name = ops.DTYPE_NAMES.get(operand.dtype) or operand.dtype.name
-    if isinstance(operand, View):
-        return operand.storage.buffer, name, *operand[2:]
-    return name, operand.tobytes()

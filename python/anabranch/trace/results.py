@@ -13,12 +13,12 @@ from anabranch.trace import aliases, fallback, scalars, selections
 from anabranch.trace.control.trees import Unordered
 from anabranch.trace.entries import External
 from anabranch.trace.extents import Offset, form_of
-from anabranch.trace.record import Array, Record
+from anabranch.trace.record import Record
 from anabranch.trace.sandbox import Sandbox, library, plainness
 from anabranch.trace.sandbox.objects import Proxy, outside_of
 from anabranch.trace.script import Layout, Script, Slot
 from anabranch.trace.values import Kind, Mixed, Traced, TracedArray
-from anabranch.trace.views import Place, Storage, View, whole
+from anabranch.trace.views import Array, Place, Storage, View, whole
 
 
 @dataclass(frozen=True)

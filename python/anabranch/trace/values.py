@@ -17,9 +17,9 @@ import numpy as np
 from anabranch import devices
 from anabranch.trace.extents import Extent
 from anabranch.trace.frames import expects_extents, is_users
-from anabranch.trace.record import Array, active, current
+from anabranch.trace.record import active, current
 from anabranch.trace.script import Slot
-from anabranch.trace.views import DType, Region, Shape, View
+from anabranch.trace.views import Array, DType, Region, Shape, View
 
 BINARY_OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")

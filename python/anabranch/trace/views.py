@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 Shape = tuple[Length, ...]
 """That of a view may also hold an `Extent`, which only the code that expects one gets to see."""
 DType = np.dtype[Any]
+Array = np.ndarray[Any, Any]
 
 
 class Region:
@@ -260,6 +261,9 @@ class View(NamedTuple):
         if order == "F" or self.is_contiguous("F"):
             return axes[::-1]
         return axes if order == "A" else stride_order(self.strides)
+
+
+Operand = View | np.generic
 
 
 def whole(storage: Storage) -> View:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from anabranch.onnx._ops.lowering import Context, Tensor, lowers
 from anabranch.onnx._ops.tensors import choice, inexact, ints, lift, saturated, tabulated
 from anabranch.onnx._ops.windows import Ints
-from anabranch.trace.record import Array
+from anabranch.trace.views import Array
 
 _TRANSFORMATIONS = """half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric
     tf_half_pixel_for_nn tf_crop_and_resize""".split()  # noqa: SIM905

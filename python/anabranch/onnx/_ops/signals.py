@@ -17,7 +17,7 @@ from anabranch.onnx._ops.tensors import (
     tabulated,
 )
 from anabranch.onnx._ops.windows import slide
-from anabranch.trace.record import Array
+from anabranch.trace.views import Array
 
 _LONGEST_DIRECT = 64
 """Up to this length a transform is one matrix product."""

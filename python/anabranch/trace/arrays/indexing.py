@@ -11,10 +11,10 @@ from anabranch.trace.arrays import lengths, masks, nodes, slicing, ufuncs
 from anabranch.trace.arrays.operands import as_array, dtype_of, operand, prepare, stored, type_of
 from anabranch.trace.arrays.subscripts import Subscript, parse
 from anabranch.trace.extents import Extent, minus, most, varies
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Opaque, Selection, TracedArray, map_leaves
-from anabranch.trace.views import Doubt, View, iteration_order, stride_order
+from anabranch.trace.views import Doubt, Operand, View, iteration_order, stride_order
 
 _MISMATCH = IndexError, "shape mismatch: indexing arrays could not be broadcast together"
 

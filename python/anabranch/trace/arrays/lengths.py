@@ -22,8 +22,8 @@ from anabranch.trace.extents import (
     shifted,
     varies,
 )
-from anabranch.trace.record import Operand, current
-from anabranch.trace.views import Shape, View, broadcast_shapes
+from anabranch.trace.record import current
+from anabranch.trace.views import Operand, Shape, View, broadcast_shapes
 
 BOOL, INT64 = np.dtype(np.bool), np.dtype(np.int64)
 _TESTS = ("equal", "not_equal", "less", "greater", "greater_equal", "logical_and", "logical_or")

@@ -11,10 +11,10 @@ from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.arrays.nodes import BOOL
 from anabranch.trace.arrays.numbers import FLOAT, real_scalar, require_inherited
 from anabranch.trace.arrays.operands import type_of
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Kind, TracedArray, apply
-from anabranch.trace.views import View
+from anabranch.trace.views import Operand, View
 
 _NEVER_FAILING = "atan asinh cbrt fabs tanh"
 _WITH_A_DOMAIN = "acos acosh asin atanh cos log10 log1p log2 sin sqrt tan"

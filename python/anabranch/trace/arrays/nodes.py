@@ -9,10 +9,10 @@ from anabranch.errors import error
 from anabranch.ops import DTYPE_NAMES, is_bfloat16
 from anabranch.trace.arrays import lengths
 from anabranch.trace.entries import Origin
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, TracedArray
-from anabranch.trace.views import DType, Shape, Storage, View, iteration_order
+from anabranch.trace.views import DType, Operand, Shape, Storage, View, iteration_order
 
 BOOL, INT64 = np.dtype(np.bool), np.dtype(np.int64)
 _VIEW_OR_COPY = "reshape ravel array asarray asanyarray ascontiguousarray asfortranarray".split()  # noqa: SIM905

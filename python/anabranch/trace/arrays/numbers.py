@@ -15,10 +15,10 @@ from anabranch.trace.arrays import nodes, signs, ufuncs
 from anabranch.trace.arrays.nodes import BOOL, INT64
 from anabranch.trace.arrays.operands import operand, type_of
 from anabranch.trace.extents import ZERO, plus
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import Kind, Scalar, Traced, TracedArray
-from anabranch.trace.views import ANY_INTEGER, Integer, Offset, View
+from anabranch.trace.views import ANY_INTEGER, Integer, Offset, Operand, View
 
 FLOAT = np.dtype(float)
 

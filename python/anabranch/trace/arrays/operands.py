@@ -9,7 +9,7 @@ from anabranch.ops import is_bfloat16
 from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes
 from anabranch.trace.extents import varies
-from anabranch.trace.record import Array, Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import (
     Kind,
@@ -21,7 +21,7 @@ from anabranch.trace.values import (
     leaves,
     map_leaves,
 )
-from anabranch.trace.views import ANY_INTEGER, DType, Shape, View, stride_order
+from anabranch.trace.views import ANY_INTEGER, Array, DType, Operand, Shape, View, stride_order
 
 _WEAK_TYPES = (int, float, complex)
 

@@ -25,9 +25,9 @@ from anabranch.trace.extents import (
     plus,
     shifted,
 )
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.values import Kind, Traced, TracedArray
-from anabranch.trace.views import Integer, View
+from anabranch.trace.views import Integer, Operand, View
 
 _FARTHEST = 2**48
 """A form that reaches further is not used, so that no sum of forms and strides overflows."""

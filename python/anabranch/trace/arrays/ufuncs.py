@@ -22,10 +22,10 @@ from anabranch.trace.arrays.operands import (
     weak_type,
 )
 from anabranch.trace.extents import varies
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError, implements
 from anabranch.trace.values import Scalar, TracedArray, apply
-from anabranch.trace.views import DType, View
+from anabranch.trace.views import DType, Operand, View
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _WHERE_WRAPS = np.lib.NumpyVersion(np.__version__) < "2.5.0"

@@ -23,9 +23,9 @@ from anabranch.trace.control.sharing import (
     whole,
 )
 from anabranch.trace.extents import form_of, symbols_of, varies
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.values import Corner, Kind, Mixed, Opaque, Scalar, TracedArray
-from anabranch.trace.views import Doubt, DType, Place, Shape, Storage, View
+from anabranch.trace.views import Doubt, DType, Operand, Place, Shape, Storage, View
 
 _MOST_HOMES = 64
 

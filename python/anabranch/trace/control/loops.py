@@ -19,9 +19,9 @@ from anabranch.trace.control.branches import Leaves, branch, switch
 from anabranch.trace.control.joins import ABSENT, Form, Join, is_same, signature, variable
 from anabranch.trace.extents import minus
 from anabranch.trace.frames import call_site
-from anabranch.trace.record import MOST_BYTES, Operand, current
+from anabranch.trace.record import MOST_BYTES, current
 from anabranch.trace.values import Kind, Mixed, Scalar, TracedArray
-from anabranch.trace.views import ANY_INTEGER, Integer, Offset, Region, View
+from anabranch.trace.views import ANY_INTEGER, Integer, Offset, Operand, Region, View
 
 MOST_TRIPS = MOST_BYTES // 8
 """Months, at the least. A loop with a larger count never gets to its end."""

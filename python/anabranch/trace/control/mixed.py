@@ -9,9 +9,9 @@ import numpy as np
 
 from anabranch.trace.arrays import nodes, operators
 from anabranch.trace.arrays.operands import operand, result_type, type_of
-from anabranch.trace.record import Operand, current
+from anabranch.trace.record import current
 from anabranch.trace.values import Kind, Mixed, Opaque, TracedArray, leaves, map_leaves
-from anabranch.trace.views import View
+from anabranch.trace.views import Operand, View
 
 Apply = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 Choose = Callable[[View, Callable[[], Any], Callable[[], Any]], Any]

@@ -9,9 +9,8 @@ import numpy as np
 from anabranch.trace import aliases
 from anabranch.trace.arrays import nodes
 from anabranch.trace.arrays.nodes import BOOL
-from anabranch.trace.record import Operand
 from anabranch.trace.values import TracedArray
-from anabranch.trace.views import Storage, View
+from anabranch.trace.views import Operand, Storage, View
 from anabranch.trace.views import whole as whole
 
 
