@@ -115,11 +115,29 @@ def test_errors_name_the_node():
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [({"device": "tpu"}, "device"), ({"threads": 0}, "threads"), ({"engine": "x"}, "engine")],
+    [({"device": "tpu"}, "device"), ({"threads": 0}, "threads"), ({"streams": "x"}, "streams")],
 )
 def test_bad_options(arguments, message):
     with pytest.raises(ab.Error, match=message):
         ab.compile(affine(), **arguments)
+
+
+@pytest.mark.parametrize("name", ["check", "reference", "tf32"])
+def test_a_switch_takes_no_string(name):
+    for door in (lambda **options: ab.compile(affine(), **options), ab.jit):
+        with pytest.raises(TypeError, match=f"{name} must be True or False, not str"):
+            door(**{name: "no"})
+
+
+def test_clearing_the_cache_drops_the_plans():
+    graph = ab.Graph()
+    graph.outputs = [graph.add("negative", [graph.input("x")])]
+    program = ab.compile(graph)
+    program.run({"x": ones(2)})
+    program.cache_clear()
+    assert program.cache_info().size == 0
+    assert program.run({"x": ones(2)})[0].tolist() == [-1, -1]
+    assert program.cache_info().misses == 1
 
 
 def test_the_memory_limit_reaches_the_planner():

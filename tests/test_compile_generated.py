@@ -80,8 +80,8 @@ class Builder:
 
 
 @settings(max_examples=settings.default.max_examples * 2 // 5)
-@given(st.data(), st.sampled_from(["cpu", "cpu", "reference"]))
-def test_random_graphs(data, engine):
+@given(st.data(), st.sampled_from([False, False, True]))
+def test_random_graphs(data, reference):
     builder = Builder(data.draw)
     for _ in range(data.draw(st.integers(4, 20))):
         builder.add_op()
@@ -94,7 +94,7 @@ def test_random_graphs(data, engine):
             symbols = {f"n{it}": it for it in range(5)}
             assert dimension is None or eval(str(dimension), symbols) == size, node.op
 
-    program = ab.compile(graph, engine=engine)
+    program = ab.compile(graph, reference=reference)
     for result, node in zip(program.run(builder.feeds), outputs, strict=True):
         assert_array_equal(result, values[node], strict=True)
     for node, state in builder.variables.items():

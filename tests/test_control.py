@@ -270,7 +270,7 @@ class TestForiLoop:
         def program(count, x):
             return ab.fori_loop(0, count, lambda i, it: it + x[i] * i, 0.0)
 
-        for_some_counts(program, ramp(), engine="reference")
+        for_some_counts(program, ramp(), reference=True)
 
     def test_state_that_nothing_needs_costs_nothing(self):
         def program(x):

@@ -65,8 +65,8 @@ def test_every_engine_follows_the_definition(case):
     feeds, options = case
     expected = by_definition(*feeds.values(), **options)
     np.testing.assert_array_equal(convolve(*feeds.values(), **options), expected, strict=True)
-    for engine in ("cpu", "reference"):
-        (found,) = program(options, engine=engine).run(feeds)
+    for reference in (False, True):
+        (found,) = program(options, reference=reference).run(feeds)
         np.testing.assert_array_equal(found, expected, strict=True)
     assert program(options).explain(feeds).fallbacks == []
 

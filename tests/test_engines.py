@@ -40,10 +40,10 @@ def run(graph, engines, feeds=X, **options):
     return [it.tolist() for it in ab.compile(graph, engines=engines, **options).run(feeds)]
 
 
-def agrees(seed, kind, engine):
+def agrees(seed, kind, reference):
     random, state = Random(seed), np.arange(9)
     graph = random_graph(random, state, shares=kind is Interpreter)
-    program = ab.compile(graph, engines=random_engines(random, kind), engine=engine)
+    program = ab.compile(graph, engines=random_engines(random, kind), reference=reference)
     sharing = random.choice(["none", "feed", "variable"]) if kind is Interpreter else "none"
 
     def outcome(function):
@@ -61,13 +61,13 @@ def agrees(seed, kind, engine):
 @settings(max_examples=settings().max_examples // 2)
 @given(seed=seeds)
 def test_results_and_effects_are_those_of_the_serial_order(kind, seed):
-    agrees(seed, kind, "reference")
+    agrees(seed, kind, reference=True)
 
 
 @settings(max_examples=settings().max_examples // 10)
 @given(seeds)
 def test_likewise_beside_generated_kernels(seed):
-    agrees(seed, Interpreter, "cpu")
+    agrees(seed, Interpreter, reference=False)
 
 
 @pytest.mark.parametrize("kind", [Interpreter, Device])

@@ -129,7 +129,7 @@ def test_kernels(source):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("source", list(cases(WITH_KERNELS))[::3])
 def test_the_reference_engine(source):
-    assert_agrees(in_a_loop(source), *operands(), exact=False, engine="reference")
+    assert_agrees(in_a_loop(source), *operands(), exact=False, reference=True)
 
 
 @pytest.mark.parametrize("source", list(cases(WITH_FALLBACKS)))

@@ -87,7 +87,7 @@ def triangles(x, y, A, p):
             A[i, j] = (A[j, i:j].sum() + x[i:j].max() + y[i:j][1:].sum()) % 5
 
 
-@pytest.mark.parametrize("engine", [None, "reference"])
+@pytest.mark.parametrize("reference", [False, True])
 @pytest.mark.parametrize(
     "program",
     [
@@ -102,8 +102,8 @@ def triangles(x, y, A, p):
         triangles,
     ],
 )
-def test_programs_stay_rolled(program, engine):
-    assert_rolled(assert_agrees(program, *operands(), engine=engine), operands(), bool(engine))
+def test_programs_stay_rolled(program, reference):
+    assert_rolled(assert_agrees(program, *operands(), reference=reference), operands(), reference)
 
 
 def test_a_scalar_from_an_array_without_a_bound_is_carried():

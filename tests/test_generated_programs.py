@@ -29,7 +29,7 @@ def test_exact_programs_large_enough_for_threads(generated):
 
 @given(exact_programs())
 def test_exact_programs_on_the_reference_engine(generated):
-    assert_program_agrees(generated, engine="reference")
+    assert_program_agrees(generated, reference=True)
 
 
 @share_of_examples(0.5)

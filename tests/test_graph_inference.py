@@ -215,8 +215,9 @@ def test_layout_conflicts_are_reported():
     second.declare_layouts(inputs=["NHWC"])
     with refused(ValueError, "input 0 of node 'second' is given NCHW, but wants NHWC"):
         g.infer_layouts()
-    conflicts = g.infer_layouts(allow_conflicts=True).conflicts
-    assert conflicts == ((second, "input", 0, "NCHW", "NHWC"),)
+    (conflict,) = g.infer_layouts(allow_conflicts=True).conflicts
+    assert (conflict.node, conflict.side, conflict.port) == (second, "input", 0)
+    assert (conflict.given, conflict.wanted) == ("NCHW", "NHWC")
 
     g = convolution(to_nhwc)
     g["relu"].declare_layouts(outputs=["NCHW"])

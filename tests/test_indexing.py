@@ -144,12 +144,12 @@ def test_a_selection_has_the_size_of_each_call():
         (lambda x, i: np.linalg.inv(x[0, :2, :2] * 0), np.linalg.LinAlgError),
     ],
 )
-@pytest.mark.parametrize("engine", ["cpu", "reference"])
-def test_errors_that_depend_on_data_have_numpys_type_and_a_line(fn, kind, engine):
+@pytest.mark.parametrize("reference", [False, True])
+def test_errors_that_depend_on_data_have_numpys_type_and_a_line(fn, kind, reference):
     with pytest.raises(kind):
         fn(X, ROWS)
     with pytest.raises(kind, match=f"test_indexing.py:{fn.__code__.co_firstlineno}") as caught:
-        ab.jit(fn, strict=True, engine=engine)(X, ROWS)
+        ab.jit(fn, strict=True, reference=reference)(X, ROWS)
     assert isinstance(caught.value, ab.Error)
 
 

@@ -99,9 +99,9 @@ def test_the_reference_engine_runs_the_reference():
     op = ab.register_op("test.differs", lambda x: x + 1, kernels={"cpu": lambda x: x + 2})
     graph, x = ab.Graph(), np.zeros(1)
     graph.outputs = [graph.add("test.differs", [graph.input("x")])]
-    for engine, expected in (("reference", 1), ("cpu", 2)):
-        assert ab.jit(op, engine=engine)(x) == expected
-        assert ab.compile(graph, engine=engine).run({"x": x}) == [expected]
+    for reference, expected in ((True, 1), (False, 2)):
+        assert ab.jit(op, reference=reference)(x) == expected
+        assert ab.compile(graph, reference=reference).run({"x": x}) == [expected]
 
 
 @pytest.mark.parametrize(("cost", "streams"), [(0, 2), (10_000, 1)])

@@ -200,7 +200,8 @@ def test_an_input_that_another_stream_may_be_reading_is_not_overwritten():
 def test_each_device_has_an_arena_and_unused_blocks_take_no_room():
     uses = [(0, 0), (1, 0), (1, 1)]
     plan = ab.plan.schedule(2, chain(2), [10, 20, 99], uses=uses, devices=[0, 2, 0])
-    assert (plan.offsets.tolist(), plan.arenas) == ([0, 0, 0], [(10, 10), (0, 0), (20, 20)])
+    arenas = [(it.size, it.lower_bound) for it in plan.arenas]
+    assert (plan.offsets.tolist(), arenas) == ([0, 0, 0], [(10, 10), (0, 0), (20, 20)])
 
 
 def test_auto_keeps_a_producer_from_running_away_with_memory():

@@ -43,7 +43,7 @@ def random_options(random, n):
 
 
 def check(plan, graph, **changes):
-    capacity = [size for size, _ in plan.arenas]
+    capacity = [it.size for it in plan.arenas]
     described = {"offsets": plan.offsets, "capacity": capacity, **graph, **changes}
     ab.plan.check(plan.streams, plan.events, **described)
 
@@ -56,7 +56,7 @@ def test_the_checker_accepts_every_schedule():
         graph, options = random_graph(random, n), random_options(random, n)
         free = ab.plan.schedule(n, **graph, **options)
         check(free, graph)
-        limit = int(max(size for size, _ in free.arenas) * random.uniform(0.5, 1))
+        limit = int(max(it.size for it in free.arenas) * random.uniform(0.5, 1))
         try:
             plan = ab.plan.schedule(n, **graph, **options, memory_limit=limit)
         except MemoryError as error:

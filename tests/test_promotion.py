@@ -39,7 +39,7 @@ def test_every_kind_of_operand_promotes_and_converts_as_in_numpy(form):
     for dtype, operand in itertools.product(DTYPES, OPERANDS):
         calls = calls_with(dtype, next(others))
         calls = calls if operand in ("n", "s") else calls[:1]
-        assert_same_outcomes(form.format(operand), "a, b, n, s", calls, engine="reference")
+        assert_same_outcomes(form.format(operand), "a, b, n, s", calls, reference=True)
 
 
 def test_every_ufunc_picks_numpys_loop():
@@ -47,7 +47,7 @@ def test_every_ufunc_picks_numpys_loop():
     pairs = [("?", "?"), ("i1", "u1"), ("i8", "f2"), ("u1", "c8"), (">f8", "f4")]
     for ufunc, pair in itertools.product(sorted(ufuncs, key=str), pairs):
         source = f"np.{ufunc.__name__}({', '.join('ab'[: ufunc.nin])})"
-        assert_same_outcomes(source, "a, b, n, s", calls_with(*pair)[:1], engine="reference")
+        assert_same_outcomes(source, "a, b, n, s", calls_with(*pair)[:1], reference=True)
 
 
 @pytest.mark.parametrize(

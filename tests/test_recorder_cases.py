@@ -28,6 +28,10 @@ def buffers(recorder):
     return {it.buffer: (it.kind, it.uses) for it in recorder.buffers}
 
 
+def hazards(recorder):
+    return tuple((it.source, it.target, it.buffer, it.hazard) for it in recorder.edges)
+
+
 def pairs(recorder):
     return [(edge.source, edge.target) for edge in recorder.edges]
 
@@ -38,13 +42,13 @@ def test_one_op_then_a_sync():
     assert recorder.edges == () and recorder.leaves == ("y",)
     recorder.sync()
     assert buffers(recorder) == {"x": ("input", 1), "y": ("intermediate", 1)}
-    assert recorder.edges == ((0, 1, None, "barrier"),) and recorder.leaves == ("y",)
+    assert hazards(recorder) == ((0, 1, None, "barrier"),) and recorder.leaves == ("y",)
     assert recorder.dirty
 
 
 def test_in_place_ops():
     recorder, _ = record("x -> x", "x y -> y")
-    assert recorder.edges == ((0, 1, "x", RAW),)
+    assert hazards(recorder) == ((0, 1, "x", RAW),)
     assert buffers(recorder) == {"x": ("parameter", 3), "y": ("parameter", 2)}
     assert recorder.leaves == ("y",)
 
@@ -70,7 +74,7 @@ def test_in_place_ops():
 def test_kinds(ops, kinds, edges, leaves):
     recorder, _ = record(*ops)
     assert kinds.items() <= buffers(recorder).items()
-    assert list(recorder.edges) == edges and list(recorder.leaves) == leaves
+    assert hazards(recorder) == tuple(edges) and list(recorder.leaves) == leaves
 
 
 @pytest.mark.parametrize("mode", ["serial", "graph"])
@@ -138,13 +142,13 @@ def test_shared_workspace():
     recorder, log = record(*(op for i in range(4) for op in ("-> w", f"b{i} -> w b{i}")))
     recorder.run()
     assert log == list(range(8))
-    assert recorder.edges == tuple((op, op + 1, "w", WAW) for op in range(7))
+    assert hazards(recorder) == tuple((op, op + 1, "w", WAW) for op in range(7))
 
 
 def test_an_update_waits_for_the_readers_of_an_input():
     recorder, log = record("x -> t", "t w -> y", "g -> w")
     recorder.run()
-    assert (1, 2, "w", WAR) in recorder.edges and log == [0, 1, 2]
+    assert (1, 2, "w", WAR) in hazards(recorder) and log == [0, 1, 2]
 
 
 def test_each_mode_has_its_own_lifetimes():
@@ -175,7 +179,7 @@ def test_nothing_escapes_a_barrier(barrier):
 def test_a_buffer_written_twice_by_one_op():
     recorder, log = record("-> x x", "x x -> x x")
     recorder.run()
-    assert log == [0, 1] and recorder.edges == ((0, 1, "x", RAW),)
+    assert log == [0, 1] and hazards(recorder) == ((0, 1, "x", RAW),)
 
 
 def test_training_takes_a_third_less_memory():

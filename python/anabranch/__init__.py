@@ -1,7 +1,6 @@
 """A graph engine for array programs."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from anabranch._native import __version__
 from anabranch.errors import Error, FallbackWarning
@@ -24,12 +23,14 @@ __all__ = [
     "register_op",
     "scope",
     "stream",
+    "types",
     "while_loop",
 ]
 
 if TYPE_CHECKING:
     from anabranch import onnx as onnx
-    from anabranch import plan
+    from anabranch import plan, types
+    from anabranch import torch as torch
     from anabranch.control import cond, fori_loop, scope, stream, while_loop
     from anabranch.function import jit
     from anabranch.graph import Graph
@@ -47,19 +48,25 @@ else:
         "compile": "program",
         "jit": "function",
         "load": "program",
-        "onnx": "onnx",
-        "plan": "plan",
         "register_engine": "partition",
         "register_op": "ops.user",
         **dict.fromkeys(("cond", "fori_loop", "scope", "stream", "while_loop"), "control"),
     }
+    # Importing `mpi` joins a job, which looking an attribute up must not do.
+    _MODULES = ("onnx", "plan", "torch", "types")
 
-    def __getattr__(name: str) -> Any:
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in _MODULES:
+            return import_module(f".{name}", __name__)
         if name not in _HOMES:
             raise AttributeError(f"module 'anabranch' has no attribute {name!r}")
-        home = importlib.import_module(f"anabranch.{_HOMES[name]}")
-        globals()[name] = home if name == _HOMES[name] else getattr(home, name)
+        globals()[name] = getattr(import_module(f"anabranch.{_HOMES[name]}"), name)
         return globals()[name]
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+del TYPE_CHECKING

@@ -7,9 +7,13 @@ from typing import Any
 class Error(Exception):
     """The base of every error raised on purpose. Each is also the type that NumPy would raise."""
 
+    __module__ = "anabranch"
+
 
 class FallbackWarning(UserWarning):
     """A jitted function could not be recorded, and runs as plain Python."""
+
+    __module__ = "anabranch"
 
 
 def error(kind: type, message: str, location: str | None = None) -> Error:

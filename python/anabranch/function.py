@@ -75,6 +75,7 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
         from anabranch import pickling
 
         options = asdict(self._options) | {"cache_size": self._cache_size}
+        options["reference"] = options.pop("engine") == "reference"
         del options["device"]
         return pickling.decorator(self.__wrapped__, options)
 
@@ -222,7 +223,7 @@ def jit(
     streams: int | str = ...,
     memory_limit: int | None = ...,
     check: bool = ...,
-    engine: str | None = ...,
+    reference: bool = ...,
     cache_size: int = ...,
     tf32: bool = ...,
     dump: AnyPath | None = ...,
@@ -236,7 +237,7 @@ def jit(
     streams: int | str = ...,
     memory_limit: int | None = ...,
     check: bool = ...,
-    engine: str | None = ...,
+    reference: bool = ...,
     cache_size: int = ...,
     tf32: bool = ...,
     dump: AnyPath | None = ...,
@@ -249,7 +250,7 @@ def jit(
     streams: int | str = "auto",
     memory_limit: int | None = None,
     check: bool = False,
-    engine: str | None = None,
+    reference: bool = False,
     cache_size: int = 64,
     tf32: bool = False,
     dump: AnyPath | None = None,
@@ -265,13 +266,12 @@ def jit(
         memory_limit: The most bytes in the arena. The plan gives up concurrency to fit, or
             raises MemoryError before anything runs.
         check: Also run the plain function on every call, and raise at a difference.
-        engine: "cpu", or "reference" to run the recorded ops one by one in NumPy. By default,
-            the engine for the arguments' device.
+        reference: Run the recorded ops one by one in NumPy, instead of as generated kernels.
         cache_size: The most plans to keep.
         tf32: On a GPU, let products of float32 matrices round their operands to 10 bits.
         dump: A folder, to which each new plan writes its graph after every pass.
     """
-    options = checked_options(strict, threads, check, engine, streams, memory_limit, tf32, dump)
+    options = checked_options(strict, threads, check, reference, streams, memory_limit, tf32, dump)
     cache_size = integer("cache_size", cache_size, 1)
 
     def decorate(function: Callable[P, R]) -> Callable[P, R]:

@@ -6,6 +6,8 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from anabranch.errors import error
 from anabranch.files import AnyPath, as_path
 
@@ -22,6 +24,13 @@ def integer(name: str, value: Any, low: int = 0, high: int = 2**63 - 1) -> int:
     if number > high:
         raise error(ValueError, f"{name} is past the limit of {high:,}")
     return number
+
+
+def flag(name: str, value: Any) -> bool:
+    """A string such as "no" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise error(TypeError, f"{name} must be True or False, not {type(value).__name__}")
+    return bool(value)
 
 
 def shown(number: Any) -> str:
@@ -65,20 +74,18 @@ def checked_options(
     strict: bool,
     threads: Any,
     check: bool,
-    engine: str | None,
+    reference: bool,
     streams: Any,
     memory_limit: Any,
     tf32: bool = False,
     dump: AnyPath | None = None,
 ) -> Options:
-    if engine not in (None, "cpu", "reference"):
-        raise error(ValueError, f"engine must be 'cpu' or 'reference', not {engine!r}")
+    strict, check, tf32 = flag("strict", strict), flag("check", check), flag("tf32", tf32)
+    engine = "reference" if flag("reference", reference) else None
     if threads is not None:
         threads = integer("threads", threads, 1, MOST_THREADS)
     if memory_limit is not None:
         memory_limit = integer("memory_limit", memory_limit)
-    if not isinstance(tf32, bool):
-        raise error(TypeError, f"tf32 must be True or False, not {tf32!r}")
     streams = most_streams(streams) or "auto"
     folder = None if dump is None else str(as_path(dump).absolute())
     return Options(strict, threads, check, engine, streams, memory_limit, tf32, folder)

@@ -60,7 +60,6 @@ def test_bad_devices_and_feeds(gpu):
     for words, options in [
         ("device must be", {"device": "gpu"}),
         ("no GPU 99", {"device": "cuda:99"}),
-        ("cannot run", {"device": "cuda", "engine": "cpu"}),
         ("tf32", {"tf32": 1}),
     ]:
         with pytest.raises(ab.Error, match=words):

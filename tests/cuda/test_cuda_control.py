@@ -108,7 +108,7 @@ def test_a_known_count_needs_no_second_loop_if_nothing_is_left(gpu, trips, loops
 
 
 def test_host_ops_take_extents_that_vary(gpu):
-    check(gpu, triangle, (ramp(6, 6), ramp(6), np.array([6])), engine="reference")
+    check(gpu, triangle, (ramp(6, 6), ramp(6), np.array([6])), reference=True)
 
 
 def test_a_result_may_lie_at_a_loaded_offset(gpu):
@@ -184,7 +184,7 @@ def test_a_fallback_in_a_loop_leaves_inner_loops_on_the_device(gpu, numpy_for_cu
 
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_the_reference_engine_works_on_copies(gpu, function):
-    check(gpu, function, *PROGRAMS[function], engine="reference")
+    check(gpu, function, *PROGRAMS[function], reference=True)
 
 
 def test_a_host_op_writes_only_its_own_elements(gpu):
@@ -192,4 +192,4 @@ def test_a_host_op_writes_only_its_own_elements(gpu):
         x[::-2, 1] += x[:2, 2]
         x[1:] = x[:-1]
 
-    check(gpu, function, (ramp(4, 3),), engine="reference")
+    check(gpu, function, (ramp(4, 3),), reference=True)

@@ -94,7 +94,7 @@ def assert_means(gpu, source, meaning, xp, on_host=False):
     given = arguments()
     expected = list(leaves(program(meaning, np)(*given)))
     function = program(source, xp)
-    jitted = ab.jit(function, strict=True, engine="reference")
+    jitted = ab.jit(function, strict=True, reference=True)
     for run in [jitted, jitted] if gpu.simulated or xp is np else [jitted, function]:
         moved = [gpu.to_device(it) for it in arguments()]
         for found, wanted in zip([*leaves(run(*moved))], expected, strict=True):

@@ -83,7 +83,7 @@ def test_elements_steer_loops_on_the_device(gpu):
 
 
 def test_each_guard_asks_for_a_new_plan(gpu):
-    function, x = ab.jit(affine, strict=True, engine="reference"), gpu.to_device(ramp(4, 4))
+    function, x = ab.jit(affine, strict=True, reference=True), gpu.to_device(ramp(4, 4))
     for given in x, x[:], x.T, x[:2], gpu.to_device(ramp(4, 4, dtype=np.int32)):
         assert_array_equal(gpu.to_host(function(given, 1)), 2 * gpu.to_host(given) + 1)
     reasons = [it.split()[2] for it in function.cache_info().retraces]
@@ -122,7 +122,6 @@ def test_arrays_on_the_host_are_moved_only_on_request(gpu, cp):
     x, host = gpu.to_device(ramp(5)), ramp(5)
     refused(TypeError, "add runs on the device, but y is a NumPy array", ab.jit(affine), x, host)
     refused(TypeError, "cupy.asarray", ab.jit(lambda x, y: x * (y + 1)), x, host)
-    refused(TypeError, "is for the CPU", ab.jit(affine, engine="cpu"), x, x)
 
     @ab.jit(strict=True)
     def function(x, host, log):
@@ -160,7 +159,7 @@ def test_without_a_driver_the_error_says_so():
 def test_nothing_imports_cupy_unasked():
     code = """if True:
         import sys, numpy, anabranch
-        anabranch.jit(lambda x: x + 1, engine="reference")(numpy.ones(2))
+        anabranch.jit(lambda x: x + 1, reference=True)(numpy.ones(2))
         anabranch.Recorder().run()
         assert not [it for it in sys.modules if it.startswith(("cupy", "cuda"))]"""
     subprocess.run([sys.executable, "-c", code], check=True)

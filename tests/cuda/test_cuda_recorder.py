@@ -37,7 +37,7 @@ def test_a_recording_becomes_one_graph(gpu, cp, streams):
             others.append(gpu.to_device(np.full(4, 7.0)))
     gpu.synchronize()
     assert all((gpu.to_host(it) == 7).all() for it in others)
-    assert (gpu.captures, gpu.graph_launches, recorder.fallbacks) == (1, 3, ())
+    assert (gpu.captures, gpu.graph_launches, recorder.fallbacks) == (1, 3, [])
     assert len(recorder.plan().streams) == streams
 
 

@@ -52,7 +52,7 @@ def check_every_dtype_and_shape():
 
 def check_the_other_ways_to_run():
     values = everyones((5,))
-    for options in ({"check": True}, {"engine": "reference"}, {"streams": 1}, {"threads": 2}):
+    for options in ({"check": True}, {"reference": True}, {"streams": 1}, {"threads": 2}):
         found = ab.jit(everything, **options)(values[RANK].astype(">f8"))
         for pair in zip(found, expected(values), strict=True):
             same(*pair)

@@ -223,7 +223,7 @@ def test_links_into_one_store_are_followed_as_in_a_hub_cache(tmp_path):
 
 def test_the_reference_engine_and_the_check_run_a_model():
     feeds = {"x": numbers(2, 64)}
-    assert agreeing(dense_layer(), feeds, engine="reference").explain(feeds).fallbacks
+    assert agreeing(dense_layer(), feeds, reference=True).explain(feeds).fallbacks
     agreeing(dense_layer(), feeds, check=True)
 
 

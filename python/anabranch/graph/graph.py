@@ -306,7 +306,11 @@ class Graph:
         found, clashes = native.infer_layouts(self._model, ops.table(), default)
         conflicts = tuple(
             LayoutConflict(
-                Node(store, node), "input" if is_input else "output", port, given, wanted
+                node=Node(store, node),
+                side="input" if is_input else "output",
+                port=port,
+                given=given,
+                wanted=wanted,
             )
             for node, is_input, port, given, wanted in clashes
         )

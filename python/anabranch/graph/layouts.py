@@ -1,13 +1,14 @@
 """What layout inference found."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from dataclasses import dataclass, field
+from typing import Literal
 
 from anabranch.graph.node import Node, Port
 
 
-class LayoutConflict(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class LayoutConflict:
     """A port that is given one layout and wants another."""
 
     node: Node
@@ -26,7 +27,7 @@ class Layouts:
     """`layouts[port]` is the layout of an output, or None. Later edits do not change it."""
 
     conflicts: tuple[LayoutConflict, ...]
-    _found: Mapping[Node, tuple[list[str | None], list[str | None]]]
+    _found: Mapping[Node, tuple[list[str | None], list[str | None]]] = field(repr=False)
 
     def __getitem__(self, port: Port) -> str | None:
         outputs = self._found.get(port.node, ([], []))[1]

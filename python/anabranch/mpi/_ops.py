@@ -22,19 +22,19 @@ if TYPE_CHECKING:
 class Collective(RegisteredOp):
     def __init__(self, reference: Function) -> None:
         parameters = Parameters.of(reference)
-        self.kind = reference.__name__
+        self._kind = reference.__name__
 
         def infer(x: ArrayType) -> tuple[tuple[Any, ...], np.dtype[Any]]:
-            return (SIZE, *x.shape) if self.kind == "all_gather" else x.shape, x.dtype
+            return (SIZE, *x.shape) if self._kind == "all_gather" else x.shape, x.dtype
 
         declaration = Declaration(
-            f"mpi.{self.kind}",
+            f"mpi.{self._kind}",
             "opaque",
             reference,
             TypeRule(infer, parameters, 1),
             required=parameters.required(),
             defaults=parameters.defaults(),
-            layout="stop" if self.kind == "all_gather" else "spread",
+            layout="stop" if self._kind == "all_gather" else "spread",
             pure=False,
         )
         super().__init__(declaration, parameters, None)
@@ -48,11 +48,11 @@ class Collective(RegisteredOp):
         return super().__call__(*args, **kwargs)
 
     def _trace(self, inputs: list[Any], attributes: dict[str, Any]) -> Any:
-        return _recording.trace(self.kind, inputs[0], self._declaration.defaults | attributes)
+        return _recording.trace(self._kind, inputs[0], self._declaration.defaults | attributes)
 
     def _add_to(self, recorder: Any, attributes: dict[str, Any], **entry: Any) -> int:
         _, given = self._bind([None], attributes)
-        return _recording.add(recorder, self.kind, self._declaration.defaults | given, **entry)
+        return _recording.add(recorder, self._kind, self._declaration.defaults | given, **entry)
 
 
 records_calls_of(Collective)(call)

@@ -11,7 +11,7 @@ from anabranch.plan import _arguments
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class Packing:
     offsets: NDArray[np.int64]
     """Of each buffer. One that is empty or never live takes no room, and is at 0."""
     size: int
@@ -26,7 +26,7 @@ def pack(
     sizes: ArrayLike,
     alignment: int = 1,
     time_limit: float | None = None,
-) -> Layout:
+) -> Packing:
     """Lay out buffers so that those which are live together share no byte.
 
     Args:
@@ -47,4 +47,4 @@ def pack(
         at = int(np.argmax(upper < lower))
         cause = f"buffer {at} dies at {upper[at]}, before it becomes live at {lower[at]}"
         raise error(ValueError, cause)
-    return Layout(*packing.pack(lower, upper, sizes, alignment, time_limit))
+    return Packing(*packing.pack(lower, upper, sizes, alignment, time_limit))

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike, NDArray
 from anabranch._native import algorithms
 from anabranch._native import partition as native
 from anabranch.errors import error
+from anabranch.options import flag
 from anabranch.plan import _arguments
 
 
@@ -36,8 +37,7 @@ def partition(
     """
     n = _arguments.node_count(n)
     labels, pairs = _arguments.labels("engines", engines, n), _arguments.edges(n, edges)
-    if not isinstance(connected, bool | np.bool_):
-        raise error(TypeError, f"connected must be True or False, not {type(connected).__name__}")
+    connected = flag("connected", connected)
     min_size = _arguments.integer("min_size", min_size, 1)
     if max_size is not None:
         max_size = _arguments.integer("max_size", max_size, min_size)
@@ -48,7 +48,7 @@ def partition(
     numbers = np.full(n, -1, np.int64) if groups is None else _groups(groups, kinds, max_size)
     kinds[withdrawn] = -1
     kinds[(numbers >= 0) & np.isin(numbers, numbers[withdrawn])] = -1
-    return native.cut(pairs, kinds, numbers, (min_size, max_size), bool(connected))
+    return native.cut(pairs, kinds, numbers, (min_size, max_size), connected)
 
 
 def _groups(groups: ArrayLike, kinds: NDArray[np.int64], most: int | None) -> NDArray[np.int64]:

@@ -21,24 +21,31 @@ class Streams:
     """Rows of (sender, receiver). None is implied by the others and the order of the streams."""
 
 
+@dataclass(frozen=True)
+class Arena:
+    size: int
+    lower_bound: int
+    """The most bytes live in it at once."""
+
+
 @dataclass(frozen=True, eq=False)
 class Schedule(Streams):
     order: NDArray[np.int64]
     """All nodes, in an order that agrees with the edges, the streams and the events."""
     offsets: NDArray[np.int64]
     """Of each block, in its device's arena."""
-    arenas: list[tuple[int, int]]
-    """The size and the lower bound of each device's arena."""
+    arenas: list[Arena]
+    """By device."""
 
     @property
     def size(self) -> int:
         """The bytes of all arenas."""
-        return sum(size for size, _ in self.arenas)
+        return sum(it.size for it in self.arenas)
 
     @property
     def lower_bound(self) -> int:
         """The most bytes live at once in `order`, summed over the arenas."""
-        return sum(bound for _, bound in self.arenas)
+        return sum(it.lower_bound for it in self.arenas)
 
 
 def streams(
@@ -135,7 +142,7 @@ def schedule(
     )
     bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
     lanes = [nodes[start:stop] for start, stop in bounds]
-    return Schedule(lanes, events.reshape(-1, 2), order, offsets, arenas)
+    return Schedule(lanes, events.reshape(-1, 2), order, offsets, [Arena(*it) for it in arenas])
 
 
 def _most_streams(max_streams: int | str | None, threads: int | None) -> int | None:

@@ -68,6 +68,9 @@ class _Runner:
         checks.verify(self.graph.inputs, arguments[1:])
         return staged(*arguments)
 
+    def caches(self) -> list[JittedFunction[..., Any]]:
+        return [self.plans, *self.stages.caches()]
+
     def arguments(self, feeds: Mapping[str, Any] | None, steps: int) -> list[Any]:
         # A NumPy integer is a run-time value, so all counts share one plan.
         is_single = type(steps) is int and steps == 1
@@ -191,8 +194,7 @@ class Program:
     def cache_info(self) -> CacheInfo:
         """Each stage has a cache of its own, and their figures are added up."""
         runners = list(self._runners.values())
-        caches = [it for runner in runners for it in (runner.plans, *runner.stages.caches())]
-        each = [it.cache_info() for it in caches]
+        each = [it.cache_info() for runner in runners for it in runner.caches()]
         return CacheInfo(
             hits=sum(it.hits for it in each),
             misses=sum(it.misses for it in each),
@@ -200,6 +202,12 @@ class Program:
             max_size=each[0].max_size * max(len(each) - sum(it.is_staged for it in runners), 1),
             retraces=tuple(reason for it in each for reason in it.retraces),
         )
+
+    def cache_clear(self) -> None:
+        """Forget all plans and counts, and free the arenas."""
+        for runner in list(self._runners.values()):
+            for cache in runner.caches():
+                cache.cache_clear()
 
     def _runner(self, feeds: Mapping[str, Any] | None) -> _Runner:
         if self._new_runner is None or not isinstance(feeds, Mapping):
@@ -222,7 +230,7 @@ def compile(
     streams: int | str = "auto",
     memory_limit: int | None = None,
     check: bool = False,
-    engine: str | None = None,
+    reference: bool = False,
     engines: Iterable[Engine | str] | None = None,
     cache_size: int = 64,
     tf32: bool = False,
@@ -243,17 +251,15 @@ def compile(
     """
     engines = list(engines) if isinstance(engines, Iterator) else engines
     keywords: dict[str, Any] = {"device": device, "threads": threads, "streams": streams}
-    keywords |= {"check": check, "engine": engine, "engines": engines, "cache_size": cache_size}
-    keywords |= {"memory_limit": memory_limit, "tf32": tf32, "dump": dump}
+    keywords |= {"memory_limit": memory_limit, "check": check, "reference": reference}
+    keywords |= {"engines": engines, "cache_size": cache_size, "tf32": tf32, "dump": dump}
     is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
     if not is_onnx and not isinstance(model, Graph):
         kind = type(model).__name__
         raise error(TypeError, f"compile needs a Graph, an ONNX path or a ModelProto, not {kind}")
-    options = checked_options(True, threads, check, engine, streams, memory_limit, tf32, dump)
+    options = checked_options(True, threads, check, reference, streams, memory_limit, tf32, dump)
     if (number := devices.number(device)) is None:
-        options = replace(options, engine=engine or "cpu")
-    elif engine == "cpu":
-        raise error(ValueError, f"the engine 'cpu' cannot run on the device {device!r}")
+        options = replace(options, engine=options.engine or "cpu")
     else:
         devices.driver().connect(number)
         options = replace(options, device=number)

@@ -8,7 +8,7 @@ from anabranch import devices
 from anabranch.errors import FallbackWarning
 from anabranch.function import caller_level
 from anabranch.recorder._graph import Graph, sync
-from anabranch.recorder._plan import Plan
+from anabranch.recorder._plan import RecorderPlan
 from anabranch.recorder._replay import Call, Replay, blame
 from anabranch.report import Fallback
 
@@ -19,7 +19,7 @@ class CapturingReplay(Replay):
     A capture runs nothing, so no write is ever applied twice.
     """
 
-    def __init__(self, plan: Plan, device: int) -> None:
+    def __init__(self, plan: RecorderPlan, device: int) -> None:
         self._connection = devices.driver().connect(device)
         super().__init__(plan)
         self._device, self._has_run = device, False

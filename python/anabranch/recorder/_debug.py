@@ -13,7 +13,7 @@ import numpy as np
 from anabranch import devices
 from anabranch.errors import error
 from anabranch.recorder._buffers import Block, allocate, array_of, is_array
-from anabranch.recorder._plan import Plan
+from anabranch.recorder._plan import RecorderPlan
 from anabranch.recorder._replay import blame, refuse_if_lazy
 
 _POISON = 0xFF
@@ -21,7 +21,7 @@ _POISON = 0xFF
 
 
 class DebugReplay:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RecorderPlan) -> None:
         self.plan = plan
         self._graph = plan._graph
         self._memory: dict[int, Any] = {}

@@ -2,8 +2,9 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ def sync() -> None:
     """The op of a barrier. All its work is done by its edges."""
 
 
-class Node(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RecordedOp:
     name: str
     function: Callable[..., object]
     reads: tuple[Any, ...]
@@ -24,7 +26,8 @@ class Node(NamedTuple):
     successors: tuple[int, ...]
 
 
-class Edge(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RecordedEdge:
     source: int
     target: int
     buffer: Any
@@ -33,7 +36,8 @@ class Edge(NamedTuple):
     """One of "read after write", "write after read", "write after write" and "barrier"."""
 
 
-class Buffer(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class RecordedBuffer:
     buffer: Any
     kind: str
     """One of "input", "parameter", "intermediate" and "end"."""
@@ -50,13 +54,15 @@ class Graph:
         self.size = len(self.analysis)
 
     @cached_property
-    def nodes(self) -> tuple[Node, ...]:
+    def nodes(self) -> tuple[RecordedOp, ...]:
         return tuple(map(self.node, range(self.size)))
 
     @cached_property
-    def edges(self) -> tuple[Edge, ...]:
+    def edges(self) -> tuple[RecordedEdge, ...]:
         return tuple(
-            Edge(source, target, None if region is None else self.buffers[region].buffer, hazard)
+            RecordedEdge(
+                source, target, None if region is None else self.buffers[region].buffer, hazard
+            )
             for source, target, region, hazard in self.analysis.edges()
         )
 
@@ -65,10 +71,10 @@ class Graph:
         return tuple(op for op, count in enumerate(self.analysis.predecessor_counts()) if not count)
 
     @cached_property
-    def buffers(self) -> tuple[Buffer, ...]:
+    def buffers(self) -> tuple[RecordedBuffer, ...]:
         # Another thread may have made the recording longer than its analysis.
         regions = zip(self.recording.regions(), self.analysis.kinds(), strict=False)
-        return tuple(Buffer(buffer, kind, uses) for (buffer, uses), kind in regions)
+        return tuple(RecordedBuffer(buffer, kind, uses) for (buffer, uses), kind in regions)
 
     @cached_property
     def leaves(self) -> tuple[Any, ...]:
@@ -79,11 +85,11 @@ class Graph:
         region = self.recording.find(buffer)
         return None if region is None or region >= len(self.buffers) else region
 
-    def node(self, op: int) -> Node:
+    def node(self, op: int) -> RecordedOp:
         function, name, reads, writes = self.recording.op(op)
         if name is None:
             name = str(getattr(function, "__name__", type(function).__name__))
-        return Node(name, function, reads, writes, tuple(self.analysis.successors(op)))
+        return RecordedOp(name, function, reads, writes, tuple(self.analysis.successors(op)))
 
     @cached_property
     def device(self) -> int | None:

@@ -11,7 +11,7 @@ from anabranch.recorder._graph import Graph
 _BLOCKS_NAMED = 5
 
 
-class Plan:
+class RecorderPlan:
     """How a recording runs in one mode. Ops are named by their numbers.
 
     Attributes:
@@ -78,7 +78,7 @@ class Plan:
 class Arenas:
     """The memory of a plan's blocks."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RecorderPlan) -> None:
         self._offsets = plan._offsets
         self._memory = {device: allocate(size, device) for device, size, _ in plan._arenas}
         self._arrays: dict[Block, Any] = {}

@@ -5,7 +5,7 @@ from time import perf_counter
 
 from anabranch import devices
 from anabranch.recorder._capture import run_call
-from anabranch.recorder._plan import Plan
+from anabranch.recorder._plan import RecorderPlan
 from anabranch.recorder._replay import Replay, blame
 from anabranch.report.profile import Profile
 from anabranch.timing import Span
@@ -38,7 +38,9 @@ def _add_device_spans(replay: Replay, device: int, spans: list[Span]) -> None:
     spans += clock.take()
 
 
-def summarise(plan: Plan, names: Sequence[str], seconds: list[float], last: list[Span]) -> Profile:
+def summarise(
+    plan: RecorderPlan, names: Sequence[str], seconds: list[float], last: list[Span]
+) -> Profile:
     """A name with slashes, such as "block1/conv", puts its op in a scope."""
     streams = {op: f"stream {number}" for number, ops in enumerate(plan.streams) for op in ops}
     return Profile(

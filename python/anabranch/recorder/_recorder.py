@@ -11,12 +11,12 @@ from numpy.typing import DTypeLike
 from anabranch._native.recorder import MOST_BYTES, Recording
 from anabranch.errors import error
 from anabranch.ops.user import SELF_RECORDING
-from anabranch.options import integer, most_streams
+from anabranch.options import flag, integer, most_streams
 from anabranch.recorder._buffers import Block, new_block
 from anabranch.recorder._capture import CapturingReplay
 from anabranch.recorder._debug import DebugReplay
-from anabranch.recorder._graph import Buffer, Edge, Graph, Node, sync
-from anabranch.recorder._plan import Plan
+from anabranch.recorder._graph import Graph, RecordedBuffer, RecordedEdge, RecordedOp, sync
+from anabranch.recorder._plan import RecorderPlan
 from anabranch.recorder._profile import add_spans, summarise
 from anabranch.recorder._replay import Replay
 from anabranch.recorder._table import table
@@ -53,7 +53,7 @@ class Recorder:
         self._limit = (
             None if memory_limit is None else min(integer("memory_limit", memory_limit), MOST_BYTES)
         )
-        self._debug = bool(debug)
+        self._debug = flag("debug", debug)
         self._id = next(_ids)
         self._runs: list[object] = []
         self.reset()
@@ -145,7 +145,7 @@ class Recorder:
         self.release()
         self._recording = Recording(self._id)
         self._analysed: Graph | None = None
-        self._plans: dict[str, Plan] = {}
+        self._plans: dict[str, RecorderPlan] = {}
         self._ops_at_last_run = 0
 
     @property
@@ -154,17 +154,17 @@ class Recorder:
         return len(self._recording) != self._ops_at_last_run
 
     @property
-    def fallbacks(self) -> tuple[Fallback, ...]:
+    def fallbacks(self) -> list[Fallback]:
         """The ops that split the CUDA graph of the last run, each with its reason."""
-        return self._finished.fallbacks if isinstance(self._finished, CapturingReplay) else ()
+        return [*self._finished.fallbacks] if isinstance(self._finished, CapturingReplay) else []
 
     @property
-    def nodes(self) -> tuple[Node, ...]:
+    def nodes(self) -> tuple[RecordedOp, ...]:
         """The ops, by number."""
         return self._graph().nodes
 
     @property
-    def edges(self) -> tuple[Edge, ...]:
+    def edges(self) -> tuple[RecordedEdge, ...]:
         return self._graph().edges
 
     @property
@@ -173,7 +173,7 @@ class Recorder:
         return self._graph().start_nodes
 
     @property
-    def buffers(self) -> tuple[Buffer, ...]:
+    def buffers(self) -> tuple[RecordedBuffer, ...]:
         """Each array, block and key once, in order of appearance."""
         return self._graph().buffers
 
@@ -190,13 +190,13 @@ class Recorder:
             raise error(KeyError, "no op declares this buffer")
         return graph.buffers[region].kind
 
-    def plan(self, *, mode: Mode = "graph") -> Plan:
+    def plan(self, *, mode: Mode = "graph") -> RecorderPlan:
         """The plan that `run` follows. It is made again only after a change."""
         if mode not in ("graph", "serial"):
             raise error(ValueError, f'mode must be "graph" or "serial", not {mode!r}')
         graph, plan = self._graph(), self._plans.get(mode)
         if plan is None or plan._graph is not graph:
-            plan = Plan(graph, mode == "serial", self._streams, self._limit, self._debug)
+            plan = RecorderPlan(graph, mode == "serial", self._streams, self._limit, self._debug)
             self._plans[mode] = plan
         return plan
 
@@ -208,7 +208,7 @@ class Recorder:
         try:
             return self.table()
         except MemoryError as failure:
-            unlimited = Plan(self._graph(), False, self._streams, None, self._debug)
+            unlimited = RecorderPlan(self._graph(), False, self._streams, None, self._debug)
             return f"{failure}\n\n{table(unlimited, 'graph, without the limit', self.dirty)}"
 
     def __repr__(self) -> str:

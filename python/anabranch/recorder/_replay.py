@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from anabranch.errors import error
 from anabranch.recorder._buffers import Block
 from anabranch.recorder._graph import Graph
-from anabranch.recorder._plan import Arenas, Plan
+from anabranch.recorder._plan import Arenas, RecorderPlan
 
 Call = tuple[int, Callable[..., object], tuple[Any, ...]]
 
@@ -46,7 +46,7 @@ class _Step(NamedTuple):
 class Replay:
     """A plan with its memory allocated and every op's arguments ready."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RecorderPlan) -> None:
         self.plan = plan
         self._arenas = Arenas(plan)
         recording = plan._graph.recording
@@ -95,7 +95,7 @@ class _Threads:
     A stream learns from its inbox which ops have ended. None there only wakes it.
     """
 
-    def __init__(self, plan: Plan, streams: list[list[_Step]]) -> None:
+    def __init__(self, plan: RecorderPlan, streams: list[list[_Step]]) -> None:
         self._plan, self._streams = plan, streams
         self._inboxes: list[SimpleQueue[int | None]] = [SimpleQueue() for _ in streams]
         self._heard: list[set[int | None]] = [set() for _ in streams]

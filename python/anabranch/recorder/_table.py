@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from anabranch.recorder._buffers import Block, is_array
-from anabranch.recorder._plan import Plan
+from anabranch.recorder._plan import RecorderPlan
 
 
-def table(plan: Plan, mode: str, dirty: bool) -> str:
+def table(plan: RecorderPlan, mode: str, dirty: bool) -> str:
     graph = plan._graph
     labels = [_label(entry.buffer, number) for number, entry in enumerate(graph.buffers)]
 
@@ -34,8 +34,14 @@ def table(plan: Plan, mode: str, dirty: bool) -> str:
 
     leaves = set(graph.analysis.leaves())
     buffers = [["buffer", "is", "kind", "uses", "leaf"]] + [
-        [labels[number], _description(buffer), kind, str(uses), "yes" if number in leaves else ""]
-        for number, (buffer, kind, uses) in enumerate(graph.buffers)
+        [
+            labels[number],
+            _description(it.buffer),
+            it.kind,
+            str(it.uses),
+            "yes" if number in leaves else "",
+        ]
+        for number, it in enumerate(graph.buffers)
     ]
     edges = [["edge", "hazard", "buffer"]] + [
         [f"{source} -> {target}", hazard, "" if region is None else labels[region]]
