@@ -10,15 +10,15 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
+import test_compile_generated as graphs
+import test_control_generated as control
+import test_extents as extents
+import test_loops_generated as loops
 from gpu_fixture import open_gpu
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import anabranch as ab
-import test_compile_generated as graphs
-import test_control_generated as control
-import test_extents as extents
-import test_loops_generated as loops
 from agreement import Snapshot, children, compare_aliasing, compare_trees, owner
 from anabranch import devices
 from anabranch.function import JittedFunction

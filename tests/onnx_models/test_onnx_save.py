@@ -233,7 +233,7 @@ g (float[n, 3] x, int64 trips, float[3] bias) => (float[n, 3] y, int64[1, m] fou
 
 
 def test_a_model_saved_in_the_first_format_opens():
-    program = ab.load(Path(__file__).parents[1] / "saved" / "version-1-onnx.anabranch")
+    program = ab.load(Path(__file__).parents[1] / "program" / "saved" / "version-1-onnx.anabranch")
     assert (program.input_names, program.output_names) == (["x", "trips"], ["y", "found"])
     feeds = {"x": np.float32([[-1, 4, 2]]), "trips": np.array(2)}
     for each in (feeds, feeds | {"bias": np.zeros(3, np.float32)}):

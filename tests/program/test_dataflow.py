@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from dataflow import Builder, interpret
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
 
 import anabranch as ab
-from dataflow import Builder, interpret
 
 DATAFLOW = {"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"}
 

@@ -297,7 +297,7 @@ def test_bad_input_is_refused_and_changes_nothing(kind, message, attempt):
 
 
 def test_the_manual_runs():
-    manual = (Path(__file__).parent.parent / "docs" / "framework" / "graph.md").read_text(
+    manual = (Path(__file__).parents[2] / "docs" / "framework" / "graph.md").read_text(
         encoding="utf-8"
     )
     scope = {}

@@ -1,6 +1,6 @@
 """Golden tests of passes.
 
-A file in tests/golden is a graph and then any number of cases. A case is a line `>>> statements`,
+A file in golden/ is a graph and then any number of cases. A case is a line `>>> statements`,
 followed by what they print. They run on a fresh parse of the graph, called `g`.
 ANABRANCH_UPDATE_GOLDEN=1 writes down what they print now.
 """

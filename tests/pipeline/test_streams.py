@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from hypothesis import given, note, settings
 from hypothesis import strategies as st
+from test_optimiser import generate
 
 import anabranch as ab
 from agreement import assert_agrees
 from program_generator import exact_programs
-from test_optimiser import generate
 
 A = np.random.default_rng(0).random((200, 200))
 

@@ -23,7 +23,7 @@ from engine_cases import (
 )
 from graph_checks import refused
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).parents[2]
 X = {"x": np.array([1.0, 2.0])}
 
 

@@ -1,4 +1,4 @@
-"""Verification, and the inference of types and layouts. tests/golden has more."""
+"""Verification, and the inference of types and layouts. golden/ has more."""
 
 import numpy as np
 import pytest

@@ -193,7 +193,7 @@ def test_training_takes_a_third_less_memory():
 
 
 def test_the_manual_runs_and_shows_what_is_printed(capsys):
-    page = (Path(__file__).parent.parent / "docs" / "framework" / "recorder.md").read_text(
+    page = (Path(__file__).parents[2] / "docs" / "framework" / "recorder.md").read_text(
         encoding="utf-8"
     )
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})

@@ -1,4 +1,4 @@
-"""Edits of a graph, one at a time. tests/golden has more, and test_graph_states mixes them."""
+"""Edits of a graph, one at a time. golden/ has more, and test_graph_states mixes them."""
 
 import numpy as np
 

@@ -5,10 +5,10 @@ import signal
 
 import numpy as np
 import pytest
+from test_control import NO, YES, ramp
 
 import anabranch as ab
 from agreement import Snapshot, assert_agrees, compare_trees
-from test_control import NO, YES, ramp
 
 
 def assert_error(kind, message, program, *arguments):

@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 import pytest
+from test_control import ramp
 
 import anabranch as ab
 from agreement import assert_agrees, assert_same_values
-from test_control import ramp
 
 
 def assert_same_outcomes(program, cases, exact=True):

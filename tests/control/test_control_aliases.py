@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from test_control import for_some_counts, loops, on_both_paths, ramp
 
 import anabranch as ab
 from agreement import assert_agrees
-from test_control import for_some_counts, loops, on_both_paths, ramp
 
 
 def test_the_callers_own_array_is_returned():

@@ -370,7 +370,7 @@ for seed in range(20):
         subprocess.run(
             [sys.executable, "-c", script],
             env=os.environ | {"PYTHONHASHSEED": seed},
-            cwd=Path(__file__).parent,
+            cwd=Path(__file__).parents[1] / "support",
             capture_output=True,
             check=True,
         ).stdout

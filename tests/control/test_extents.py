@@ -4,11 +4,11 @@ import ast
 
 import numpy as np
 import pytest
+from extent_checks import N, assert_rolled, defined, operands
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agreement import assert_agrees, assert_same_outcome
-from extent_checks import N, assert_rolled, defined, operands
 
 ROOM = 3 * N * N
 

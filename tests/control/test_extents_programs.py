@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from extent_checks import N, assert_rolled, operands
 
 from agreement import assert_agrees
-from extent_checks import N, assert_rolled, operands
 
 
 def shrinks(x, y, A, p):
