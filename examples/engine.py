@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 import anabranch as ab
-from anabranch.graph import Node
 
 FORMS = {"add": "{} + {}", "multiply": "{} * {}", "muladd": "{} * {} + {}"}
 
@@ -14,10 +13,10 @@ FORMS = {"add": "{} + {}", "multiply": "{} * {}", "muladd": "{} * {} + {}"}
 class Arithmetic(ab.Engine):
     name = "arithmetic"
 
-    def supports(self, node: Node) -> bool:
+    def supports(self, node: ab.types.Node) -> bool:
         return node.op in FORMS
 
-    def cost(self, node: Node) -> float:
+    def cost(self, node: ab.types.Node) -> float:
         return super().cost(node) / 2
 
     def rewrite(self, graph: ab.Graph) -> None:

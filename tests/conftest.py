@@ -6,7 +6,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-pytest.register_assert_rewrite("agreement")
+pytest.register_assert_rewrite("agreement", "manual", "surface")
 pytest_plugins = ["gpu_fixture"]
 
 # Examples compile kernels, so their time varies too much for deadlines and health checks.

@@ -6,8 +6,7 @@ from engine_checks import check, ramp
 
 from benches import gpu_programs, gpu_worker
 from benches.gpu_contenders import EAGER, OURS
-from sources import execute
-from test_manual import ROOT, examples
+from manual import run_examples
 
 
 @pytest.mark.parametrize("program", gpu_programs.ALL, ids=lambda it: it.name)
@@ -28,5 +27,5 @@ def test_the_kernels_that_the_benchmarks_lack(gpu):
 
 
 def test_the_examples_of_the_manual(gpu, cp):
-    execute("\n".join(examples(ROOT / "docs" / "cuda.md")), {"__name__": "__main__"})
+    run_examples("docs/cuda.md")
     assert gpu.graph_launches

@@ -5,7 +5,6 @@ import gc
 import pickle
 import re
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -294,12 +293,3 @@ def test_bad_input_is_refused_and_changes_nothing(kind, message, attempt):
     with refused(kind, message):
         attempt(g)
     assert g == before
-
-
-def test_the_manual_runs():
-    manual = (Path(__file__).parents[2] / "docs" / "framework" / "graph.md").read_text(
-        encoding="utf-8"
-    )
-    scope = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)), scope)
-    assert str(scope["net"]) in manual

@@ -10,6 +10,7 @@ from launch import require
 from numpy.testing import assert_array_equal
 
 import anabranch as ab
+from manual import run_examples
 
 require("distributed")
 
@@ -96,3 +97,9 @@ def test_a_program_compiles_once_per_worker(client):
     caches = client.run(lambda it: it.cache_info(), program).values()
     assert all(it.misses <= 1 for it in caches), caches
     assert sum(it.hits + it.misses for it in caches) == blocks.npartitions
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_the_examples_of_the_manual(client):
+    smooth = run_examples("docs/machines.md")["smooth"]
+    assert any(it.misses for it in client.run(lambda f: f.cache_info(), smooth).values())

@@ -1,6 +1,5 @@
 """Third-party engines under `ab.compile`."""
 
-import re
 import runpy
 from pathlib import Path
 from random import Random
@@ -294,8 +293,3 @@ def test_the_example(capsys):
     split = ab.Partitioning(example["graph"], ["arithmetic"])
     split.rewrite()
     assert len(split.merge().nodes("muladd")) == 1
-
-
-def test_the_manual():
-    text = (ROOT / "docs" / "framework" / "engines.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})

@@ -1,9 +1,6 @@
 """`torch.compile(model, backend="anabranch")`, found by its entry point, against eager torch."""
 
 import copy
-import re
-import runpy
-from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +9,7 @@ from torch.testing import assert_close
 import anabranch as ab
 from anabranch.program import Program
 from benches import torch_models as models
+from manual import run_examples
 
 MODELS = {
     "mlp": lambda: models.mlp(16, 8),
@@ -227,10 +225,5 @@ def test_bad_options_are_named(settings, message):
     assert isinstance(raised.value.inner_exception, ab.Error)
 
 
-def test_the_examples_of_the_manual_run(tmp_path):
-    page = (Path(__file__).parents[2] / "docs" / "torch.md").read_text()
-    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert blocks
-    script = tmp_path / "manual.py"
-    script.write_text("".join(blocks))
-    runpy.run_path(str(script))
+def test_the_examples_of_the_manual():
+    run_examples("docs/torch.md")

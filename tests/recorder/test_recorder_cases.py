@@ -1,10 +1,8 @@
-"""The cases of SINGA's scheduler, the faults that it has, the example and the manual.
+"""The cases of SINGA's scheduler, the faults that it has, and the example.
 
 SINGA also counts an edge into each first read and out of each last write. Here edges join ops.
 """
 
-import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,11 +188,3 @@ def test_training_takes_a_third_less_memory():
     assert plan.lower_bound_bytes <= plan.arena_bytes <= (1 - 0.34) * plan.block_bytes
     assert plan.arena_bytes < planned.peak_bytes <= (1 - 0.34) * kept.peak_bytes
     assert plan.block_bytes < kept.peak_bytes
-
-
-def test_the_manual_runs_and_shows_what_is_printed(capsys):
-    page = (Path(__file__).parents[2] / "docs" / "framework" / "recorder.md").read_text(
-        encoding="utf-8"
-    )
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))
