@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::ir::{Node, Op, OpTable, Operand};
 use anabranch_core::kernel::Kernel;
-use anabranch_core::nest::{Nest, Verdict};
+use anabranch_core::plan::nest::{Nest, Verdict};
 use anabranch_core::plan::{self, Base, Body, Home, LastUses};
 use pyo3::prelude::*;
 

@@ -11,9 +11,12 @@
 //! `words` starts with a stride per pointer and loop, and goes on with the parameters. The result
 //! is 0, or 1 plus the number of the check that failed, with the bad index stored in `culprit`.
 
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::Serialize;
 
-use crate::ir::{Node, Op};
+use crate::ir::{IdVec, KernelId, Node, Op};
 
 /// Along which axes of its domain a loop nest carries values from one point to the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -148,4 +151,26 @@ pub enum Step {
         place: usize,
         value: usize,
     },
+}
+
+/// The distinct kernels of a Plan.
+#[derive(Default)]
+pub struct Kernels {
+    table: IdVec<KernelId, Kernel>,
+    /// By hash. A collision only costs a second copy of some kernel.
+    known: FxHashMap<u64, KernelId>,
+}
+
+impl Kernels {
+    pub(crate) fn add(&mut self, kernel: Kernel) -> KernelId {
+        let hash = FxBuildHasher.hash_one(&kernel);
+        let known = self.known.get(&hash).copied().filter(|&id| self.table[id] == kernel);
+        let id = known.unwrap_or_else(|| self.table.push(kernel));
+        self.known.insert(hash, id);
+        id
+    }
+
+    pub fn into_table(self) -> IdVec<KernelId, Kernel> {
+        self.table
+    }
 }

@@ -14,10 +14,10 @@ pub mod ir;
 mod isolate;
 pub mod kernel;
 mod lower;
-
 pub mod model;
-pub mod nest;
+mod nest;
 pub mod ops;
+mod options;
 mod order;
 pub mod overlap;
 pub mod partition;
@@ -32,4 +32,5 @@ pub mod schedule;
 mod simplify;
 #[cfg(test)]
 mod testing;
+pub mod types;
 pub mod verify;

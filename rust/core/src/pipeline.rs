@@ -7,43 +7,24 @@ use crate::fuse::fuse;
 use crate::hazards::{Tie, hazards};
 use crate::ir::{Closure, Graph, IdVec, NestId, Node, Op, View};
 use crate::isolate::isolate_overlaps;
-use crate::lower::{Kernels, lower};
-use crate::nest::{self, Draft, Nest};
+use crate::kernel::Kernels;
+use crate::lower::lower;
+use crate::nest::{self, Draft};
 use crate::order::in_program_order;
 use crate::pieces::read_pieces_in_place;
 use crate::place::{CPU, REFERENCE, place};
 use crate::plan::Plan;
+use crate::plan::nest::Nest;
 use crate::regions::{
     close_regions, hoist_invariants, lower_branches, open, remove_unread, trust_counters,
 };
 use crate::rematerialise::rematerialise;
-use crate::schedule::{Stop, Streams};
+use crate::schedule::Streams;
 use crate::simplify::{canonicalise, remove_dead_nodes, simplify};
 use crate::verify::{verify, verify_sizes};
 
+pub use crate::options::Options;
 pub use crate::simplify::Evaluate;
-
-#[derive(Clone, Copy)]
-pub struct Options<'a> {
-    pub streams: Streams,
-    pub threads: usize,
-    /// The most bytes in the arena.
-    pub memory_limit: Option<i64>,
-    /// Whether the checker has to prove the Plan safe.
-    pub check: bool,
-    /// Whether the CPU may run a loop of small ops as one kernel. Other engines never do.
-    pub nests: bool,
-    /// Asked between the passes, and all through the scheduler, whether to give up.
-    pub stop: Stop<'a>,
-    /// Is shown the graph, or a region of it, after each pass that may have changed it.
-    pub watch: &'a dyn Fn(&str, &Graph),
-}
-
-impl Options<'_> {
-    fn go_on(&self) -> Result<(), Error> {
-        if (self.stop)() { Err(Error::stopped()) } else { Ok(()) }
-    }
-}
 
 pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Result<Plan, Error> {
     verify(&graph)?;

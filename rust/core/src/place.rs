@@ -38,7 +38,7 @@ pub fn has_kernel(graph: &Graph, node: &Node) -> bool {
 
 fn choose(graph: &Graph, node: &Node) -> Option<Placement> {
     let native = if graph.is_for_gpu() { graph.engine } else { CPU };
-    let Some(primitive) = graph.ops.primitive(&node.op) else {
+    let Some(primitive) = graph.primitive(&node.op) else {
         return Some(Placement { engine: native, reason: None });
     };
     // A host cannot be handed a view of a counter, so it would not see where the view starts.

@@ -1,4 +1,4 @@
-"""Renders a whole loop as one function. `rust/core/src/nest/ir.rs` documents what it is given.
+"""Renders a whole loop as one function. `rust/core/src/plan/nest.rs` documents its input.
 
 Registers are stack slots, and each array is an argument that aliases no other. From those two
 facts LLVM keeps scalars in registers, moves loads out of loops and vectorises scalar loops. It

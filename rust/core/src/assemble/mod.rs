@@ -16,7 +16,7 @@ use crate::error::{Error, Problem};
 use crate::hazards::Hazard;
 use crate::ir::{BufferId, EventId, Expr, Graph, Id, IdVec, KernelId, Node, Storage};
 use crate::kernel::Kernel;
-use crate::pipeline::Options;
+use crate::options::Options;
 use crate::plan::outline::Outline;
 use crate::plan::{
     ARENA_ALIGNMENT, Base, Body, GPU_ARENA_ALIGNMENT, Home, Instruction, Plan, Stream,

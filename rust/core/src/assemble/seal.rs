@@ -2,7 +2,8 @@
 
 use super::Unit;
 use crate::ir::{Graph, IdVec, Mode, NestId, Node, Storage};
-use crate::nest::{Draft, Nest, Operand, PlannedLoop, build};
+use crate::nest::{Draft, Operand, PlannedLoop, build};
+use crate::plan::nest::Nest;
 use crate::plan::{ARENA_ALIGNMENT, Instruction, NestLaunch, Sharing};
 
 const MOST_TASKS: i64 = 64;

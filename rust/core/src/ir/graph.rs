@@ -11,7 +11,7 @@ use super::{
     Axis, BufferId, DType, Dims, EngineId, Expr, Facts, IdVec, Interval, Labels, Node, Op, OpTable,
     Origin, RegisterId, SymbolRanges, View,
 };
-use crate::ops::Callee;
+use crate::ops::{Callee, Declaration, Primitive};
 use crate::schedule::Phase;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -152,7 +152,7 @@ impl Graph {
     /// Time in additions: per point of a looping node's domain, per element of a call's largest
     /// operand, or per term of a matrix product.
     pub fn cost(&self, node: &Node) -> u32 {
-        let own = self.ops.primitive(&node.op).map_or(1, |primitive| primitive.cost);
+        let own = self.primitive(&node.op).map_or(1, |primitive| primitive.cost);
         match node.op {
             Op::Elementwise(op) | Op::Reduce { op, .. } | Op::Scan { op, .. } => {
                 own + self.ops[op].cost
@@ -161,6 +161,23 @@ impl Graph {
             Op::Call => self.callees.get(&node.origin).map_or(own, |callee| callee.cost),
             _ => own,
         }
+    }
+
+    /// The declaration of an op, if it has one.
+    pub fn primitive(&self, op: &Op) -> Option<&Declaration> {
+        self.ops.primitive(match op {
+            Op::Copy => Primitive::Copy,
+            Op::Elementwise(_) => Primitive::Elementwise,
+            Op::Reduce { .. } => Primitive::Reduce,
+            Op::Scan { .. } => Primitive::Scan,
+            Op::Gather => Primitive::Gather,
+            Op::Scatter { .. } => Primitive::Scatter,
+            Op::MatMul => Primitive::MatMul,
+            Op::Check => Primitive::Check,
+            Op::Call => Primitive::Call,
+            Op::Convolution => Primitive::Convolution,
+            _ => return None,
+        })
     }
 
     pub fn phase(&self, node: &Node) -> Phase {

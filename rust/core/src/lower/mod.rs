@@ -4,16 +4,13 @@ mod body;
 mod nest;
 mod split;
 
-use std::hash::BuildHasher;
-
-use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::smallvec;
 
 use crate::assemble::Unit;
 use crate::ir::{
-    Atom, Axis, BufferId, Closed, Control, Expr, Graph, IdVec, KernelId, Node, Op, Operand, View,
+    Atom, Axis, BufferId, Closed, Control, Expr, Graph, IdVec, Node, Op, Operand, View,
 };
-use crate::kernel::{Carry, Kernel, Place, Step};
+use crate::kernel::{Carry, Kernel, Kernels, Place, Step};
 use crate::order::Group;
 use crate::place::Placement;
 use crate::plan::{Address, Check, Instruction, Launch, Split};
@@ -24,28 +21,6 @@ use split::Cut;
 /// Views of one buffer this close together, like the neighbours in a stencil, share a pointer.
 /// That leaves registers for the others.
 const NEIGHBOURLY_ELEMENTS: i64 = 4;
-
-/// The distinct kernels of a Plan.
-#[derive(Default)]
-pub struct Kernels {
-    table: IdVec<KernelId, Kernel>,
-    /// By hash. A collision only costs a second copy of some kernel.
-    known: FxHashMap<u64, KernelId>,
-}
-
-impl Kernels {
-    fn add(&mut self, kernel: Kernel) -> KernelId {
-        let hash = FxBuildHasher.hash_one(&kernel);
-        let known = self.known.get(&hash).copied().filter(|&id| self.table[id] == kernel);
-        let id = known.unwrap_or_else(|| self.table.push(kernel));
-        self.known.insert(hash, id);
-        id
-    }
-
-    pub fn into_table(self) -> IdVec<KernelId, Kernel> {
-        self.table
-    }
-}
 
 struct Lowering<'a> {
     graph: &'a mut Graph,

@@ -1,6 +1,5 @@
 //! The graph that frameworks build: named nodes with numbered ports, joined by edges.
 
-mod attribute;
 mod build;
 mod copy;
 mod delete;
@@ -17,12 +16,13 @@ mod raise;
 mod sort;
 mod store;
 mod symbols;
-mod tensor;
 mod text;
 mod variable;
 mod verify;
 
-pub use attribute::{Attribute, Attributes, MAX_LIST_DEPTH, SharedBytes, Tensor};
+pub use crate::types::{
+    Attribute, Attributes, Dimension, MAX_LIST_DEPTH, SharedBytes, Tensor, TensorType,
+};
 pub use build::{NewNode, Position};
 pub use error::{Error, Kind, Result};
 pub use infer::Inference;
@@ -30,5 +30,4 @@ pub use layout::{Conflict, LayoutInference, Layouts};
 pub use sort::Order;
 pub use store::{Edge, GraphId, MAX_DEPTH, MAX_PORTS, Model, NodeId, Port};
 pub use symbols::Symbols;
-pub use tensor::{Dimension, TensorType};
 pub use variable::{State, Variable};

@@ -2,12 +2,12 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ir::{Formula, Location, Memory, Nest, Pace, Register, Statement};
 use super::numbers::Numbers;
 use super::spans::spans;
 use super::{Draft, REGISTER_BYTES};
 use crate::ir::{Atom, Expr, IdVec, KernelId, RegisterId, SymbolId, SymbolRanges};
 use crate::kernel::Kernel;
+use crate::plan::nest::{Formula, Location, Memory, Nest, Pace, Register, Statement};
 use crate::plan::{Address, Base, Body, Check, Instruction, Launch};
 
 /// Points that take no time to speak of.

@@ -13,6 +13,7 @@ use crate::ir::{
 };
 use crate::overlap::has_independent_iterations;
 use crate::place::has_kernel;
+use crate::plan::nest::Verdict;
 
 /// An op with more points does not notice a launch, and may spread over the threads by itself.
 const SMALL_POINTS: i64 = 1 << 13;
@@ -32,16 +33,6 @@ const MOST_CODE: i64 = 4000;
 const COST_PER_CODE: i64 = 10;
 /// A node on arrays counts as this many: it is rendered at several widths, and gains less.
 const ARRAY_CODE: i64 = 40;
-
-/// What became of a loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Verdict {
-    pub origin: Origin,
-    pub is_in_kernel: bool,
-    pub is_parallel: bool,
-    /// In words for the user.
-    pub reason: &'static str,
-}
 
 /// What one run of some nodes is likely to take.
 #[derive(Clone, Copy, Default)]

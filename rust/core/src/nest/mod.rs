@@ -6,20 +6,17 @@
 
 mod build;
 mod choose;
-mod ir;
 mod numbers;
 mod products;
 mod spans;
 
 pub(crate) use build::{Operand, PlannedLoop, build};
-pub use choose::Verdict;
 pub(crate) use choose::choose;
-pub use ir::{Nest, STOPPED};
 
 use rustc_hash::FxHashSet;
 
 use crate::ir::{Closed, Graph, IdVec, RegisterId, Storage, SymbolId};
-use crate::lower::Kernels;
+use crate::kernel::Kernels;
 
 /// A cache line: scalars, and such vectors as a point in space.
 const REGISTER_BYTES: i64 = 64;

@@ -3,9 +3,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::ir::Formula;
 use crate::ir::{Atom, DType, Expr, SymbolId};
 use crate::kernel::{Kernel, Step};
+use crate::plan::nest::Formula;
 
 /// Numbers up to this are part of the code: steps, short counts, and the strides of elements.
 const BAKED: u64 = 32;

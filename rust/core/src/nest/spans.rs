@@ -5,8 +5,8 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::ir::{Formula, Location, Memory, Span, Statement};
 use crate::kernel::{Kernel, Step};
+use crate::plan::nest::{Formula, Location, Memory, Span, Statement};
 
 /// Operations in a line's formulas. Without a limit, repeated doubling would be exponential.
 const MOST_OPERATIONS: usize = 64;

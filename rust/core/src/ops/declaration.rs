@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 
 use super::{EngineSet, LayoutRule, Rule};
-use crate::ir::DType;
-use crate::model::Attribute;
+use crate::types::Attribute;
+use crate::types::DType;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Class {

@@ -3,8 +3,8 @@
 //! A rule refuses only what is wrong for every value of the symbols. The rest is checked when a
 //! program meets real shapes.
 
-use crate::ir::{Atom, Expr};
-use crate::model::Dimension;
+use crate::types::Dimension;
+use crate::types::{Atom, Expr};
 
 pub(super) type Shape = Vec<Dimension>;
 

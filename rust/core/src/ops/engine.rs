@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use crate::ir::EngineId;
+use crate::types::EngineId;
 
 #[derive(Clone, Debug, Default)]
 pub struct Engine {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::options::Options;
 use super::{Declaration, Promotion, ShapeRule};
-use crate::model::{Attributes, TensorType};
+use crate::types::{Attributes, TensorType};
 
 /// An order of axes, such as "NCHW", or `None` while it is unspecified.
 pub type Layout = Option<String>;

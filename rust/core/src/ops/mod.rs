@@ -16,4 +16,4 @@ pub use engine::{Engine, EngineSet};
 pub use inference::{InferLayouts, InferTypes, Layout, LayoutRule, Rule};
 pub use promotion::Promotion;
 pub use shape::ShapeRule;
-pub use table::{Callee, OpTable};
+pub use table::{Callee, OpTable, Primitive};

@@ -1,8 +1,8 @@
 //! A node's attributes as its op reads them: with defaults, and checked.
 
 use super::Declaration;
-use crate::ir::DType;
-use crate::model::{Attribute, Attributes};
+use crate::types::DType;
+use crate::types::{Attribute, Attributes};
 
 /// NumPy's own options. An op that lacks one must not pass over it in silence.
 const NUMPY_OPTIONS: [&str; 10] =

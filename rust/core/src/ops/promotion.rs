@@ -2,7 +2,7 @@
 
 use super::Signature;
 use super::options::Options;
-use crate::ir::DType::{self, *};
+use crate::types::DType::{self, *};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promotion {

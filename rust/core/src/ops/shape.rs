@@ -4,7 +4,7 @@ use super::dimension::{Arithmetic, Shape, broadcast, constant, fits, fixed, show
 use super::dimension::{sliced, unify};
 use super::options::Options;
 use super::window::convolution;
-use crate::model::Dimension;
+use crate::types::Dimension;
 
 /// NumPy's limit.
 const MOST_AXES: usize = 64;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Declaration, Engine, EngineSet};
-use crate::ir::{EngineId, IdVec, Op, OpId};
 use crate::schedule::Phase;
+use crate::types::{EngineId, IdVec, OpId};
 
 /// What the declaration of its op says about one opaque call.
 #[derive(Clone, Copy, Debug)]
@@ -20,35 +20,33 @@ pub struct Callee {
     pub phase: Phase,
 }
 
-/// The names under which the primitives of the IR are declared, in the order of [`primitive`].
-const PRIMITIVES: [&str; 10] = [
-    "ir.copy",
-    "ir.elementwise",
-    "ir.reduce",
-    "ir.scan",
-    "ir.gather",
-    "ir.scatter",
-    "ir.matmul",
-    "ir.check",
-    "ir.call",
-    "ir.convolution",
-];
-
-fn primitive(op: &Op) -> Option<usize> {
-    Some(match op {
-        Op::Copy => 0,
-        Op::Elementwise(_) => 1,
-        Op::Reduce { .. } => 2,
-        Op::Scan { .. } => 3,
-        Op::Gather => 4,
-        Op::Scatter { .. } => 5,
-        Op::MatMul => 6,
-        Op::Check => 7,
-        Op::Call => 8,
-        Op::Convolution => 9,
-        _ => return None,
-    })
+/// The ops of the IR that have a declaration. Indices and control flow belong to the executor.
+#[derive(Clone, Copy, Debug)]
+pub enum Primitive {
+    Copy,
+    Elementwise,
+    Reduce,
+    Scan,
+    Gather,
+    Scatter,
+    MatMul,
+    Check,
+    Call,
+    Convolution,
 }
+
+const PRIMITIVES: [(Primitive, &str); 10] = [
+    (Primitive::Copy, "ir.copy"),
+    (Primitive::Elementwise, "ir.elementwise"),
+    (Primitive::Reduce, "ir.reduce"),
+    (Primitive::Scan, "ir.scan"),
+    (Primitive::Gather, "ir.gather"),
+    (Primitive::Scatter, "ir.scatter"),
+    (Primitive::MatMul, "ir.matmul"),
+    (Primitive::Check, "ir.check"),
+    (Primitive::Call, "ir.call"),
+    (Primitive::Convolution, "ir.convolution"),
+];
 
 /// A clone shares the declarations, so a table is extended by cloning it.
 #[derive(Clone, Debug, Default)]
@@ -68,8 +66,8 @@ impl OpTable {
         }
         let name = declaration.name.clone();
         let id = self.declarations.push(Arc::new(declaration));
-        if let Some(position) = PRIMITIVES.iter().position(|&primitive| primitive == name) {
-            self.primitives[position] = Some(id);
+        if let Some(&(primitive, _)) = PRIMITIVES.iter().find(|it| it.1 == name) {
+            self.primitives[primitive as usize] = Some(id);
         }
         self.by_name.insert(name, id);
         id
@@ -88,9 +86,8 @@ impl OpTable {
         self.by_name.get(name).copied()
     }
 
-    /// Indices and control flow have no declaration: they belong to the executor.
-    pub fn primitive(&self, op: &Op) -> Option<&Declaration> {
-        Some(&self[self.primitives[primitive(op)?]?])
+    pub fn primitive(&self, primitive: Primitive) -> Option<&Declaration> {
+        Some(&self[self.primitives[primitive as usize]?])
     }
 }
 

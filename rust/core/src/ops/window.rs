@@ -3,7 +3,7 @@
 use super::dimension::Arithmetic::{Add, Divide, Multiply, Subtract};
 use super::dimension::{Shape, constant, fixed, show, unify};
 use super::options::Options;
-use crate::model::Dimension;
+use crate::types::Dimension;
 
 pub(super) fn convolution(
     image: &[Dimension],

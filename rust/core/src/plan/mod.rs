@@ -6,6 +6,7 @@
 
 mod last_uses;
 mod listing;
+pub mod nest;
 pub mod outline;
 
 pub use last_uses::LastUses;
@@ -17,7 +18,7 @@ use crate::ir::{
     SymbolRanges, View,
 };
 use crate::kernel::Kernel;
-use crate::nest::{Nest, Verdict};
+use nest::{Nest, Verdict};
 
 /// A cache line, so that no vector straddles two and no two arrays share one.
 pub const ARENA_ALIGNMENT: i64 = 64;

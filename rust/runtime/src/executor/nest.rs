@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 
 use anabranch_core::ir::Expr;
-use anabranch_core::nest::STOPPED;
+use anabranch_core::plan::nest::STOPPED;
 use anabranch_core::plan::{Body, Check, NestLaunch, Sharing};
 use smallvec::SmallVec;
 

@@ -1,6 +1,6 @@
 //! What is known about the value at a port.
 
-use crate::ir::{DType, Expr};
+use super::{DType, Expr};
 
 /// `None` if nothing is known. Symbols stand for named dimensions, such as a batch size.
 pub type Dimension = Option<Expr>;

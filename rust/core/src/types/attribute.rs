@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use crate::ir::DType;
+use super::DType;
 
 pub type Attributes = BTreeMap<String, Attribute>;
 

@@ -12,9 +12,20 @@
 
 use serde::Serialize;
 
+use crate::ir::Origin;
 use crate::kernel::Kernel;
 
 pub const STOPPED: i64 = -1;
+
+/// What became of a loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub origin: Origin,
+    pub is_in_kernel: bool,
+    pub is_parallel: bool,
+    /// In words for the user.
+    pub reason: &'static str,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Nest {
