@@ -31,12 +31,12 @@ if TYPE_CHECKING:
     from anabranch import onnx as onnx
     from anabranch import plan, types
     from anabranch import torch as torch
+    from anabranch.compiling import compile, load
     from anabranch.control import cond, fori_loop, scope, stream, while_loop
     from anabranch.function import jit
     from anabranch.graph import Graph
     from anabranch.ops.user import register_op
     from anabranch.partition import Engine, Partitioning, register_engine
-    from anabranch.program import compile, load
     from anabranch.recorder import Recorder
 else:
     # Each part is loaded on first use, so a program pays only for those that it needs.
@@ -45,9 +45,9 @@ else:
         "Graph": "graph",
         "Partitioning": "partition",
         "Recorder": "recorder",
-        "compile": "program",
+        "compile": "compiling",
         "jit": "function",
-        "load": "program",
+        "load": "compiling",
         "register_engine": "partition",
         "register_op": "ops.user",
         **dict.fromkeys(("cond", "fori_loop", "scope", "stream", "while_loop"), "control"),

@@ -7,6 +7,7 @@ from typing import Any, SupportsIndex, TypeVar
 from anabranch.errors import error
 from anabranch.trace import control
 from anabranch.trace.record import active
+from anabranch.trace.registry import SELF_TRACING
 
 T = TypeVar("T")
 
@@ -103,6 +104,6 @@ def _require_functions(name: str, **functions: object) -> None:
             raise error(TypeError, f"the {parameter} of {name} must be a function, not {kind}")
 
 
-FUNCTIONS = (cond, while_loop, fori_loop, scope, stream)
-for _function in FUNCTIONS:
+for _function in (cond, while_loop, fori_loop, scope, stream):
+    SELF_TRACING.add(_function)
     _function.__module__ = "anabranch"

@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any
 
+from anabranch import _pickles
+
 
 class Error(Exception):
     """The base of every error raised on purpose. Each is also the type that NumPy would raise."""
@@ -39,7 +41,7 @@ def _joined(kind: type) -> type[Error]:
         BaseException.__init__(self, message)
 
     def reduce(self: Error) -> tuple[Any, ...]:
-        return error, (kind, str(self)), vars(self)
+        return *_pickles.reduced("error", kind, str(self)), vars(self)
 
     members = {
         "__init__": initialise,

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
-from anabranch import _native
+from anabranch import _native, _pickles
 from anabranch.errors import FallbackWarning, error
 from anabranch.files import AnyPath
 from anabranch.naming import Decorated, describe
@@ -23,6 +23,7 @@ from anabranch.patience import Patience
 from anabranch.report import Fallback, Profile, Report
 from anabranch.report.profile import measure, time_call
 from anabranch.trace.compiler import compile_call
+from anabranch.trace.conversion.excerpts import excerpts_for
 from anabranch.trace.programs import Notes, plain_program
 
 P = ParamSpec("P")
@@ -34,6 +35,8 @@ _REMEMBERED_RETRACES = 100
 
 @dataclass(frozen=True, kw_only=True)
 class CacheInfo:
+    __module__ = "anabranch.types"
+
     hits: int
     misses: int
     size: int
@@ -44,6 +47,8 @@ class CacheInfo:
 
 class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
     """A function with a cache of plans. A call that finds one never enters Python code here."""
+
+    __module__ = "anabranch.types"
 
     __wrapped__: Callable[P, R]
 
@@ -72,12 +77,10 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
         return f"<jitted {self.__wrapped__!r}>"
 
     def _decorator(self) -> Callable[[Any], Any]:
-        from anabranch import pickling
-
         options = asdict(self._options) | {"cache_size": self._cache_size}
         options["reference"] = options.pop("engine") == "reference"
         del options["device"]
-        return pickling.decorator(self.__wrapped__, options)
+        return unpickler(self.__wrapped__, options)
 
     def explain(self, /, *args: P.args, **kwargs: P.kwargs) -> Report:
         """The report on the plan for these arguments. Nothing is run."""
@@ -192,6 +195,12 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
             message = f"{refusal.location}: {refusal.op} {outcome}: {refusal.reason}"
             warnings.warn(message, category, stacklevel=caller_level())
             self._warned.add(refusal.location)
+
+
+def unpickler(plain: Callable[..., Any], options: dict[str, Any]) -> Callable[[Any], Any]:
+    """It can be pickled, and jits the unpickled function with these keywords."""
+    restore, arguments = _pickles.reduced("function", options, excerpts_for(plain))
+    return functools.partial(restore, *arguments)
 
 
 def caller_level() -> int:

@@ -6,6 +6,8 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any, TypeVar
 
+from anabranch import _pickles
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _MAIN = "__main__"
@@ -17,7 +19,8 @@ class Decorated:
     """It has taken over the name by which pickle would find the function, so it goes by that name.
 
     But another process may have another `__main__`. There it goes as a twin of the function, which
-    pickle finds by a name of its own, and which cloudpickle sends whole.
+    pickle finds by a name of its own, and which cloudpickle sends whole. So pickles hold the
+    names `_twin` and `_decorate`, which may not change.
     """
 
     __wrapped__: Callable[..., Any]
@@ -36,7 +39,7 @@ class Decorated:
         twin.__code__, twin.__dict__ = plain.__code__, plain.__dict__
         twin.__defaults__, twin.__kwdefaults__ = plain.__defaults__, plain.__kwdefaults__
         self._decorate.__defaults__ = (self._decorator(),)
-        return _restore, (twin, name, self._decorate)
+        return _pickles.reduced("function of main", twin, name, self._decorate)
 
     @cached_property
     def _twin(self) -> FunctionType:
@@ -64,8 +67,7 @@ def _find(module: str, name: str) -> Any:
     return found
 
 
-def _restore(twin: FunctionType, name: str, decorate: Callable[[Any], Any]) -> Any:
-    """Pickles name this function, so it may not change."""
+def unpickled(twin: FunctionType, name: str, decorate: Callable[[Any], Any]) -> Any:
     found = _find(_MAIN, name)
     if isinstance(found, Decorated) and vars(found).get("_twin") is twin:
         return found

@@ -54,7 +54,7 @@ def test_a_graph_is_compiled_for_its_cuda_device(monkeypatch, has_extra):
         module = make_fx(lambda x, y: (torch.ops.aten.sin(x), torch.ops.aten.cos(y)))(x, y)
     asked = []
     monkeypatch.setattr(translation, "_has_cuda_extra", lambda: has_extra)
-    monkeypatch.setattr(_splitting.program, "compile", lambda _, device: asked.append(device))
+    monkeypatch.setattr(_splitting.compiling, "compile", lambda _, device: asked.append(device))
     (left,) = _splitting.split(module, "graph", {})[2]
     assert (asked, left.op) == (
         (["cuda:1"], "aten.cos.default") if has_extra else (["cpu"], "aten.sin.default")
@@ -81,7 +81,7 @@ def test_bfloat16_is_rounded_after_each_op_as_in_torch(monkeypatch):
     x, w = (torch.arange(-n, n).reshape(-1, 4).bfloat16() for n in (6, 8))
     graph, tensors = translated(function, x, w)
     feeds = [it.float().numpy().astype("bfloat16") for it in tensors]
-    found = Evaluation(snapshot(graph), feeds, []).run(None)
+    found = Evaluation(snapshot(graph, operators=None), feeds, []).run(None)
     for ours, theirs in zip(found, function(x, w), strict=True):
         assert (f"torch.{ours.dtype}", ours.astype(float).tolist()) == (
             str(theirs.dtype),

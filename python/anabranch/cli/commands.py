@@ -15,10 +15,11 @@ from anabranch import files
 from anabranch.cli import feeds as inputs
 from anabranch.cli import machine
 from anabranch.cli.progress import doing
+from anabranch.compiling import compile as compile_model
+from anabranch.compiling import load
 from anabranch.errors import error
 from anabranch.options import integer
-from anabranch.program import Program, load, saving
-from anabranch.program import compile as compile_model
+from anabranch.program import Program, declared_inputs, saving
 from anabranch.report.profile import printable
 
 Result = tuple[dict[str, Any], str]
@@ -131,7 +132,7 @@ def _open(arguments: Namespace, **options: Any) -> Program:
 
 
 def _feeds(program: Program, arguments: Namespace, makes_up: bool = True) -> dict[str, Any]:
-    return inputs.gather(program._usual.graph.inputs, arguments.feed, arguments.shape, makes_up)
+    return inputs.gather(declared_inputs(program), arguments.feed, arguments.shape, makes_up)
 
 
 def _output_names(program: Program) -> list[str]:

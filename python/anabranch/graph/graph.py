@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from anabranch import devices, ops
+from anabranch import _pickles, devices, ops
 from anabranch._native import model as native
 from anabranch.errors import Error, error
 from anabranch.graph import arguments
@@ -29,15 +29,17 @@ class Graph:
     Wherever a node or a port is expected, its name will do: "node" or "node:1".
     """
 
+    __module__ = "anabranch"
+
     __slots__ = ("__weakref__", "_id", "_model", "_store")
 
     def __init__(self, name: str = "graph") -> None:
-        self._attach(Store(native.Model(name)), ROOT)
+        self._attach(Store(native.Model(name), Graph), ROOT)
 
     @staticmethod
     def parse(text: str) -> Graph:
         """The graph that `str(graph)` wrote. Its variables are new arrays."""
-        return Store(native.parse(text)).graph(ROOT)
+        return root_of(native.parse(text))
 
     # Reading
 
@@ -250,7 +252,7 @@ class Graph:
 
     def copy(self) -> Graph:
         """A graph that shares constants and variables with this one. Captures become inputs."""
-        return Store(native.copy(self._model, self._id)).graph(ROOT)
+        return root_of(native.copy(self._model, self._id))
 
     def raised(self) -> Graph:
         """A copy with If and While nodes in place of Switch, Merge and the other dataflow ops.
@@ -260,7 +262,7 @@ class Graph:
         whole = self.copy()
         whole.verify()
         raised = native.raised(whole._model, ops.table())
-        return whole if raised is None else Store(raised).graph(ROOT)
+        return whole if raised is None else root_of(raised)
 
     def swap(self, other: Graph) -> None:
         """Exchange the contents of two whole graphs, or of two subgraphs of one graph."""
@@ -340,7 +342,7 @@ class Graph:
         return self.copy()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Graph.parse, (str(self if self._id == ROOT else self.copy()),)
+        return _pickles.reduced("graph", str(self if self._id == ROOT else self.copy()))
 
     def _attach(self, store: Store, graph: int) -> Self:
         self._store, self._model, self._id = store, store.model, graph
@@ -375,3 +377,7 @@ def checked(graph: Graph) -> Graph:
     if not isinstance(graph, Graph):
         raise error(TypeError, f"expected a Graph, not {type(graph).__name__}")
     return graph
+
+
+def root_of(model: native.Model) -> Graph:
+    return Store(model, Graph).graph(ROOT)

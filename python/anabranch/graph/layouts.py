@@ -11,6 +11,8 @@ from anabranch.graph.node import Node, Port
 class LayoutConflict:
     """A port that is given one layout and wants another."""
 
+    __module__ = "anabranch.types"
+
     node: Node
     side: Literal["input", "output"]
     port: int
@@ -25,6 +27,8 @@ class LayoutConflict:
 @dataclass(frozen=True)
 class Layouts:
     """`layouts[port]` is the layout of an output, or None. Later edits do not change it."""
+
+    __module__ = "anabranch.types"
 
     conflicts: tuple[LayoutConflict, ...]
     _found: Mapping[Node, tuple[list[str | None], list[str | None]]] = field(repr=False)

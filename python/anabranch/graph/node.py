@@ -27,17 +27,21 @@ Fields: TypeAlias = tuple[int, int | None]
 class Store:
     """A model, and the one `Graph` object that stands for each of its graphs."""
 
-    __slots__ = ("graphs", "model")
+    __slots__ = ("_graph_class", "graphs", "model")
 
-    def __init__(self, model: native.Model) -> None:
-        self.model = model
+    def __init__(self, model: native.Model, graph_class: type[Graph]) -> None:
+        self.model, self._graph_class = model, graph_class
         self.graphs: WeakValueDictionary[int, Graph] = WeakValueDictionary()
 
     def graph(self, graph: int) -> Graph:
-        from anabranch.graph.graph import Graph
-
         found = self.graphs.get(graph)
-        return object.__new__(Graph)._attach(self, graph) if found is None else found
+        return object.__new__(self._graph_class)._attach(self, graph) if found is None else found
+
+    def copy_of(self, graph: Graph) -> native.Model:
+        """Of the user's graph, which may be in any store."""
+        if not isinstance(graph, self._graph_class):
+            raise error(TypeError, f"expected a Graph, not {type(graph).__name__}")
+        return graph.copy()._store.model
 
     def port(self, fields: Fields) -> Port:
         node, index = fields
@@ -71,6 +75,8 @@ class Store:
 
 class Port:
     """An output of a node. Its shape and dtype are inferred when they are asked for."""
+
+    __module__ = "anabranch.types"
 
     __slots__ = ("_id", "_index", "_store")
 
@@ -133,6 +139,8 @@ class Port:
 
 class Node(Port):
     """A node, which also stands for its output 0. `node[i]` is output i."""
+
+    __module__ = "anabranch.types"
 
     __slots__ = ()
 
@@ -213,9 +221,7 @@ class Node(Port):
 
     def add_subgraph(self, role: str, like: Graph | None = None) -> Graph:
         """Hang a subgraph on this node: an empty one, or a copy of `like`."""
-        from anabranch.graph.graph import checked
-
-        source = None if like is None else checked(like).copy()._store.model
+        source = None if like is None else self._store.copy_of(like)
         return self._store.graph(native.add_subgraph(self._store.model, self._id, role, source))
 
     def declare_layouts(

@@ -91,6 +91,7 @@ class _Question:
 
     def __init__(self, name: str, answer: int, meaning: str) -> None:
         self.__name__, self._answer, self.__doc__ = name, answer, meaning
+        self.__module__ = "anabranch.mpi"
 
     def __call__(self) -> int:
         return self._answer

@@ -7,11 +7,12 @@ import numpy as np
 from onnx import ModelProto, NodeProto, ValueInfoProto, defs, helper
 from onnx.backend import base
 
+from anabranch.compiling import compile
 from anabranch.errors import Error, error
 from anabranch.onnx._attributes import OUTPUT_NAMES, find_schema
 from anabranch.onnx._load import load
 from anabranch.onnx._types import type_of
-from anabranch.program import compile
+from anabranch.program import has_unknown_ops
 from anabranch.program.steps import DEFAULT
 from anabranch.report import Report
 
@@ -60,7 +61,7 @@ class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
     def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         try:
-            return not cls.prepare(model, device, **kwargs)._program._usual.graph.undeclared
+            return not has_unknown_ops(cls.prepare(model, device, **kwargs)._program)
         except Error:
             return False
 

@@ -30,6 +30,9 @@ class ArrayType(NamedTuple):
         return len(self.shape)
 
 
+ArrayType.__module__ = "anabranch.types"
+
+
 class TypeRule:
     def __init__(self, rule: Function, reference: Parameters, outputs: int) -> None:
         self._rule, self._reference, self._outputs = rule, reference, outputs

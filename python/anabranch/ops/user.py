@@ -28,6 +28,8 @@ SELF_RECORDING: set[type] = set()
 class RegisteredOp(Decorated):
     """A user's op. It never changes: registering its name again makes another."""
 
+    __module__ = "anabranch.types"
+
     __wrapped__: Function
 
     def __init__(self, declaration: Declaration, parameters: Parameters, options: Any) -> None:

@@ -9,8 +9,7 @@ from anabranch import ops
 from anabranch._native import partition as native
 from anabranch.errors import error
 from anabranch.graph import Graph, Node, Port, arguments
-from anabranch.graph.graph import ROOT, checked
-from anabranch.graph.node import Store
+from anabranch.graph.graph import ROOT, checked, root_of
 from anabranch.partition.assignment import Assignment
 from anabranch.partition.engine import CPU, HOST, BuiltIn, Engine, blamed_on
 from anabranch.partition.offers import Market, Offer
@@ -134,7 +133,7 @@ class Partitioning:
         streams = [None, *(found.offers[it[0]].stream for it in members)]
         self.partitions = tuple(
             Partition(rank, engines[rank], streams[rank], [it.name for it in nodes[rank]], graph)
-            for rank, graph in enumerate(Store(model).graph(ROOT) for model in models)
+            for rank, graph in enumerate(map(root_of, models))
         )
         self._pairs = [
             Pair(source._store.port(fields[0]), *fields[1:])

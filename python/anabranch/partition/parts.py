@@ -18,6 +18,8 @@ PLACEHOLDER, END, PAIR = "PlaceHolder", "End", "pair"
 class Partition:
     """Nodes with one engine and one stream label, which need only partitions of lower rank."""
 
+    __module__ = "anabranch.types"
+
     def __init__(
         self, rank: int, engine: Engine | None, stream: str | None, nodes: list[str], graph: Graph
     ) -> None:

@@ -12,6 +12,8 @@ from anabranch.plan import _arguments
 
 @dataclass(frozen=True, eq=False)
 class Packing:
+    __module__ = "anabranch.types"
+
     offsets: NDArray[np.int64]
     """Of each buffer. One that is empty or never live takes no room, and is at 0."""
     size: int

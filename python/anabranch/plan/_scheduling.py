@@ -15,6 +15,8 @@ from anabranch.plan._workload import MAX_THREADS, describe
 
 @dataclass(frozen=True, eq=False)
 class Streams:
+    __module__ = "anabranch.types"
+
     streams: list[NDArray[np.int64]]
     """The nodes of each stream, in run order."""
     events: NDArray[np.int64]
@@ -23,6 +25,8 @@ class Streams:
 
 @dataclass(frozen=True)
 class Arena:
+    __module__ = "anabranch.types"
+
     size: int
     lower_bound: int
     """The most bytes live in it at once."""
@@ -30,6 +34,8 @@ class Arena:
 
 @dataclass(frozen=True, eq=False)
 class Schedule(Streams):
+    __module__ = "anabranch.types"
+
     order: NDArray[np.int64]
     """All nodes, in an order that agrees with the edges, the streams and the events."""
     offsets: NDArray[np.int64]

@@ -1,4 +1,4 @@
-"""`compile`: the door for graphs.
+"""Makes a program of a graph, and runs it.
 
 | Module | Does |
 |---|---|
@@ -14,10 +14,10 @@
 | `graph_function` | Makes of a graph the function that is traced |
 | `tracing` | Fixes feeds that decide shapes, and hands constants to a plan |
 | `stages` | Runs a graph as several plans, where one cannot hold it |
-| `saving`, `copies` | Write it to a file, and pickle it |
-| `program` | `compile`, and the program that it returns |
+| `saving` | Writes it to a file, and reads it back |
+| `program` | The program that `compile` returns |
 """
 
-from anabranch.program.program import Program, compile, load
+from anabranch.program.program import Program, declared_inputs, has_unknown_ops
 
-__all__ = ["Program", "compile", "load"]
+__all__ = ["Program", "declared_inputs", "has_unknown_ops"]

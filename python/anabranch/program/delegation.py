@@ -15,6 +15,7 @@ from anabranch.partition.partitioning import location, partition_among
 from anabranch.partition.parts import END, PAIR, PLACEHOLDER
 from anabranch.program.evaluation import Evaluation
 from anabranch.program.foreign import OP, Foreign, Write
+from anabranch.program.operators import LoadOperators
 from anabranch.program.steps import needed_nodes, snapshot
 from anabranch.report import Boundary, Fallback, Report
 
@@ -47,7 +48,9 @@ class Delegation:
     summary: Summary = field(default_factory=Summary)
 
 
-def delegate(graph: Graph, engines: Iterable[Engine | str] | None) -> Delegation:
+def delegate(
+    graph: Graph, engines: Iterable[Engine | str] | None, operators: LoadOperators
+) -> Delegation:
     """The graph is verified, and may lose the nodes that need not run."""
     if engines is None and not any(map(_may_be_foreign, graph.nodes(recursive=True))):
         return Delegation(graph)
@@ -65,7 +68,7 @@ def delegate(graph: Graph, engines: Iterable[Engine | str] | None) -> Delegation
         crossings = (it for it in partitioning.boundaries if it.producer)
         summary.boundaries += (replace(it, value=path + it.value) for it in crossings)
         summary.broken_groups |= {path + it: why for it, why in partitioning.broken_groups.items()}
-        _Collapser(partitioning, path, result).collapse()
+        _Collapser(partitioning, path, operators, result).collapse()
     if result.foreign:
         result.graph = whole.merge()
         summary.partitions = sum(len(it.partitions) - 1 for _, it in whole._walk())
@@ -77,8 +80,11 @@ def _may_be_foreign(node: Node) -> bool:
 
 
 class _Collapser:
-    def __init__(self, partitioning: Partitioning, path: str, result: Delegation) -> None:
+    def __init__(
+        self, partitioning: Partitioning, path: str, operators: LoadOperators, result: Delegation
+    ) -> None:
         self._partitioning, self._path, self._result = partitioning, path, result
+        self._operators = operators
         self._retained: dict[int, int] = {}
         """For each pair that stays on its device, the producer's output."""
 
@@ -107,7 +113,8 @@ class _Collapser:
         with blamed_on(place):
             partition._rewrite()
             graph = partition.standalone()
-            function = _reference(graph) if engine is REFERENCE else engine.compile(graph)
+            is_ours = engine is REFERENCE
+            function = _reference(graph, self._operators) if is_ours else engine.compile(graph)
             if not callable(function):
                 raise TypeError(f"compile must return a function, not {type(function).__name__}")
         exported, retained = [], []
@@ -173,8 +180,8 @@ def _why_reference(node: Node) -> str:
     )
 
 
-def _reference(graph: Graph) -> Callable[..., Sequence[Any]]:
-    steps = snapshot(graph)
+def _reference(graph: Graph, operators: LoadOperators) -> Callable[..., Sequence[Any]]:
+    steps = snapshot(graph, operators)
     needed = [it.is_needed for it in steps.inputs]
 
     def run(*arrays: Any) -> list[Any]:

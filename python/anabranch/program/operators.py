@@ -1,8 +1,10 @@
 """What a program needs of ONNX's operators, whose shapes may depend on their inputs' contents."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+from anabranch.graph import Node
 
 if TYPE_CHECKING:
     from anabranch.program.steps import Block
@@ -59,3 +61,19 @@ class Operator(ABC):
     def fold(self, inputs: list[Any]) -> Sequence[Any] | None:
         """Its results for constant inputs, if they may be worked out once and for all."""
         return None
+
+
+class OperatorSet(Protocol):
+    """Says what the nodes mean whose ops `is_standard` accepts."""
+
+    def operator(
+        self, node: Node, given: Mapping[str, Any], blocks: "Mapping[str, Block]"
+    ) -> Operator | None:
+        """None if there is no such op."""
+
+    def feed_converter(self, node: Node) -> Callable[[Any], Any]:
+        """For an input that is not a numeric array."""
+
+
+LoadOperators = Callable[[], OperatorSet]
+"""It is called only for graphs that use ONNX, so that no others need its package."""

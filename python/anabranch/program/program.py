@@ -1,40 +1,42 @@
-"""`compile`, and the program that it returns."""
+"""The program that `compile` returns."""
 
-import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
-from anabranch import _native, devices
-from anabranch.errors import error
+from anabranch import _native, _pickles, devices
 from anabranch.files import AnyPath
 from anabranch.function import CacheInfo, JittedFunction
 from anabranch.graph import Graph
 from anabranch.ops.declaration import Array
-from anabranch.options import Options, checked_options, integer
-from anabranch.partition import Engine
+from anabranch.ops.user import registered
+from anabranch.options import Options, integer
 from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
 from anabranch.program import saving
-from anabranch.program.copies import Recipe
-from anabranch.program.delegation import Delegation, delegate
+from anabranch.program.delegation import Delegation
 from anabranch.program.graph_function import GraphFunction
-from anabranch.program.operators import Cut
+from anabranch.program.operators import Cut, LoadOperators
 from anabranch.program.stages import Stages
-from anabranch.program.steps import DEFAULT, Snapshot, snapshot, target_effects, unknown_ops
+from anabranch.program.steps import DEFAULT, Input, Snapshot, snapshot, unknown_ops
 from anabranch.report import Profile, Report
 from anabranch.report.profile import Timing, measure, time_call
-
-if TYPE_CHECKING:
-    from onnx import ModelProto
 
 T = TypeVar("T")
 _READING = threading.Lock()
 """A graph may be used by one thread at a time."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What `compile` was given."""
+
+    graph: Graph
+    options: dict[str, Any]
 
 
 class _Plans(JittedFunction[..., list[Array]]):
@@ -89,21 +91,24 @@ class _Runner:
 class Program:
     """A graph as it was when it was compiled, with a plan for each set of shapes that it meets."""
 
+    __module__ = "anabranch.types"
+
     def __init__(
         self,
         recipe: Recipe,
         whole: Graph,
         delegation: Delegation,
+        operators: LoadOperators,
         options: Options,
         cache_size: int,
     ) -> None:
         self._recipe = recipe
 
         def runner(fed: frozenset[str]) -> _Runner:
-            definition = graph = snapshot(delegation.graph, delegation.foreign, fed)
+            definition = graph = snapshot(delegation.graph, operators, delegation.foreign, fed)
             if options.check and delegation.foreign and _is_defined(whole):
                 # So the engines are checked too.
-                definition = snapshot(whole, fed=fed)
+                definition = snapshot(whole, operators, fed=fed)
             return _Runner(graph, definition, options, cache_size)
 
         self._summary, self._device = delegation.summary, options.device
@@ -188,8 +193,12 @@ class Program:
             saving.save(self._recipe.graph, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        graph, options = self._recipe.graph, self._recipe.options
         with _READING:
-            return self._recipe.pickled()
+            names = sorted({node.op for node in graph.nodes(recursive=True)})
+            contents = b"".join(saving.pieces(graph))
+        ops = [op for op in map(registered, names) if op is not None]
+        return _pickles.reduced("program", contents, options, ops, "Variable" not in names)
 
     def cache_info(self) -> CacheInfo:
         """Each stage has a cache of its own, and their figures are added up."""
@@ -218,67 +227,15 @@ class Program:
         return self._runners[fed]
 
 
+def declared_inputs(program: Program) -> list[Input]:
+    """All of them, with their types. It is no method, since those are public."""
+    return program._usual.graph.inputs
+
+
+def has_unknown_ops(program: Program) -> bool:
+    """Then it can be explained, but not run."""
+    return bool(program._usual.graph.undeclared)
+
+
 def _is_defined(graph: Graph) -> bool:
     return not any(is_undeclared(node.op) for node in graph.nodes(recursive=True))
-
-
-def compile(
-    model: "Graph | str | os.PathLike[str] | ModelProto",
-    *,
-    device: str = "cpu",
-    threads: int | None = None,
-    streams: int | str = "auto",
-    memory_limit: int | None = None,
-    check: bool = False,
-    reference: bool = False,
-    engines: Iterable[Engine | str] | None = None,
-    cache_size: int = 64,
-    tf32: bool = False,
-    dump: AnyPath | None = None,
-) -> Program:
-    """Make a program of a graph. It runs the nodes that `prune` would keep.
-
-    Later edits to the graph do not reach the program, but its variables stay the same arrays.
-
-    Args:
-        model: The graph, or an ONNX model or the path of one.
-        device: Where to run it: "cpu", "cuda" for the current CUDA device, or like "cuda:1".
-        check: Also run the nodes one by one in NumPy on every run, and raise at a difference.
-        engines: Engines, or their registered names, to share the graph with. Without it, the
-            registered ones get only the undeclared ops, and the nodes that are pinned to them.
-
-    The other options are those of `jit`.
-    """
-    engines = list(engines) if isinstance(engines, Iterator) else engines
-    keywords: dict[str, Any] = {"device": device, "threads": threads, "streams": streams}
-    keywords |= {"memory_limit": memory_limit, "check": check, "reference": reference}
-    keywords |= {"engines": engines, "cache_size": cache_size, "tf32": tf32, "dump": dump}
-    is_onnx = isinstance(model, str | os.PathLike) or type(model).__name__ == "ModelProto"
-    if not is_onnx and not isinstance(model, Graph):
-        kind = type(model).__name__
-        raise error(TypeError, f"compile needs a Graph, an ONNX path or a ModelProto, not {kind}")
-    options = checked_options(True, threads, check, reference, streams, memory_limit, tf32, dump)
-    if (number := devices.number(device)) is None:
-        options = replace(options, engine=options.engine or "cpu")
-    else:
-        devices.driver().connect(number)
-        options = replace(options, device=number)
-    cache_size = integer("cache_size", cache_size, 1)
-    if not isinstance(model, Graph):
-        from anabranch import onnx
-
-        model = onnx.load(model)
-    graph = model.raised()
-    graph.verify()
-    target_effects(graph)
-    return Program(
-        Recipe(model.copy(), keywords), graph, delegate(graph, engines), options, cache_size
-    )
-
-
-def load(path: AnyPath, **options: Any) -> Program:
-    """The program that `Program.save` wrote. The options are those of `compile`."""
-    return compile(saving.read(path), **options)
-
-
-compile.__module__ = load.__module__ = "anabranch"

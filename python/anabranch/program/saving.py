@@ -13,8 +13,8 @@ from anabranch import files
 from anabranch._native import model as native
 from anabranch.errors import Error, error
 from anabranch.graph import Graph
-from anabranch.graph.graph import ROOT
-from anabranch.graph.node import Node, Store
+from anabranch.graph.graph import root_of
+from anabranch.graph.node import Node
 
 MAGIC = b"\x89ANABRANCH\r\n"
 VERSION = 1
@@ -120,6 +120,6 @@ def _verify(body: Iterator[Any], expected: int, name: str) -> None:
 def _graph(contents: Any, text: slice, data: slice, name: str) -> Graph:
     weights = native.unchanging(np.frombuffer(contents, np.uint8)[data])
     try:
-        return Store(native.parse(contents[text].decode(), weights)).graph(ROOT)
+        return root_of(native.parse(contents[text].decode(), weights))
     except (Error, UnicodeError) as cause:
         raise error(ValueError, f"{name} is damaged: {cause}") from cause

@@ -18,7 +18,7 @@ from anabranch.ops.user import RegisteredOp, registered
 from anabranch.partition.offers import unplaceable
 from anabranch.program.constants import densely, folded
 from anabranch.program.foreign import OP, Foreign, Write
-from anabranch.program.operators import Operator
+from anabranch.program.operators import LoadOperators, Operator
 
 Slot = int
 """Numbers a value. Subgraphs share the numbering, so a capture needs nothing more."""
@@ -97,20 +97,25 @@ class Snapshot:
         return [it for it in self.inputs if it.is_needed]
 
 
-def snapshot(graph: Graph, foreign: Sequence[Foreign] = (), fed: Collection[str] = ()) -> Snapshot:
+def snapshot(
+    graph: Graph,
+    operators: LoadOperators,
+    foreign: Sequence[Foreign] = (),
+    fed: Collection[str] = (),
+) -> Snapshot:
     """The graph must be verified. `foreign` has the partitions that its nodes call.
 
     An input that has a default is a constant, unless `fed` names it.
     """
     needed = needed_nodes(graph)
     result = Snapshot(graph.name, ops.table(), [], Block((), (), (), False), size=len(needed))
-    reader, slots = _Reader(result, needed, foreign), list[Slot]()
+    reader, slots = _Reader(result, needed, operators, foreign), list[Slot]()
     for node in graph.inputs:
         is_needed, attributes = node in needed, node.attributes
         if is_needed and DEFAULT in attributes and node.name not in fed:
             is_needed, result.constants[reader.number([node])[0]] = False, attributes[DEFAULT]
         slots += reader.number([node] * is_needed)
-        convert = _onnx().feed_converter(node) if "onnx_type" in attributes else None
+        convert = operators().feed_converter(node) if "onnx_type" in attributes else None
         result.inputs.append(Input(node.name, Type(node.shape, node.dtype), is_needed, convert))
     reader.mutable.update(slots)
     result.block = reader.block(graph, tuple(slots))
@@ -131,13 +136,6 @@ def reads(step: Step) -> Iterator[Slot]:
         own = {*block.inputs, *(slot for inner in block.steps for slot in inner.outputs)}
         yield from (slot for inner in block.steps for slot in reads(inner) if slot not in own)
         yield from (slot for slot in block.outputs if slot not in own)
-
-
-def _onnx() -> Any:
-    """Only graphs that use ONNX need its package."""
-    from anabranch.onnx import _operators
-
-    return _operators
 
 
 def target_effects(graph: Graph) -> bool:
@@ -167,8 +165,15 @@ def needed_nodes(graph: Graph) -> set[Node]:
 
 
 class _Reader:
-    def __init__(self, result: Snapshot, needed: set[Node], foreign: Sequence[Foreign]) -> None:
+    def __init__(
+        self,
+        result: Snapshot,
+        needed: set[Node],
+        operators: LoadOperators,
+        foreign: Sequence[Foreign],
+    ) -> None:
         self._result, self._needed, self._foreign = result, needed, foreign
+        self._operators = operators
         self.can_be_planned = True
         self._slots: dict[Port | None, Slot] = {None: OMITTED}
         self.used: set[Slot] = set()
@@ -262,7 +267,7 @@ class _Reader:
     def _operator(self, node: Node, attributes: Mapping[str, Any]) -> Operator | None:
         graphs = node.subgraphs.items()
         blocks = {role: self.block(it, self.number(it.inputs)) for role, it in graphs}
-        return _onnx().operator(node, attributes, blocks)  # type: ignore[no-any-return]
+        return self._operators().operator(node, attributes, blocks)
 
     def _check_writes(self, inputs: tuple[Slot, ...], writes: Mapping[int, Write]) -> bool:
         """Returns whether there are any."""

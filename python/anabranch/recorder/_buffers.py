@@ -30,6 +30,8 @@ class Storage(NamedTuple):
 class Block(Span):
     """An array whose memory the plan owns. An op that declares it is passed the real array."""
 
+    __module__ = "anabranch.types"
+
     __slots__ = ("_dtype", "_name", "_shape", "_start", "_storage", "_whole")
     _dtype: np.dtype[Any]
     _name: str | None

@@ -19,6 +19,8 @@ def sync() -> None:
 
 @dataclass(frozen=True, slots=True)
 class RecordedOp:
+    __module__ = "anabranch.types"
+
     name: str
     function: Callable[..., object]
     reads: tuple[Any, ...]
@@ -28,6 +30,8 @@ class RecordedOp:
 
 @dataclass(frozen=True, slots=True)
 class RecordedEdge:
+    __module__ = "anabranch.types"
+
     source: int
     target: int
     buffer: Any
@@ -38,6 +42,8 @@ class RecordedEdge:
 
 @dataclass(frozen=True, slots=True)
 class RecordedBuffer:
+    __module__ = "anabranch.types"
+
     buffer: Any
     kind: str
     """One of "input", "parameter", "intermediate" and "end"."""

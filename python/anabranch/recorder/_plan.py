@@ -23,6 +23,8 @@ class RecorderPlan:
         block_bytes: What the blocks would take if each had memory of its own.
     """
 
+    __module__ = "anabranch.types"
+
     def __init__(
         self, graph: Graph, serial: bool, streams: int | None, limit: int | None, debug: bool
     ) -> None:

@@ -41,6 +41,8 @@ class Recorder:
         debug: Run one op at a time, and catch ops that break their declarations.
     """
 
+    __module__ = "anabranch"
+
     def __init__(
         self,
         *,

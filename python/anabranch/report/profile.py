@@ -19,6 +19,8 @@ _MOST_ROWS = 30
 class Profile:
     """The tuples have one entry for each instruction, or each op of a recorder."""
 
+    __module__ = "anabranch.types"
+
     names: tuple[str, ...]
     seconds: tuple[float, ...]
     """In one run, on average. That takes in every iteration of a loop."""

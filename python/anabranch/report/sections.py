@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from anabranch import _pickles
+
 _MOST_NAMED = 4
 
 
@@ -96,8 +98,8 @@ class Detail:
         self._title, self._outline, self._origins, self._scopes = title, outline, origins, scopes
 
     def __reduce__(self) -> tuple[Any, ...]:
-        origins = [it._replace(failure=None, describe=None) for it in self._origins]
-        return Detail, (self._title, self._text(), origins, self._scopes)
+        origins = [(it.name, it.location, it.engine) for it in self._origins]
+        return _pickles.reduced("outline", self._title, self._text(), origins, [*self._scopes])
 
     def _text(self) -> str:
         return self._outline if isinstance(self._outline, str) else self._outline.to_json()
@@ -132,6 +134,18 @@ class Detail:
         return Section(
             title, tasks, streams, edges, events, blocks, unfused, raw["streams"], bodies
         )
+
+
+class _Origin(NamedTuple):
+    """What a report needs of the tracer's."""
+
+    name: str
+    location: str
+    engine: str | None
+
+
+def unpickled(title: str, outline: str, origins: list[Any], scopes: list[str]) -> Detail:
+    return Detail(title, outline, [_Origin(*it) for it in origins], scopes)
 
 
 def _time(tasks: list[Task], raw: dict[str, Any]) -> None:

@@ -13,6 +13,8 @@ from anabranch.report.sections import Detail, Section
 class Fallback:
     """An op, or a whole function, that runs in Python."""
 
+    __module__ = "anabranch.types"
+
     op: str
     reason: str
     location: str
@@ -24,6 +26,8 @@ class Fallback:
 @dataclass(frozen=True, kw_only=True)
 class RefusedFusion:
     """An op that uses another's result, but is in another kernel."""
+
+    __module__ = "anabranch.types"
 
     producer: str
     consumer: str
@@ -37,6 +41,8 @@ class RefusedFusion:
 @dataclass(frozen=True, kw_only=True)
 class Loop:
     """What became of a loop in the source."""
+
+    __module__ = "anabranch.types"
 
     location: str
     is_rolled: bool
@@ -56,6 +62,8 @@ class Loop:
 @dataclass(frozen=True, kw_only=True)
 class Boundary:
     """A value, or a control edge, that passes from one partition to another."""
+
+    __module__ = "anabranch.types"
 
     pair: int
     """The number that its End and its PlaceHolder carry."""
@@ -77,6 +85,8 @@ class Boundary:
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    __module__ = "anabranch.types"
+
     name: str
     kernels: int
     """Launch instructions, matrix products included."""

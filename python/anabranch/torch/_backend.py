@@ -12,7 +12,7 @@ from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from anabranch import program
+from anabranch import compiling
 from anabranch.errors import error
 from anabranch.graph import Graph
 from anabranch.report import Fallback, Report
@@ -26,6 +26,8 @@ _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 @dataclass(frozen=True, kw_only=True)
 class GraphReport:
     """How one graph of `torch.compile` runs, for one set of shapes."""
+
+    __module__ = "anabranch.torch"
 
     name: str
     """"inference", "forward" or "backward"."""
@@ -74,7 +76,7 @@ def backend(
         raise error(TypeError, f"report must be a function, not {type(report).__name__}")
     if type(shapes) is not int or shapes < 0:
         raise error(ValueError, f"shapes must be a non-negative integer, not {shapes!r}")
-    program.compile(Graph(), **settings)  # Refuses bad settings now rather than in mid-run.
+    compiling.compile(Graph(), **settings)  # Refuses bad settings now rather than in mid-run.
 
     def compiler(name: str) -> Callable[..., Any]:
         def compile_graph(graph: GraphModule, inputs: Sequence[Any]) -> Any:
@@ -173,3 +175,6 @@ def _signature(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.storage_offset()
     return repr(value)  # Unlike the numbers, it tells -0.0 from 0.0.
+
+
+backend.__module__ = "anabranch.torch"

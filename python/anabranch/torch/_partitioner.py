@@ -30,6 +30,8 @@ Labels = NDArray[np.int64]
 class CapabilityBasedPartitioner:
     """Groups the nodes that a back end supports, keeping the order of writes and other effects."""
 
+    __module__ = "anabranch.torch"
+
     def __init__(
         self,
         graph_module: GraphModule,

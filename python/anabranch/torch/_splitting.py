@@ -8,7 +8,7 @@ import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.passes.operator_support import create_op_support
 
-from anabranch import program
+from anabranch import compiling
 from anabranch.report import Fallback, Report
 from anabranch.torch import _cuda
 from anabranch.torch._aten import Translation, is_view, refusal
@@ -44,7 +44,7 @@ class Compiled:
         self._names = [it.name for it in graph.inputs]
         self._layouts = [(tuple(it.shape), it.stride()) for it in examples]
         self._dtypes, self._device = [it.dtype for it in examples], device
-        self._program = program.compile(graph, device=str(device), **options)
+        self._program = compiling.compile(graph, device=str(device), **options)
         self._pause = thread_pauser()
 
     def run(self, *tensors: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from anabranch.errors import Error, error
 from anabranch.naming import describe
 from anabranch.ops.journal import Journal
 from anabranch.options import Options
-from anabranch.trace import checking, dispatch
+from anabranch.trace import checking, declared, dispatch  # noqa: F401
 from anabranch.trace.frames import is_users
 from anabranch.trace.record import Record, active
 from anabranch.trace.refusals import Raises, Unrecordable

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from anabranch.errors import Error
-from anabranch.trace import bfloat16, declared, fallback, functions, scalars, selections  # noqa: F401
+from anabranch.trace import bfloat16, fallback, functions, scalars, selections  # noqa: F401
 from anabranch.trace.arrays import operators, ufuncs
 from anabranch.trace.catalogue import takes_extents
 from anabranch.trace.operation import is_ufunc_error, operation

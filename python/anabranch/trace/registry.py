@@ -23,6 +23,8 @@ class Implementation(NamedTuple):
 IMPLEMENTATIONS: dict[object, Implementation] = {}
 CALLEES: dict[type, Callable[..., Any]] = {}
 """By the type of a callable object, `record(sandbox, callee, *args, **kwargs)`."""
+SELF_TRACING: set[Callable[..., Any]] = set()
+"""Functions that know about traces, and so are called as they are."""
 
 
 def records_calls_of(kind: type) -> Callable[[Function], Function]:

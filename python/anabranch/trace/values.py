@@ -19,7 +19,7 @@ from anabranch.trace.extents import Extent
 from anabranch.trace.frames import expects_extents, is_users
 from anabranch.trace.record import active, current
 from anabranch.trace.script import Slot
-from anabranch.trace.views import Array, DType, Region, Shape, View
+from anabranch.trace.views import Array, DType, Place, Region, Shape, View
 
 BINARY_OPERATORS = "add sub mul truediv floordiv mod pow lshift rshift and or xor matmul".split()  # noqa: SIM905
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -61,8 +61,6 @@ class Traced:
         kind, record = self.python_type(), active.get(None)
         if kind is not np.ndarray or record is None or not record.speaks_cupy:
             return kind
-        from anabranch.trace.gpu.calls import is_on_device
-
         return devices.cupy().ndarray if is_on_device(self) else kind
 
     def concrete(self, purpose: str) -> Any:
@@ -379,6 +377,29 @@ class Opaque(_Subscriptable):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(list(self.concrete("a length")))
+
+
+def array_in(value: Any) -> Any:
+    """The array that a selection by a mask is taken from, or has become. Else the value."""
+    if type(value) is not Opaque or value.slot is not None:
+        return value
+    return value.array if value.selection is None else value.selection.values
+
+
+def is_on_device(value: object) -> bool:
+    """Whether plain Python would have a CuPy array in the place of this stand-in."""
+    if current().device is None:
+        return False
+    if type(value) is Mixed:
+        return value.shown_type() is devices.cupy().ndarray
+    if type(value) is Opaque:
+        array = array_in(value)
+        return value.slot in current().device_slots if array is value else is_on_device(array)
+    return (
+        isinstance(value, TracedArray)
+        and value.kind is Kind.ARRAY
+        and value.window.storage.place is Place.DEVICE
+    )
 
 
 def length(value: Any) -> Any:

@@ -17,31 +17,7 @@ from anabranch.trace.invocation import Invocation
 from anabranch.trace.probe import Arguments
 from anabranch.trace.record import current
 from anabranch.trace.script import Layout
-from anabranch.trace.values import Kind, Mixed, Opaque, Traced, TracedArray, map_leaves
-from anabranch.trace.views import Place
-
-
-def array_in(value: Any) -> Any:
-    """The array that a selection by a mask is taken from, or has become. Else the value."""
-    if type(value) is not Opaque or value.slot is not None:
-        return value
-    return value.array if value.selection is None else value.selection.values
-
-
-def is_on_device(value: object) -> bool:
-    """Whether plain Python would have a CuPy array in the place of this stand-in."""
-    if current().device is None:
-        return False
-    if type(value) is Mixed:
-        return value.shown_type() is devices.cupy().ndarray
-    if type(value) is Opaque:
-        array = array_in(value)
-        return value.slot in current().device_slots if array is value else is_on_device(array)
-    return (
-        isinstance(value, TracedArray)
-        and value.kind is Kind.ARRAY
-        and value.window.storage.place is Place.DEVICE
-    )
+from anabranch.trace.values import Kind, Opaque, Traced, TracedArray, is_on_device, map_leaves
 
 
 def placed(

@@ -23,7 +23,6 @@ from anabranch.trace import dispatch, fallback
 from anabranch.trace.arrays import creation, nodes, operators
 from anabranch.trace.arrays.operands import as_array, prepare, result_type, type_of
 from anabranch.trace.gpu import indices, inputs, kernels, twins
-from anabranch.trace.gpu.calls import array_in, is_on_device
 from anabranch.trace.gpu.twins import CuPyFunction
 from anabranch.trace.probe import Arguments
 from anabranch.trace.record import current
@@ -37,6 +36,8 @@ from anabranch.trace.values import (
     Scalar,
     TracedArray,
     apply,
+    array_in,
+    is_on_device,
     leaves,
     map_leaves,
 )

@@ -1,5 +1,6 @@
 """What CuPy's functions and kernels are inside the sandbox."""
 
+import functools
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -10,31 +11,32 @@ import numpy as np
 from anabranch import devices
 from anabranch.codegen.llvm.elementwise import SCIPY_SPECIAL
 from anabranch.trace.gpu import kernels
-from anabranch.trace.gpu.calls import is_on_device
 from anabranch.trace.gpu.inputs import require_device
 from anabranch.trace.gpu.twins import CuPyFunction, numpy_twins
 from anabranch.trace.record import current
-from anabranch.trace.sandbox import library
 from anabranch.trace.sandbox.objects import Proxy, outside_of
-from anabranch.trace.values import Method, Traced, apply
+from anabranch.trace.sandbox.plainness import UNKNOWN
+from anabranch.trace.values import Method, Traced, apply, is_on_device
+
+StandIn = Callable[[Any], Any]
 
 _UFUNC_METHODS = ("accumulate", "at", "outer", "reduce", "reduceat")
 _FUNCTIONS: WeakValueDictionary[int, "_Function"] = WeakValueDictionary()
 """By the identity of their originals, so that `is` gives the same answer for both."""
 
 
-def stand_in(value: Any) -> Any:
-    """Like `library.stand_in`, for what CuPy defines."""
-    found = _FUNCTIONS.get(id(value)) or _new_stand_in(value)
+def stand_in(value: Any, trusted: StandIn) -> Any:
+    """For what CuPy defines. A function is trusted if `trusted` knows its NumPy twin."""
+    found = _FUNCTIONS.get(id(value)) or _new_stand_in(value, trusted)
     return _FUNCTIONS.setdefault(id(value), found) if isinstance(found, _Function) else found
 
 
-def _new_stand_in(value: Any) -> Any:
+def _new_stand_in(value: Any, trusted: StandIn) -> Any:
     cupy = devices.cupy()
     if value is cupy.ndarray:
         return value
     if value is cupy.get_array_module:
-        return _get_array_module
+        return _array_module_getter(trusted)
     if value is cupy.asnumpy:
         return _asnumpy
     if value is cupy.from_dlpack:
@@ -42,9 +44,9 @@ def _new_stand_in(value: Any) -> Any:
     if kernels.is_kernel(value):
         return _Function(CuPyFunction(value.name, value, None))
     twin = numpy_twins().get(id(value))
-    if twin is None or library.stand_in(twin) is library.UNKNOWN:
+    if twin is None or trusted(twin) is UNKNOWN:
         if type(value) is not cupy.ufunc:
-            return library.UNKNOWN
+            return UNKNOWN
         special = sys.modules.get("cupyx.scipy.special")
         name = next((it for it in SCIPY_SPECIAL if getattr(special, it, None) is value), value.name)
         return _Function(CuPyFunction(name, value, None))
@@ -73,12 +75,16 @@ class _Grid(_Function):
     __getitem__ = _Function.__call__
 
 
-def _get_array_module(*values: Any) -> Any:
-    for value in values:
-        # It could be a sparse matrix, or of a subclass.
-        if type(value) is Proxy and "cupy" in repr(outside_of(value).kind.__mro__):
-            outside_of(value).refuse("asks for the array module of")
-    return library.stand_in(devices.cupy() if any(map(is_on_device, values)) else np)
+@functools.cache
+def _array_module_getter(trusted: StandIn) -> Callable[..., Any]:
+    def get_array_module(*values: Any) -> Any:
+        for value in values:
+            # It could be a sparse matrix, or of a subclass.
+            if type(value) is Proxy and "cupy" in repr(outside_of(value).kind.__mro__):
+                outside_of(value).refuse("asks for the array module of")
+        return trusted(devices.cupy() if any(map(is_on_device, values)) else np)
+
+    return get_array_module
 
 
 def _asnumpy(a: Any, stream: Any = None, order: str = "C", out: Any = None, **options: Any) -> Any:

@@ -23,14 +23,13 @@ from anabranch.trace.refusals import Foreign
 from anabranch.trace.sandbox import introspection
 from anabranch.trace.sandbox.callees import in_position
 from anabranch.trace.sandbox.plainness import (
+    UNKNOWN,
     is_immutable,
     is_plain_enum,
     is_plain_named_tuple,
     is_plain_value,
 )
 from anabranch.trace.values import Traced, apply, leaves, length
-
-UNKNOWN: Any = object()
 
 _TRUSTED_PACKAGES = ("numpy", "cupy", "math", "cmath", "operator", "itertools", "typing")
 _NUMPY_MODULES = (
@@ -79,7 +78,7 @@ def stand_in(value: Any) -> Any:
     if "cupy" in sys.modules and _is_from_cupy(value):
         from anabranch.trace.gpu import library
 
-        return library.stand_in(value)
+        return library.stand_in(value, stand_in)
     if id(value) in _GRIDS:
         return _Grid(value)
     if isinstance(value, slice):

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from anabranch import _native, control, devices
+from anabranch import _native, devices
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import is_supported
 from anabranch.trace.conversion import converted
 from anabranch.trace.frames import compares_bools_by_identity, compares_identities, obstacle
 from anabranch.trace.record import Record
-from anabranch.trace.registry import CALLEES
+from anabranch.trace.registry import CALLEES, SELF_TRACING
 from anabranch.trace.sandbox import effects, library, plainness
 from anabranch.trace.sandbox.identity import require_distinct
 from anabranch.trace.sandbox.namespace import Namespace
@@ -80,8 +80,8 @@ class Sandbox:
             if known.slot != slot:
                 tests.test("is", slot, known.slot)
             return known.stand_in
-        is_control = kind is FunctionType and value in control.FUNCTIONS
-        if (trusted := value if is_control else library.stand_in(value)) is not library.UNKNOWN:
+        is_control = kind is FunctionType and value in SELF_TRACING
+        if (trusted := value if is_control else library.stand_in(value)) is not plainness.UNKNOWN:
             tests.expect("equals" if plainness.compares_by_value(value) else "is", slot, value)
             return trusted
         if kind is np.ndarray and is_supported(value.dtype):

@@ -3,11 +3,14 @@
 import enum
 import sysconfig
 from types import FunctionType
+from typing import Any
 
 import numpy as np
 
 from anabranch.trace import scalars
 
+UNKNOWN: Any = object()
+"""In place of a stand-in, for a value that is not trusted."""
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 
