@@ -25,9 +25,10 @@ def by_definition(image, weights, strides, dilations, pads, groups):
     return result.real.astype(image.dtype)
 
 
-def program(options, **settings):
+def program(options, weights=None, **settings):
     graph = ab.Graph()
-    inputs = [graph.input(name) for name in ("image", "weights")]
+    image = graph.input("image")
+    inputs = [image, graph.input("weights") if weights is None else graph.constant(weights)]
     graph.outputs = [graph.add("convolution", inputs, attributes=options)]
     return ab.compile(graph, **settings)
 
@@ -38,14 +39,18 @@ def operands(image, weights, dtype=np.float32):
     return {name: random.integers(-2, 3, shape).astype(dtype) for name, shape in shapes.items()}
 
 
+def channels_last(array):
+    return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
+
+
 @st.composite
 def cases(draw):
     def each(low, high):
         return [draw(st.integers(low, high)) for _ in range(rank)]
 
     rank = draw(st.integers(1, 3))
-    groups, channels = draw(st.integers(1, 2)), draw(st.integers(0, 3))
-    filters = draw(st.sampled_from([1, 4, 7, 13]))
+    groups, channels = draw(st.sampled_from([1, 1, 2, 9])), draw(st.integers(0, 3))
+    filters = draw(st.sampled_from([1, 4, 7, 13, 8, 19]))
     kernel, dilations = each(1, 3), each(1, 2)
     extra = each(0, [60, 12, 5][rank - 1])
     space = [(k - 1) * d + 1 + n for k, d, n in zip(kernel, dilations, extra, strict=True)]
@@ -54,7 +59,7 @@ def cases(draw):
     feeds = operands(
         (batch, groups * channels, *space), (groups * filters, channels, *kernel), dtype
     )
-    layouts = st.sampled_from([np.asarray, np.asfortranarray, np.flip])
+    layouts = st.sampled_from([np.asarray, np.asfortranarray, np.flip, channels_last])
     pads = [list(pair) for pair in zip(each(0, 2), each(0, 1), strict=True)]
     options = {"strides": each(1, 2), "dilations": dilations, "pads": pads, "groups": groups}
     return {name: draw(layouts)(array) for name, array in feeds.items()}, options
@@ -69,6 +74,26 @@ def test_every_engine_follows_the_definition(case):
         (found,) = program(options, reference=reference).run(feeds)
         np.testing.assert_array_equal(found, expected, strict=True)
     assert program(options).explain(feeds).fallbacks == []
+
+
+@given(cases())
+def test_constant_filters_follow_the_definition(case):
+    feeds, options = case
+    expected = by_definition(*feeds.values(), **options)
+    compiled = program(options, feeds.pop("weights"))
+    np.testing.assert_array_equal(compiled.run(feeds)[0], expected, strict=True)
+    assert compiled.explain(feeds).fallbacks == []
+
+
+@pytest.mark.parametrize("groups", [1, 2])
+@pytest.mark.parametrize(("kernel", "stride"), [(3, 1), (3, 2), (1, 1), (1, 2)])
+def test_wide_constant_filters_give_the_same_bits_on_any_number_of_threads(kernel, stride, groups):
+    feeds = operands((2, 150 * groups, 17, 19), (140, 150, kernel, kernel))
+    options = {"pads": [[kernel // 2] * 2] * 2, "strides": [stride] * 2, "groups": groups}
+    image, weights = feeds["image"] / 3, feeds["weights"]
+    results = [program(options, weights, threads=it).run({"image": image})[0] for it in (1, 2, 5)]
+    np.testing.assert_allclose(results[0], convolve(image, weights, **options), atol=1e-3)
+    assert all(np.array_equal(it, results[0]) for it in results)
 
 
 @pytest.mark.parametrize("threads", [1, 2, 3])

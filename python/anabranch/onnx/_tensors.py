@@ -132,7 +132,7 @@ class Tensors:
                     data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if start else b""
             except OSError as cause:
                 raise error(type(cause), f"cannot read '{path}': {cause.strerror}") from None
-            self._files[path] = np.frombuffer(data, np.uint8)
+            self._files[path] = unchanging(np.frombuffer(data, np.uint8), mapped=bool(start))
         return self._files[path]
 
 

@@ -118,7 +118,8 @@ def _verify(body: Iterator[Any], expected: int, name: str) -> None:
 
 
 def _graph(contents: Any, text: slice, data: slice, name: str) -> Graph:
-    weights = native.unchanging(np.frombuffer(contents, np.uint8)[data])
+    is_mapped = isinstance(contents, mmap.mmap)
+    weights = native.unchanging(np.frombuffer(contents, np.uint8)[data], mapped=is_mapped)
     try:
         return root_of(native.parse(contents[text].decode(), weights))
     except (Error, UnicodeError) as cause:

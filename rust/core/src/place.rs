@@ -105,9 +105,14 @@ fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
             && view.strides().iter().all(|stride| stride % view.dtype.size() == 0)
     });
     if let (Op::Convolution, Some(weights)) = (&node.op, node.inputs[1].view()) {
+        let (size, rank) = (result.dtype.size(), result.axes.len());
         return operands_suit
-            && even_stride(weights, 2).is_some()
-            && even_stride(result, 0) == Some(result.dtype.size());
+            && if result.strides()[2] == size {
+                even_stride(result, [0].into_iter().chain(3..rank)).is_some()
+            } else {
+                even_stride(weights, 2..weights.axes.len()).is_some()
+                    && even_stride(result, 0..rank) == Some(size)
+            };
     }
     let mut matrix = result.clone();
     matrix.axes = result.axes[result.axes.len() - 2..].iter().cloned().collect();
@@ -116,9 +121,10 @@ fn suits_matrix_library(graph: &Graph, node: &Node) -> bool {
         && if result.has_fixed_layout() { matrix.dense_bytes().is_some() } else { has_rows }
 }
 
-/// The one stride with which the axes from `first` on can be walked in row-major order.
-fn even_stride(view: &View, first: usize) -> Option<i64> {
-    let axes = view.shape().into_iter().zip(view.strides()).skip(first).rev();
+/// The one stride with which these axes can be walked in row-major order.
+fn even_stride(view: &View, axes: impl DoubleEndedIterator<Item = usize>) -> Option<i64> {
+    let (shape, strides) = (view.shape(), view.strides());
+    let axes = axes.rev().map(|axis| (shape[axis], strides[axis]));
     let mut axes = axes.filter(|&(extent, _)| extent > 1);
     let (extent, stride) = axes.next().unwrap_or((1, view.dtype.size()));
     axes.try_fold(extent * stride, |run, (extent, next)| (next == run).then_some(run * extent))?;

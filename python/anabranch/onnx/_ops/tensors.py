@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from anabranch import control
 from anabranch.onnx._ops.lowering import Context, DeclinedError, Tensor
-from anabranch.trace.arrays import creation, nodes
+from anabranch.trace.arrays import creation, padding, nodes
 from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.values import Traced, TracedArray
 from anabranch.trace.views import DType
@@ -211,6 +211,11 @@ def padded(
     x = x[(..., *kept)] if min(map(min, pairs)) < 0 else x
     if x.shape == tuple(shape):
         return x
+    if isinstance(x, TracedArray) and x.size:
+        # In the layout that it has, which a convolution may have chosen.
+        pads = [(max(before, 0), max(after, 0)) for before, after in pairs]
+        filling = full(context, (), value, x.dtype).window
+        return TracedArray(padding.padded(x.window, pads, filling, x.window.memory_order()))
     result = full(context, shape, value, x.dtype)
     result[(..., *inside)] = x
     return result

@@ -170,6 +170,7 @@ fn attribute<'py>(
 }
 
 #[pyfunction]
-fn unchanging<'py>(bytes: &Bound<'py, PyArray1<u8>>) -> PyResult<Bound<'py, PyAny>> {
-    values::unchanging(bytes)
+#[pyo3(signature = (bytes, *, mapped = false))]
+fn unchanging<'py>(bytes: &Bound<'py, PyArray1<u8>>, mapped: bool) -> PyResult<Bound<'py, PyAny>> {
+    values::unchanging(bytes, mapped)
 }

@@ -7,6 +7,7 @@ use anabranch_core::model::{
     Attribute, Attributes, Dimension, MAX_LIST_DEPTH, SharedBytes, State, Symbols, Tensor,
     TensorType, Variable,
 };
+use anabranch_runtime::mapped::MappedFile;
 use numpy::ndarray::ArrayView1;
 use numpy::{PyArray1, PyArrayDescr, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::IntoPyObjectExt;
@@ -155,6 +156,8 @@ pub fn tensor(array: &Bound<'_, PyUntypedArray>) -> PyResult<Tensor> {
 
 /// The bytes of a read-only array, which lives as long as this does.
 struct Adopted {
+    /// First, so that it is dropped before the mapping is.
+    _file: Option<MappedFile>,
     _owner: Py<PyArray1<u8>>,
     address: usize,
     length: usize,
@@ -169,11 +172,13 @@ impl AsRef<[u8]> for Adopted {
 }
 
 /// The same bytes, which must never change, as an array that graphs share instead of copying.
-pub fn unchanging<'py>(array: &Bound<'py, PyArray1<u8>>) -> PyResult<Any<'py>> {
+pub fn unchanging<'py>(array: &Bound<'py, PyArray1<u8>>, mapped: bool) -> PyResult<Any<'py>> {
     let borrowed = array.try_readonly()?;
     let bytes = borrowed.as_slice()?;
     let (address, length) = (bytes.as_ptr() as usize, bytes.len());
-    let data = SharedBytes::new(Adopted { _owner: array.clone().unbind(), address, length });
+    // SAFETY: the caller says that the array lies in a read-only mapping, which it keeps open.
+    let _file = mapped.then(|| unsafe { MappedFile::new(address..address + length) });
+    let data = SharedBytes::new(Adopted { _file, _owner: array.clone().unbind(), address, length });
     tensor_to_python(array.py(), &Tensor { dtype: DType::UInt8, shape: vec![length as i64], data })
 }
 

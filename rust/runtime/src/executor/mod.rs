@@ -80,9 +80,13 @@ impl Executable {
     /// unchanged for as long as `self` lives.
     pub unsafe fn pack_weights(&mut self, constants: &[Option<usize>]) {
         for step in &mut self.steps.steps {
-            if let Action::MatMul(product) = &mut step.action {
-                // SAFETY: by the caller's promise.
-                unsafe { product.pack_weights(constants) };
+            // SAFETY: by the caller's promise.
+            unsafe {
+                match &mut step.action {
+                    Action::MatMul(product) => product.pack_weights(constants),
+                    Action::Convolution(convolution) => convolution.pack_weights(constants),
+                    _ => {}
+                }
             }
         }
     }

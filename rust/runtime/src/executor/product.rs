@@ -55,7 +55,10 @@ impl MatMul {
         let run = |(it, b): (&Product, _)| unsafe { it.run(a as *const u8, b, c as *mut u8, seat) };
         let views = match &self.sizes {
             Sizes::Fixed(product, weights) => {
-                let packed = weights.as_ref().and_then(|it| Some((&it.product, it.packed()?)));
+                let packed = match weights {
+                    Some(it) => it.packed_on(seat)?.map(|b| (&it.product, b)),
+                    None => None,
+                };
                 return run(packed.unwrap_or((product, b as *const u8))).map(|()| 0);
             }
             Sizes::Varying(views) => views,

@@ -10,6 +10,7 @@ use super::operands::{Matrix, Operands, chunks};
 use super::pack::{Packing, Side};
 use super::scalar::Scalar;
 use super::scratch::{PACKED_A, PACKED_B, Scratch};
+use super::streamed;
 
 /// The length of a row of `a` in one call of a microkernel.
 const BLOCK_DEPTH_BYTES: usize = 2048;
@@ -48,6 +49,10 @@ pub unsafe fn multiply<T: Scalar>(arch: Arch, operands: &Operands<T>, diagonal: 
 /// As for [`multiply`], but `b` is real, and starts at a step of one of the panels of a packed
 /// matrix. Its strides are the width and the depth of a panel.
 pub unsafe fn multiply_packed<T: Scalar>(arch: Arch, operands: &Operands<T>) {
+    if operands.a.column_stride == 1 {
+        // SAFETY: by the caller's promise, which makes `T` real.
+        return unsafe { streamed::multiply::<T::Real>(arch, &operands.cast(), None) };
+    }
     let panels = |block: &Operands<T>, _| Panels {
         first: Matrix::new(block.b.origin.cast(), [block.b.row_stride, 1]),
         line_stride: block.b.column_stride,
@@ -73,7 +78,7 @@ pub unsafe fn multiply_by<T: Scalar>(
     let kernels = T::Real::microkernels(arch);
     let &Operands { m, n, k, .. } = operands;
     let width = kernels.columns / T::PARTS;
-    let block_depth = even_block(k, BLOCK_DEPTH_BYTES / size_of::<T>(), 1);
+    let block_depth = block_depth::<T>(k);
     let most_columns = BLOCK_OF_B_BYTES / (block_depth * T::PARTS * size_of::<T>());
     let block_columns = even_block(n, most_columns, width);
     let diagonal = diagonal.unwrap_or(m);
@@ -98,10 +103,16 @@ pub unsafe fn multiply_by<T: Scalar>(
     }
 }
 
+/// The terms that are summed before they are added to `c`.
+#[inline(always)]
+pub fn block_depth<T>(k: usize) -> usize {
+    even_block(k, BLOCK_DEPTH_BYTES / size_of::<T>(), 1)
+}
+
 /// The block size, a multiple of `unit` unless one block is enough, that cuts `extent` evenly
 /// into the fewest blocks of about `limit` or less.
 #[inline(always)]
-fn even_block(extent: usize, limit: usize, unit: usize) -> usize {
+pub fn even_block(extent: usize, limit: usize, unit: usize) -> usize {
     if extent <= limit {
         return extent;
     }
@@ -218,7 +229,6 @@ unsafe fn multiply_panels<T: Scalar>(
     accumulate: bool,
 ) {
     let c_strides = [block.c.row_stride * T::PARTS as isize, 1];
-    let prefetches = block.c.row_stride as usize * size_of::<T>() >= LONG_ROW_BYTES;
     for rows in chunks(block.m, kernels.rows) {
         for columns in chunks(block.n, kernels.columns / T::PARTS) {
             if rows.start as isize >= columns.end as isize + diagonal {
@@ -232,9 +242,7 @@ unsafe fn multiply_panels<T: Scalar>(
                 n: columns.len() * T::PARTS,
                 k: block.k * T::PARTS,
             };
-            if prefetches {
-                prefetch(&tile);
-            }
+            prefetch_results(&tile);
             // SAFETY: the tile is within the block; a panel of `b` is in place only if it is
             // whole registers wide, and is padded otherwise.
             unsafe { kernels.multiply(tile, accumulate) };
@@ -244,8 +252,10 @@ unsafe fn multiply_panels<T: Scalar>(
 
 /// Starts loading a tile of `c`, which the microkernel touches only when it ends.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-fn prefetch<R: Real>(tile: &Operands<R>) {
+fn prefetch_results<R: Real>(tile: &Operands<R>) {
+    if (tile.c.row_stride as usize * size_of::<R>()) < LONG_ROW_BYTES {
+        return;
+    }
     #[cfg(target_arch = "x86_64")]
     for row in 0..tile.m {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};

@@ -1,21 +1,26 @@
 //! Batched, strided matrix products on the pool.
 //!
 //! The arithmetic of a matrix times a matrix runs in the microkernels of the `gemm` crates, except
-//! for whole tiles on AVX2.
+//! for whole tiles on AVX2 and for constants, which are packed once.
 //! Blocking, packing and threading are done here, so that a call allocates nothing once its
 //! threads have their scratch memory, and its result does not depend on how many there are.
 
+mod axes;
 mod blocked;
-mod convolution;
+mod channels_first;
+mod channels_last;
+mod constant;
 mod microkernel;
 mod operands;
 mod pack;
+mod panel_tile;
 mod plain;
 mod scalar;
 mod schedule;
 mod scratch;
 mod shape;
 mod strategy;
+mod streamed;
 mod symmetric;
 #[cfg(test)]
 mod tests;
@@ -28,7 +33,10 @@ mod whole_tile;
 use pulp::{Arch, c32, c64};
 
 use crate::pool::{Seat, Stopped};
-pub use convolution::Convolution;
+pub use axes::Axes;
+pub use channels_first::ChannelsFirst;
+pub use channels_last::ChannelsLast;
+pub use constant::Layout;
 use scalar::Scalar;
 pub use shape::{BatchAxis, Element, Shape};
 use strategy::Strategy;

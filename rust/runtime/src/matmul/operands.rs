@@ -74,6 +74,13 @@ impl<T: Copy> Operands<T> {
         Operands { a: self.a.shifted(a), b: self.b.shifted(b), c: self.c.shifted(c), ..*self }
     }
 
+    #[inline(always)]
+    pub fn cast<U: Copy>(&self) -> Operands<U> {
+        let [a, b, c] = [self.a, self.b, self.c]
+            .map(|it| Matrix::new(it.origin.cast(), [it.row_stride, it.column_stride]));
+        Operands { a, b, c, m: self.m, n: self.n, k: self.k }
+    }
+
     /// `c.T = b.T @ a.T`
     #[inline(always)]
     pub fn transposed(&self) -> Self {

@@ -8,7 +8,7 @@ use pulp::{Simd, c32, c64};
 use super::microkernel::Real;
 
 pub trait Scalar: Pod + Sync + Add<Output = Self> + Mul<Output = Self> {
-    type Real: Real;
+    type Real: Real<Real = Self::Real>;
     /// One SIMD register of elements.
     type Vector<S: Simd>: Pod;
 

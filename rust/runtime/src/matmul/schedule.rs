@@ -1,14 +1,20 @@
 //! Cuts a product into tasks for the pool: batch items, parts of the depth, and tiles of `c`.
 
+use std::ops::Range;
+
+use pulp::Arch;
+
 use super::operands::{Matrix, Operands, part_of};
 use super::scalar::Scalar;
 use super::scratch::{PARTIAL_SUMS, Scratch};
-use super::strategy::Kernel;
+use super::strategy::{Kernel, Strategy};
 use super::{Product, blocked, plain, symmetric, vector};
 use crate::pool::{Seat, Stopped};
 
 /// Where cutting costs nothing, several tasks for each thread let a fast one relieve a slow one.
 const TASKS_PER_THREAD: usize = 4;
+/// With so many rows in a tile, the arithmetic hides the time to fetch a packed `b` once more.
+const FEWEST_PACKED_ROWS: usize = 48;
 
 impl Product {
     /// # Safety
@@ -52,8 +58,7 @@ impl Product {
                     part_of(items, 1, tasks, task).for_each(|index| self.run_whole(&item(index)));
                 })
             } else {
-                let tiles = tiles_per_item(items, threads);
-                let tiles = tiles * fewest.div_ceil(items * tiles).next_power_of_two();
+                let tiles = tiles_for(&first, items, self.arch, &self.strategy, threads);
                 seat.run(threads, items * tiles, &|task| {
                     self.run_tile(&item(task / tiles), tiles, task % tiles);
                 })
@@ -164,13 +169,54 @@ impl Product {
     }
 }
 
+/// Calls `tile(item, rows, columns)` on the pool, for disjoint tiles that cover `items` results
+/// like that of `first`, and that meet where those of the microkernels do.
+pub fn run_tiles<T: Scalar>(
+    first: &Operands<T>,
+    items: usize,
+    arch: Arch,
+    strategy: &Strategy,
+    seat: &Seat,
+    tile: impl Fn(usize, Range<usize>, Range<usize>) + Sync,
+) -> Result<(), Stopped> {
+    let threads = seat.threads().min(strategy.useful_threads).max(1);
+    let tiles = tiles_for(first, items, arch, strategy, threads);
+    let unit = blocked::tile_size::<T>(arch);
+    let [down, across] = grid(first, unit, tiles);
+    seat.run(threads, items * tiles, &|task| {
+        let rows = part_of(first.m, unit[0], down, task % tiles / across);
+        let columns = part_of(first.n, unit[1], across, task % tiles % across);
+        if !rows.is_empty() && !columns.is_empty() {
+            tile(task / tiles, rows, columns);
+        }
+    })
+}
+
+/// How many tiles to cut each of `items` results like that of `first` into.
+fn tiles_for<T: Scalar>(
+    first: &Operands<T>,
+    items: usize,
+    arch: Arch,
+    strategy: &Strategy,
+    threads: usize,
+) -> usize {
+    let mut tiles = tiles_per_item(items, threads);
+    if strategy.kernel == Kernel::Packed && threads > 1 {
+        let panels = first.n.div_ceil(blocked::tile_size::<T>(arch)[1]);
+        let free = panels * (first.m / FEWEST_PACKED_ROWS).max(1);
+        let wanted = (2 * TASKS_PER_THREAD * threads).min(strategy.useful_threads / 2) / items;
+        tiles *= (free.min(wanted) / tiles).max(1);
+    }
+    tiles * strategy.fewest_tasks.div_ceil(items * tiles).next_power_of_two()
+}
+
 /// The fewest tiles that give every thread the same number: each cut repeats some packing.
-pub fn tiles_per_item(items: usize, threads: usize) -> usize {
+fn tiles_per_item(items: usize, threads: usize) -> usize {
     (1..threads).find(|tiles| (items * tiles).is_multiple_of(threads)).unwrap_or(threads)
 }
 
 /// The tiles down and across for which the largest tile is quickest.
-pub fn grid<T: Scalar>(
+fn grid<T: Scalar>(
     operands: &Operands<T>,
     [row_unit, column_unit]: [usize; 2],
     tiles: usize,

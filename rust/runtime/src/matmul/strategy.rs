@@ -45,7 +45,19 @@ impl Strategy {
         Self::with::<T>(shape, choose_kernel(shape))
     }
 
-    pub fn with<T: Scalar>(shape: &Shape, kernel: Kernel) -> Strategy {
+    /// # Panics
+    ///
+    /// If the product is empty or complex, or the rows of `c` are not contiguous.
+    pub fn of_convolution(shape: &Shape, kernel: Kernel) -> Strategy {
+        assert!(shape.m > 0 && shape.n > 0 && shape.k > 0 && shape.c[1] == 1, "{shape:?}");
+        match shape.element {
+            Element::F32 => Self::with::<f32>(shape, kernel),
+            Element::F64 => Self::with::<f64>(shape, kernel),
+            Element::C64 | Element::C128 => panic!("complex convolution"),
+        }
+    }
+
+    fn with<T: Scalar>(shape: &Shape, kernel: Kernel) -> Strategy {
         let item = nanoseconds::<T>(shape, kernel);
         let batch = item * shape.batch_size() as f64;
         let threads_per_item = item / NANOSECONDS_PER_THREAD;

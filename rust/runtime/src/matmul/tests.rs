@@ -118,6 +118,10 @@ impl<T: Sample> Array<T> {
         array
     }
 
+    fn start(&self) -> *const u8 {
+        self.memory.as_ptr().wrapping_add(self.origin).cast()
+    }
+
     fn values(&self) -> Vec<T> {
         self.places.iter().map(|&place| self.memory[place]).collect()
     }
@@ -130,20 +134,34 @@ fn run<T: Sample>(
     b: &Array<T>,
     threads: usize,
 ) -> Array<T> {
-    let product = Product { arch, ..Product::new(Shape { element: T::ELEMENT, ..shape.clone() }) };
+    run_product(&product_on::<T>(shape, arch), shape, a, b.start(), threads)
+}
+
+fn product_on<T: Sample>(shape: &Shape, arch: Arch) -> Product {
+    Product { arch, ..Product::new(Shape { element: T::ELEMENT, ..shape.clone() }) }
+}
+
+fn run_product<T: Sample>(
+    product: &Product,
+    shape: &Shape,
+    a: &Array<T>,
+    b: *const u8,
+    threads: usize,
+) -> Array<T> {
     let mut c = Array::<T>::of_nan(shape, 2);
-    let start = |array: &Array<T>| array.memory.as_ptr().wrapping_add(array.origin).cast();
-    // SAFETY: the arrays were laid out from this shape.
-    unsafe {
-        product.run(
-            start(a),
-            start(b),
-            c.memory.as_mut_ptr().add(c.origin).cast(),
-            &Seat::new(threads),
-        )
-    }
-    .unwrap();
+    let target = c.memory.as_mut_ptr().wrapping_add(c.origin).cast();
+    // SAFETY: the operands were laid out for this product.
+    unsafe { product.run(a.start(), b, target, &Seat::new(threads)) }.unwrap();
     c
+}
+
+/// AVX2 where there is something wider.
+fn narrower_arch() -> Arch {
+    #[cfg(target_arch = "x86_64")]
+    if let Some(simd) = pulp::x86::V3::try_new() {
+        return Arch::V3(simd);
+    }
+    Arch::new()
 }
 
 fn assert_matches_definition<T: Sample>(shape: &Shape, a: &Array<T>, b: &Array<T>) {
@@ -158,7 +176,8 @@ fn assert_matches_definition<T: Sample>(shape: &Shape, a: &Array<T>, b: &Array<T
     for (index, &place) in expected.places.iter().enumerate() {
         expected.memory[place] = element(index);
     }
-    for (arch, threads) in [(Arch::new(), 1), (Arch::new(), 2), (Arch::new(), 6), (Arch::Scalar, 3)]
+    for (arch, threads) in
+        [(Arch::new(), 1), (narrower_arch(), 2), (Arch::new(), 6), (Arch::Scalar, 3)]
     {
         let actual = run(shape, arch, a, b, threads);
         let same = |(&x, &y): (&T, &T)| x == y || (x.has_nan() && y.has_nan());
@@ -316,6 +335,32 @@ fn rounding_does_not_depend_on_the_number_of_threads() {
     }
     for shape in LARGE.into_iter().flat_map(dense_layouts) {
         for_each_element!(check_bits(&shape));
+    }
+}
+
+#[test]
+fn packed_weights_give_the_same_bits() {
+    fn check_packed<T: Sample>(shape: &Shape) {
+        let (a, b) = (Array::<T>::random(shape, 0, 0.1), Array::random(shape, 1, 0.37));
+        for (arch, threads) in [(Arch::new(), 1), (Arch::new(), 3), (narrower_arch(), 2)] {
+            // SAFETY: `b` outlives the weights.
+            let weights = unsafe { Weights::new(&product_on::<T>(shape, arch), b.start()) };
+            let weights = weights.expect("the matrix is large enough");
+            let found =
+                run_product(&weights.product, shape, &a, weights.packed().unwrap(), threads);
+            let expected = run(shape, arch, &a, &b, 1);
+            let same = cast_slice::<T, u8>(&found.memory) == cast_slice::<T, u8>(&expected.memory);
+            assert!(same, "{:?} on {threads} threads, {arch:?}: {shape:?}", T::ELEMENT);
+        }
+    }
+    let mut random = Random(4);
+    let ragged =
+        (0..60).map(|_| [2 + random.below(30), 17 + random.below(140), 250 + random.below(9)]);
+    for extents in ragged.chain([[67, 301, 1030], [500, 128, 40], [7, 16, 9001], [5, 3000, 600]]) {
+        for shape in dense_layouts(extents).filter(|shape| shape.c[1] == 1) {
+            check_packed::<f32>(&shape);
+            check_packed::<f64>(&shape);
+        }
     }
 }
 

@@ -1,14 +1,17 @@
-//! Convolution as an implicit matrix product: the windows are gathered a block at a time, straight
-//! into the panels that the microkernels read, so their matrix never exists.
+//! Convolution with filters as rows and positions as columns.
+//!
+//! The filters are read where they lie. The windows are gathered a block at a time, straight into
+//! the panels that the microkernels read, so their matrix never exists.
 
 use std::ops::Range;
 
 use pulp::Arch;
 
+use super::axes::Axes;
 use super::blocked::{self, Panels};
 use super::microkernel::Real;
-use super::operands::{Matrix, Operands, chunks, part_of};
-use super::schedule::{grid, tiles_per_item};
+use super::operands::{Matrix, Operands, chunks};
+use super::schedule::run_tiles;
 use super::scratch::{PACKED_B, Scratch};
 use super::shape::{Element, Shape};
 use super::strategy::{Kernel, Strategy};
@@ -17,12 +20,9 @@ use crate::pool::{Seat, Stopped};
 /// Neighbouring positions are tested for contiguity this many at a time.
 const RUN: usize = 4;
 
-/// Axes that count as one, the last fastest: each an extent and a stride in elements.
-pub type Axes = Vec<(usize, isize)>;
-
 /// A batch of products `c = a @ b` in which the rows and the columns of `b` each span several axes.
 #[derive(Clone, Debug)]
-pub struct Convolution {
+pub struct ChannelsFirst {
     /// Its strides for the rows and columns of `b` mean nothing.
     shape: Shape,
     /// The offset of each row of `b`.
@@ -32,18 +32,13 @@ pub struct Convolution {
     arch: Arch,
 }
 
-impl Convolution {
+impl ChannelsFirst {
     /// # Panics
     ///
     /// If the product is empty or complex, or the rows of `c` are not contiguous.
     pub fn new(shape: Shape, taps: &Axes, positions: Axes) -> Self {
-        assert!(shape.m > 0 && shape.n > 0 && shape.k > 0 && shape.c[1] == 1, "{shape:?}");
-        let strategy = match shape.element {
-            Element::F32 => Strategy::with::<f32>(&shape, Kernel::Blocked),
-            Element::F64 => Strategy::with::<f64>(&shape, Kernel::Blocked),
-            Element::C64 | Element::C128 => panic!("complex convolution"),
-        };
-        let taps = (0..shape.k).map(|row| offset(taps, row)).collect();
+        let strategy = Strategy::of_convolution(&shape, Kernel::Blocked);
+        let taps = (0..shape.k).map(|row| taps.offset(row)).collect();
         Self { shape, taps, positions, strategy, arch: Arch::new() }
     }
 
@@ -62,7 +57,7 @@ impl Convolution {
 
     /// # Safety
     ///
-    /// As for [`Convolution::run`], with `R` the element.
+    /// As for [`ChannelsFirst::run`], with `R` the element.
     unsafe fn run_as<R: Real<Real = R>>(
         &self,
         [a, b, c]: [*mut u8; 3],
@@ -72,26 +67,16 @@ impl Convolution {
         let (a, c) = (Matrix::new(a.cast(), self.shape.a), Matrix::new(c.cast(), self.shape.c));
         // Without strides, every block of `b` keeps the origin of its item.
         let first = Operands::<R> { a, b: Matrix::new(b.cast(), [0, 0]), c, m, n, k };
-        let items = self.shape.batch_size();
-        let threads = seat.threads().min(self.strategy.useful_threads).max(1);
-        let tiles = tiles_per_item(items, threads);
-        let tiles = tiles * self.strategy.fewest_tasks.div_ceil(items * tiles).next_power_of_two();
-        let [row_unit, column_unit] = blocked::tile_size::<R>(self.arch);
-        let [down, across] = grid(&first, [row_unit, column_unit], tiles);
-        seat.run(threads, items * tiles, &|task| {
-            let rows = part_of(m, row_unit, down, task % tiles / across);
-            let columns = part_of(n, column_unit, across, task % tiles % across);
-            if rows.is_empty() || columns.is_empty() {
-                return;
-            }
-            let item = first.shifted(self.shape.batch_offsets(task / tiles));
+        let (items, unit) = (self.shape.batch_size(), blocked::tile_size::<R>(self.arch));
+        run_tiles(&first, items, self.arch, &self.strategy, seat, |item, rows, columns| {
+            let item = first.shifted(self.shape.batch_offsets(item));
             let tile = item.block(rows, columns.clone(), 0..k);
             // SAFETY: the tiles are disjoint, and each block is within the item's windows.
             unsafe {
                 blocked::multiply_by(self.arch, &tile, None, |block, [row, column]| {
                     let start = columns.start + column;
                     let taps = &self.taps[row..row + block.k];
-                    self.gather(item.b.origin, taps, start..start + block.n, column_unit)
+                    self.gather(item.b.origin, taps, start..start + block.n, unit[1])
                 });
             }
         })
@@ -115,7 +100,7 @@ impl Convolution {
                 // Lines past the end repeat the last, and their results are never stored.
                 let starts: [*const R; RUN] = std::array::from_fn(|line| {
                     let line = (lines.start + run.start + line).min(lines.end - 1);
-                    origin.wrapping_offset(offset(&self.positions, positions.start + line))
+                    origin.wrapping_offset(self.positions.offset(positions.start + line))
                 });
                 let is_contiguous = (1..RUN).all(|at| starts[at] == starts[0].wrapping_add(at));
                 let targets = (0..).map(|step| panel.wrapping_add(step * width + run.start));
@@ -137,13 +122,4 @@ impl Convolution {
         }
         Panels::of_columns(storage, width, taps.len())
     }
-}
-
-fn offset(axes: &Axes, mut index: usize) -> isize {
-    let mut offset = 0;
-    for &(extent, stride) in axes.iter().rev() {
-        offset += (index % extent) as isize * stride;
-        index /= extent;
-    }
-    offset
 }
