@@ -26,7 +26,7 @@ PACKAGE = """
 """
 CRATES = {
     "core": """
-        cluster schedule types checker
+        cluster rates schedule types checker
         ops order
         ir
         error kernel model overlap pieces regions simplify
@@ -37,7 +37,7 @@ CRATES = {
         pipeline
     """,
     "runtime": """
-        pool
+        mapped pool
         matmul
         executor
     """,

@@ -1,5 +1,6 @@
 """What plans look like: how many kernels, how much memory, how much code."""
 
+import re
 import tracemalloc
 
 import numpy as np
@@ -80,7 +81,7 @@ def test_fuses_into_one_kernel_without_memory(fn):
 
 def test_an_expensive_broadcast_operand_is_computed_once():
     report = explain(lambda a, v: a * np.exp(v)[:, None], A, V)
-    assert (report.kernels, report.arena_bytes) == (2, V.nbytes)
+    assert re.findall(r"launch \w+ (\[.*?\])", report.listing) == ["[64]", "[64, 64]"]
 
 
 def test_a_broadcast_operand_of_a_fallback_keeps_its_own_size():
@@ -115,7 +116,8 @@ def test_pieces_that_are_themselves_cut_stay_readable():
 
 
 def test_a_common_subexpression_is_computed_once():
-    assert explain(lambda a, b: (a @ b) * (a @ b), A, B).kernels == 2
+    report = explain(lambda a, b: (a @ b) * (a @ b), A, B)
+    assert (report.kernels, report.listing.count("matmul")) == (1, 1)
 
 
 def test_pairwise_differences_never_reach_memory():
@@ -134,9 +136,8 @@ def test_the_arena_does_not_grow_with_the_length_of_a_chain():
             x = np.tanh(x @ a)
         return x
 
-    unrolled = explain(program, A, [None] * 3).arena_bytes
-    assert explain(program, A, [None] * 20).arena_bytes == unrolled
-    assert explain(program, A, range(20)).arena_bytes <= unrolled
+    for steps in ([None] * 3, [None] * 20, [None] * 200, range(20)):
+        assert explain(program, A, steps).arena_bytes <= 2 * A.nbytes
 
 
 def test_a_fallback_splits_the_plan_once():

@@ -143,7 +143,7 @@ def test_clearing_the_cache_drops_the_plans():
 def test_the_memory_limit_reaches_the_planner():
     graph = ab.Graph()
     x = graph.input("x", (50, 50), float)
-    graph.outputs = [graph.add("exp", [graph.add("matmul", [graph.add("exp", [x]), x])])]
+    graph.outputs = [graph.add("matmul", [graph.add("exp", [x]), graph.add("sin", [x])])]
     with pytest.raises(MemoryError, match="node '"):
         ab.compile(graph, memory_limit=100).run({"x": np.ones((50, 50))})
 

@@ -3,7 +3,6 @@
 SINGA also counts an edge into each first read and out of each last write. Here edges join ops.
 """
 
-
 import numpy as np
 import pytest
 

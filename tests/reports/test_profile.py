@@ -12,7 +12,7 @@ X = np.ones((40, 40))
 
 
 def centre(x):
-    total = x.sum(axis=0)
+    total = x.sum()
     return x - total
 
 

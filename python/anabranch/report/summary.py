@@ -89,7 +89,7 @@ class Report:
 
     name: str
     kernels: int
-    """Launch instructions, matrix products included."""
+    """Launches and matrix products. Those that run tile by tile together count as one."""
     partitions: int
     """Runs of instructions on one engine."""
     streams: int

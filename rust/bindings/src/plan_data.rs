@@ -66,7 +66,7 @@ impl Describer<'_> {
                 ("launch", launch.kernel.0, pointers, extents, &launch.words, checks)
                     .into_py_any(py)
             }
-            Instruction::Nest(_) => unreachable!("only the CPU has nests"),
+            Instruction::Nest(_) | Instruction::Tiled(_) => unreachable!("only the CPU has these"),
             Instruction::MatMul(views) => ("matmul", self.views(views.iter())).into_py_any(py),
             Instruction::Convolution(views) => {
                 ("convolution", self.views(views.iter())).into_py_any(py)
@@ -103,7 +103,7 @@ impl Describer<'_> {
             Base::External(index) => index as isize,
             Base::Arena => -1,
             Base::Nowhere => -2,
-            Base::Register(_) => unreachable!("only a nest has registers"),
+            Base::Register(_) | Base::Tile => unreachable!("only the CPU has these"),
         };
         (base, sum(&(&home.offset + &address.offset)))
     }

@@ -44,8 +44,26 @@ struct Summary {
     arrays: SmallVec<[BufferId; 4]>,
 }
 
-/// The origins of a producer and its consumer, and why they are in different kernels.
-pub type Unfused = (u32, u32, &'static str);
+/// The positions of producers and their consumers, and why they are in different loops.
+pub struct Unfused(Vec<(usize, usize, &'static str)>);
+
+impl Unfused {
+    /// Those that ended in different instructions, by their origins.
+    pub fn still_apart<'a>(
+        self,
+        graph: &Graph,
+        instructions: impl Iterator<Item = &'a [usize]>,
+    ) -> Vec<(u32, u32, &'static str)> {
+        let mut owners = vec![0; graph.nodes.len()];
+        for (number, nodes) in instructions.enumerate() {
+            nodes.iter().for_each(|&node| owners[node] = number);
+        }
+        let origin = |node: usize| graph.nodes[node].origin.0;
+        let apart =
+            self.0.into_iter().filter(|&(before, after, _)| owners[before] != owners[after]);
+        apart.map(|(before, after, reason)| (origin(before), origin(after), reason)).collect()
+    }
+}
 
 /// `inflated` comes from rematerialisation.
 pub fn fuse(
@@ -54,7 +72,7 @@ pub fn fuse(
     placements: &[Placement],
     inflated: &[BufferId],
     clusters: &mut Clusters,
-) -> Vec<Unfused> {
+) -> Unfused {
     let gains = buffer_gains(graph, hazards, inflated);
     let mut summaries: Vec<Option<Summary>> = graph
         .nodes
@@ -125,11 +143,7 @@ pub fn fuse(
         let (a, b) = (clusters.find(before), clusters.find(after));
         a != b && summaries[a].is_some() && summaries[b].is_some()
     });
-    let origin = |node: usize| graph.nodes[node].origin.0;
-    refused
-        .into_iter()
-        .map(|(before, after, reason)| (origin(before), origin(after), reason))
-        .collect()
+    Unfused(refused)
 }
 
 fn explain(refusal: Refusal) -> &'static str {

@@ -38,6 +38,12 @@ impl Carry {
         }
     }
 
+    /// That of nodes which share a kernel.
+    pub fn of_all(nodes: &[&Node]) -> Self {
+        let mut carries = nodes.iter().map(|node| Self::of(node));
+        carries.find(|&carry| carry != Self::Nothing).unwrap_or(Self::Nothing)
+    }
+
     /// The carry of a nest that runs both, if one can.
     pub fn join(self, other: Self) -> Option<Self> {
         match (self, other) {

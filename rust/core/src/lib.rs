@@ -25,6 +25,7 @@ mod pieces;
 pub mod pipeline;
 pub mod place;
 pub mod plan;
+mod rates;
 pub mod recorder;
 mod regions;
 mod rematerialise;

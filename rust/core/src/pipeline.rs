@@ -8,7 +8,7 @@ use crate::hazards::{Tie, hazards};
 use crate::ir::{Closure, Graph, IdVec, NestId, Node, Op, View};
 use crate::isolate::isolate_overlaps;
 use crate::kernel::Kernels;
-use crate::lower::lower;
+use crate::lower::{self, Job, join_into_tiles, lower};
 use crate::nest::{self, Draft};
 use crate::order::in_program_order;
 use crate::pieces::read_pieces_in_place;
@@ -119,10 +119,17 @@ impl Pipeline<'_, '_> {
         let groups = in_program_order(clusters, placements.len());
 
         options.go_on()?;
-        let mut nodes = std::mem::take(&mut graph.nodes);
         let may_split = self.draft.is_none();
+        let jobs = if may_split && graph.engine == CPU {
+            join_into_tiles(graph, &hazards, &placements, groups)
+        } else {
+            groups.into_iter().map(Job::from).collect()
+        };
+        let unfused = unfused.still_apart(graph, jobs.iter().map(|job| &*job.nodes));
+        let mut nodes = std::mem::take(&mut graph.nodes);
         let kernels = self.draft.as_mut().map_or(&mut self.kernels, |draft| &mut draft.kernels);
-        let mut units: Vec<Unit> = lower(graph, &nodes, groups, &placements, kernels, may_split);
+        let how = lower::Options { may_split, threads: options.threads, check: options.check };
+        let mut units: Vec<Unit> = lower(graph, &nodes, jobs, &placements, kernels, how);
         for unit in &mut units {
             self.run_regions(graph, &mut nodes, unit, options)?;
         }

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from anabranch import control
 from anabranch.onnx._ops.lowering import Context, DeclinedError, Tensor
-from anabranch.trace.arrays import creation, padding, nodes
+from anabranch.trace.arrays import creation, nodes, padding
 from anabranch.trace.arrays.operands import as_array
 from anabranch.trace.values import Traced, TracedArray
 from anabranch.trace.views import DType

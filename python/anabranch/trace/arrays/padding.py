@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from anabranch.trace.arrays import nodes
-from anabranch.trace.record import Operand, current
-from anabranch.trace.views import View
+from anabranch.trace.record import current
+from anabranch.trace.views import Operand, View
 
 _FEW_ELEMENTS = 16384
 """One kernel that fills them all is quicker than one for each margin."""
@@ -35,7 +35,9 @@ def _margins(view: View, axis: int, before: int, after: int) -> list[View]:
     if before == after > 0:
         first = _part(view, axis, 0, before)
         return [first.restrided((2, *first.shape), (end * view.strides[axis], *first.strides))]
-    return [_part(view, axis, start, count) for start, count in ((0, before), (end, after)) if count]
+    return [
+        _part(view, axis, start, count) for start, count in ((0, before), (end, after)) if count
+    ]
 
 
 def _part(view: View, axis: int, start: int, count: int) -> View:

@@ -3,18 +3,12 @@
 use super::Unit;
 use crate::ir::{Expr, Graph, Node, Op, View};
 use crate::plan::Instruction;
+use crate::rates::{ADDITION, BYTE, DISPATCH, PRODUCT_TERM};
 use crate::schedule::Task;
 
 /// Handing work to another thread, and the cache misses that follow.
 pub const EVENT: f64 = 5_000.0;
-const DISPATCH: f64 = 15.0;
 const HOST_CALL: f64 = 2_000.0;
-/// One vectorised addition, per element.
-const ADDITION: f64 = 0.08;
-/// One multiplication and addition in a matrix product, per byte of an element.
-const PRODUCT_TERM: f64 = 0.006;
-/// Moving a byte between the caches and the core.
-const BYTE: f64 = 0.02;
 /// A product that takes longer than this spreads over the threads by itself.
 const WIDE_PRODUCT: f64 = 8_000.0;
 /// Assumed of a loop whose count is not known.
@@ -55,6 +49,7 @@ pub fn estimate(graph: &Graph, nodes: &[Node], unit: &Unit, threads: usize) -> (
             let width = launch.split.as_ref().map_or(1, |split| split.tasks as u32);
             (DISPATCH + arithmetic().max(traffic), width)
         }
+        Instruction::Tiled(tiled) => (tiled.nanoseconds, tiled.threads as u32),
         Instruction::MatMul(views) => {
             let [a, _, c] = &**views;
             let depth = a.axes.last().map_or(0.0, |depth| graph.most(&depth.extent) as f64);

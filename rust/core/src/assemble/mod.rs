@@ -22,7 +22,7 @@ use crate::plan::{
     ARENA_ALIGNMENT, Base, Body, GPU_ARENA_ALIGNMENT, Home, Instruction, Plan, Stream,
 };
 use crate::schedule::{Arena, Failure, Limits, OverLimit, Schedule, schedule};
-pub use unit::Unit;
+pub use unit::{Tiling, Unit};
 use workload::Work;
 
 /// The largest live buffers that an error lists.
@@ -84,15 +84,16 @@ pub fn assemble(
     for unit in &units {
         unit.for_each_buffer(&mut |buffer| {
             homes[buffer].get_or_insert_with(|| {
-                let base = match graph.buffers[buffer].storage {
-                    Storage::Counter => Base::Nowhere,
-                    Storage::Register(register) => Base::Register(register),
+                let (base, offset) = match graph.buffers[buffer].storage {
+                    Storage::Counter => (Base::Nowhere, 0),
+                    Storage::Register(register) => (Base::Register(register), 0),
+                    Storage::Tile(offset) => (Base::Tile, offset),
                     _ => {
                         externals.push(buffer);
-                        Base::External(externals.len() - 1)
+                        (Base::External(externals.len() - 1), 0)
                     }
                 };
-                Home { base, offset: Expr::default() }
+                Home { base, offset: Expr::from(i64::from(offset)) }
             });
         });
     }
@@ -114,6 +115,7 @@ pub fn assemble(
     let arena = schedule.arenas.first().copied().unwrap_or_default();
     if let Some(meaning) = meaning {
         proof::prove(meaning, graph, &body, &schedule.streams, arena.bytes)
+            .and_then(|()| proof::prove_tiles(graph, &units))
             .map_err(|failure| proof::blame(&failure, nodes, &units))?;
     }
     let outline = outline::finish(tasks, work.workload, schedule, &body);

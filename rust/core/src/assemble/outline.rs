@@ -38,6 +38,7 @@ fn kind(instruction: &Instruction) -> &'static str {
     match instruction {
         Instruction::Launch(_) => "kernel",
         Instruction::Nest(_) => "nest",
+        Instruction::Tiled(_) => "tiles",
         Instruction::MatMul(_) => "matmul",
         Instruction::Convolution(_) => "convolution",
         Instruction::Index { .. } => "index",

@@ -67,6 +67,20 @@ pub fn prove(
     checker::check(&schedule)
 }
 
+pub fn prove_tiles(graph: &Graph, units: &[Unit]) -> Result<(), Failure> {
+    let mut tilings = (0..).zip(units).filter_map(|(op, unit)| Some((op, unit.tiling.as_ref()?)));
+    tilings.try_for_each(|(op, tiling)| {
+        let mut atoms = BTreeMap::new();
+        let accesses = tiling.accesses.iter().map(|(view, write)| Access {
+            buffer: view.buffer.0,
+            write: *write,
+            position: 0,
+            footprint: footprint(graph, view, &mut atoms),
+        });
+        checker::check_tiles(op, &accesses.collect::<Vec<_>>(), tiling.axes)
+    })
+}
+
 pub fn blame(failure: &Failure, nodes: &[Node], units: &[Unit]) -> Error {
     let ops = match failure {
         Failure::Unordered { ops }

@@ -13,9 +13,19 @@ pub struct Unit {
     pub engine: EngineId,
     /// Its bodies, if it has any, are empty until it is taken.
     pub instruction: Instruction,
+    /// For the checker, if it runs and the unit is tiled.
+    pub tiling: Option<Box<Tiling>>,
     pub(super) regions: Vec<PlannedRegion>,
     /// The temporary that serves its regions as their arena.
     pub(super) scratch: Option<BufferId>,
+}
+
+/// What the stages touch, as if every buffer were whole in memory.
+pub struct Tiling {
+    /// Every view begins with this many axes, which are those of the tiles.
+    pub axes: usize,
+    /// Each view, and whether it is written.
+    pub accesses: Vec<(View, bool)>,
 }
 
 pub(super) struct PlannedRegion {
@@ -28,7 +38,7 @@ pub(super) struct PlannedRegion {
 
 impl Unit {
     pub fn new(nodes: Group, engine: EngineId, instruction: Instruction) -> Self {
-        Self { nodes, engine, instruction, regions: Vec::new(), scratch: None }
+        Self { nodes, engine, instruction, tiling: None, regions: Vec::new(), scratch: None }
     }
 
     /// Takes the closures out of the unit's node, and has `plan` plan each on the node's operands.
@@ -91,7 +101,7 @@ impl Unit {
             }
             move_homes(body, &|home| {
                 let (buffer, offset) = match home.base {
-                    Base::Nowhere | Base::Register(_) => return None,
+                    Base::Nowhere | Base::Register(_) | Base::Tile => return None,
                     Base::Arena => (self.scratch?, home.offset.clone()),
                     Base::External(index) => {
                         let argument = &region.arguments[index];

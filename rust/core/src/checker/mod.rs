@@ -22,6 +22,7 @@ mod reuse;
 mod simulation;
 #[cfg(test)]
 mod tests;
+mod tiles;
 mod validate;
 
 use std::cell::Cell;
@@ -30,6 +31,7 @@ use std::collections::BTreeSet;
 pub use failure::Failure;
 pub use footprint::{Extent, Footprint, Term};
 use precedence::Precedence;
+pub use tiles::check_tiles;
 
 /// One body. Ops, buffers and arenas are numbered by their places in these lists.
 #[derive(Clone, Debug, Default)]

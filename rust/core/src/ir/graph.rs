@@ -29,6 +29,8 @@ pub enum Storage {
     Counter,
     /// A small temporary inside a nest. It takes no room in the arena.
     Register(RegisterId),
+    /// A temporary of which only one tile exists on each thread, at this offset in its scratch.
+    Tile(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -56,6 +56,15 @@ impl Body {
         }
         builder.body
     }
+
+    pub fn writes(&self, place: usize) -> bool {
+        self.steps.iter().any(|step| match *step {
+            Step::Store { place: written, .. }
+            | Step::Reduce { place: written, .. }
+            | Step::Scatter { place: written, .. } => written == place,
+            _ => false,
+        })
+    }
 }
 
 impl<'a> Builder<'a> {

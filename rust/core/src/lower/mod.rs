@@ -3,6 +3,7 @@
 mod body;
 mod nest;
 mod split;
+mod tiles;
 
 use smallvec::smallvec;
 
@@ -17,10 +18,20 @@ use crate::plan::{Address, Check, Instruction, Launch, Split};
 use body::Body;
 use nest::{Loop, Nest};
 use split::Cut;
+pub use tiles::{Job, join_into_tiles};
 
 /// Views of one buffer this close together, like the neighbours in a stencil, share a pointer.
 /// That leaves registers for the others.
 const NEIGHBOURLY_ELEMENTS: i64 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Options {
+    /// Whether a launch may be cut into tasks. Those of a nest are not.
+    pub may_split: bool,
+    pub threads: usize,
+    /// Whether the checker will look at the units.
+    pub check: bool,
+}
 
 struct Lowering<'a> {
     graph: &'a mut Graph,
@@ -28,58 +39,49 @@ struct Lowering<'a> {
     may_split: bool,
 }
 
+/// For each buffer, the one group that touches it, if it is a temporary and there is only one.
+struct Owners(IdVec<BufferId, Option<Option<usize>>>);
+
+impl Owners {
+    fn new<'a>(graph: &Graph, nodes: &[Node], groups: impl Iterator<Item = &'a Group>) -> Self {
+        let mut owners: IdVec<BufferId, Option<Option<usize>>> = graph.buffers.side_table();
+        for (index, group) in groups.enumerate() {
+            for view in group.iter().flat_map(|&node| nodes[node].views()) {
+                let first = graph.is_temporary(view.buffer).then_some(index);
+                let owner = owners[view.buffer].get_or_insert(first);
+                *owner = owner.filter(|&owner| owner == index);
+            }
+        }
+        Self(owners)
+    }
+
+    fn is_private(&self, buffer: BufferId, group: usize) -> bool {
+        self.0[buffer] == Some(Some(group))
+    }
+}
+
 pub fn lower(
     graph: &mut Graph,
     nodes: &[Node],
-    groups: Vec<Group>,
+    jobs: Vec<Job>,
     placements: &[Placement],
     kernels: &mut Kernels,
-    may_split: bool,
+    options: Options,
 ) -> Vec<Unit> {
-    // The one group that touches a temporary, as long as there is only one.
-    let mut owners: IdVec<BufferId, Option<Option<usize>>> = graph.buffers.side_table();
-    for (index, group) in groups.iter().enumerate() {
-        for view in group.iter().flat_map(|&node| nodes[node].views()) {
-            let owner =
-                owners[view.buffer].get_or_insert(graph.is_temporary(view.buffer).then_some(index));
-            *owner = owner.filter(|&owner| owner == index);
-        }
-    }
-
-    // A GPU divides a launch among its threads by itself.
-    let threaded = !graph.is_for_gpu();
-    let mut lowering = Lowering { graph, kernels, may_split };
-    let units = groups.into_iter().enumerate().map(|(index, group)| {
-        let (first, placement) = (&nodes[group[0]], placements[group[0]]);
-        let mut views = first.views().cloned();
-        let mut view = || views.next().expect("the node is verified");
-        let instruction = match (placement.reason, &first.op) {
-            (_, Op::Closed(closed)) => control_instruction(closed, || (&view()).into()),
-            (Some(reason), Op::Reduce { .. }) => {
-                let node = Node { outputs: smallvec![first.result()], ..first.clone() };
-                Instruction::Host { number: 0, node, reason }
-            }
-            (Some(reason), _) => Instruction::Host { number: 0, node: first.clone(), reason },
-            (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
-            (None, Op::Convolution) => Instruction::Convolution(Box::new([view(), view(), view()])),
-            (None, &Op::Index(symbol)) => {
-                let bound = Some((0, lowering.graph.symbols[symbol].high + 1));
-                Instruction::Index {
-                    source: (&view()).into(),
-                    symbol,
-                    check: Check { origin: first.origin, bound },
-                }
-            }
-            (None, _) => {
-                let members: Vec<&Node> = group.iter().map(|&node| &nodes[node]).collect();
-                Instruction::Launch(lowering.launch(
-                    &members,
-                    &|buffer| owners[buffer] == Some(Some(index)),
-                    threaded,
-                ))
-            }
+    let owners = Owners::new(graph, nodes, jobs.iter().map(|job| &job.nodes));
+    let mut lowering = Lowering { graph, kernels, may_split: options.may_split };
+    let units = jobs.into_iter().enumerate().map(|(index, Job { nodes: group, chain })| {
+        let is_private = &|buffer| owners.is_private(buffer, index);
+        let placement = placements[group[0]];
+        let Some(chain) = chain else {
+            let instruction = lowering.instruction(nodes, &group, placement, is_private);
+            return Unit::new(group, placement.engine, instruction);
         };
-        Unit::new(group, placement.engine, instruction)
+        let tiling = options.check.then(|| Box::new(chain.tiling()));
+        let tiled = lowering.tiled(*chain, is_private, options.threads);
+        let mut unit = Unit::new(group, placement.engine, Instruction::Tiled(Box::new(tiled)));
+        unit.tiling = tiling;
+        unit
     });
     units.collect()
 }
@@ -104,6 +106,38 @@ fn control_instruction(closed: &Closed, predicate: impl FnOnce() -> Address) -> 
 }
 
 impl Lowering<'_> {
+    fn instruction(
+        &mut self,
+        nodes: &[Node],
+        group: &Group,
+        placement: Placement,
+        is_private: &dyn Fn(BufferId) -> bool,
+    ) -> Instruction {
+        let first = &nodes[group[0]];
+        let mut views = first.views().cloned();
+        let mut view = || views.next().expect("the node is verified");
+        match (placement.reason, &first.op) {
+            (_, Op::Closed(closed)) => control_instruction(closed, || (&view()).into()),
+            (Some(reason), Op::Reduce { .. }) => {
+                let node = Node { outputs: smallvec![first.result()], ..first.clone() };
+                Instruction::Host { number: 0, node, reason }
+            }
+            (Some(reason), _) => Instruction::Host { number: 0, node: first.clone(), reason },
+            (None, Op::MatMul) => Instruction::MatMul(Box::new([view(), view(), view()])),
+            (None, Op::Convolution) => Instruction::Convolution(Box::new([view(), view(), view()])),
+            (None, &Op::Index(symbol)) => {
+                let bound = Some((0, self.graph.symbols[symbol].high + 1));
+                let check = Check { origin: first.origin, bound };
+                Instruction::Index { source: (&view()).into(), symbol, check }
+            }
+            (None, _) => {
+                let members: Vec<&Node> = group.iter().map(|&node| &nodes[node]).collect();
+                // A GPU divides a launch among its threads by itself.
+                Instruction::Launch(self.launch(&members, is_private, !self.graph.is_for_gpu()))
+            }
+        }
+    }
+
     fn launch(
         &mut self,
         nodes: &[&Node],
@@ -111,13 +145,9 @@ impl Lowering<'_> {
         threaded: bool,
     ) -> Launch {
         let domain = nodes[0].domain().expect("only looping nodes are launched");
-        let carry = nodes
-            .iter()
-            .map(|node| Carry::of(node))
-            .find(|&it| it != Carry::Nothing)
-            .unwrap_or(Carry::Nothing);
+        let carry = Carry::of_all(nodes);
         let mut body = Body::new(self.graph, nodes, is_private);
-        let mut nest = Nest::new(self.graph, domain, carry, &body.places);
+        let mut nest = Nest::new(nest::loops(self.graph, domain, carry, &body.places), carry);
         let cut =
             split::choose(self.graph, &nest, carry, &body).filter(|_| threaded && self.may_split);
 
@@ -132,8 +162,22 @@ impl Lowering<'_> {
             Box::new(self.reduce_in_parts(nodes, cut, &mut body, &mut nest, &mut steps))
         });
 
+        let worthwhile = split::worthwhile(body.cost);
+        let (mut launch, leaders) = self.whole_launch(body, &nest);
+        launch.split = cut.map(|Cut { level, chunk, tasks }| {
+            let steps = leaders.iter().map(|&place| steps[place]).collect();
+            Split { level, chunk, tasks, worthwhile, steps, combine }
+        });
         let may_be_empty = |level: &Loop| level.carried && level.trips.as_constant().is_none();
-        let (places, leaders) = share_pointers(&body.places, &nest);
+        if threaded && nest.loops.iter().any(may_be_empty) {
+            launch.if_empty = self.identities(nodes);
+        }
+        launch
+    }
+
+    /// The launch that runs all of a nest, and for each pointer the place whose address it is.
+    fn whole_launch(&mut self, mut body: Body, nest: &Nest) -> (Launch, Vec<usize>) {
+        let (places, leaders) = share_pointers(&body.places, nest);
         let mut words: Vec<i64> = leaders
             .iter()
             .flat_map(|&place| nest.loops.iter().map(move |level| level.strides[place]))
@@ -151,25 +195,17 @@ impl Lowering<'_> {
             cost: body.cost,
             steps: body.steps,
         };
-        Launch {
+        let launch = Launch {
             kernel: self.kernels.add(kernel),
             pointers: leaders.iter().map(|&place| Address::from(&body.places[place])).collect(),
             extents: nest.loops.iter().map(|level| level.trips.clone()).collect(),
             most: nest.loops.iter().map(|level| level.extent).collect(),
             words,
             checks: body.checks,
-            split: cut.map(|Cut { level, chunk, tasks }| Split {
-                level,
-                chunk,
-                tasks,
-                worthwhile: split::worthwhile(body.cost),
-                steps: leaders.iter().map(|&place| steps[place]).collect(),
-                combine,
-            }),
-            if_empty: (threaded && nest.loops.iter().any(may_be_empty))
-                .then(|| self.identities(nodes))
-                .flatten(),
-        }
+            split: None,
+            if_empty: None,
+        };
+        (launch, leaders)
     }
 
     /// The launch that gives the reductions among the nodes their identities, if there are any.

@@ -20,7 +20,15 @@ pub struct Loop {
     pub trips: Expr,
     pub carried: bool,
     /// The stride of each place.
-    pub strides: Vec<i64>,
+    pub strides: Dims,
+    /// The axis of a tiling that runs along it, and its iterations for each position on that axis.
+    pub cut: Option<(usize, i64)>,
+}
+
+impl Loop {
+    pub fn fixed(extent: i64, carried: bool, strides: Dims) -> Self {
+        Self { extent, trips: extent.into(), carried, strides, cut: None }
+    }
 }
 
 pub struct Nest {
@@ -29,24 +37,31 @@ pub struct Nest {
     pub vector: Option<usize>,
 }
 
-impl Nest {
-    pub fn new(graph: &Graph, domain: &[Axis], carry: Carry, places: &[View]) -> Self {
-        let strides: Vec<Dims> = places.iter().map(View::strides).collect();
-        let mut loops: Vec<Loop> = (0..domain.len())
-            .map(|axis| Loop {
-                extent: graph.most(&domain[axis].extent),
-                trips: domain[axis].extent.clone(),
-                carried: carry.along(axis),
-                strides: strides.iter().map(|strides| strides[axis]).collect(),
-            })
-            .collect();
-        if carry == Carry::Everything {
-            return Self { loops: coalesce(loops), vector: None };
-        }
+/// The fewest loops that cover a domain, with the longest strides outside.
+pub fn loops(graph: &Graph, domain: &[Axis], carry: Carry, places: &[View]) -> Vec<Loop> {
+    let strides: Vec<Dims> = places.iter().map(View::strides).collect();
+    let mut loops: Vec<Loop> = (0..domain.len())
+        .map(|axis| Loop {
+            extent: graph.most(&domain[axis].extent),
+            trips: domain[axis].extent.clone(),
+            carried: carry.along(axis),
+            strides: strides.iter().map(|strides| strides[axis]).collect(),
+            cut: None,
+        })
+        .collect();
+    if carry != Carry::Everything {
         loops.sort_by_key(|level| {
             Reverse(level.strides.iter().map(|stride| stride.abs()).sum::<i64>())
         });
-        let mut loops = coalesce(loops);
+    }
+    coalesce(loops)
+}
+
+impl Nest {
+    pub fn new(mut loops: Vec<Loop>, carry: Carry) -> Self {
+        if carry == Carry::Everything {
+            return Self { loops, vector: None };
+        }
         let innermost_of_length =
             (0..loops.len()).max_by_key(|&level| loops[level].extent.min(SHORT));
         let Some(chosen) = innermost_of_length.filter(|_| carry != Carry::Nothing) else {
@@ -86,7 +101,7 @@ impl Nest {
 }
 
 /// Joins neighbouring loops wherever every place runs straight on from one into the next.
-fn coalesce(loops: Vec<Loop>) -> Vec<Loop> {
+pub fn coalesce(loops: Vec<Loop>) -> Vec<Loop> {
     let mut joined: Vec<Loop> = Vec::new();
     for inner in loops {
         match joined.last_mut() {

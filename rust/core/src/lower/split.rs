@@ -64,22 +64,28 @@ pub fn worthwhile(cost: u32) -> i64 {
 }
 
 fn wanted_tasks(graph: &Graph, points: i64, body: &Body) -> i64 {
-    let work = points.saturating_mul(body.cost.into());
-    let by_work = (work / TASK_WORK).min(MOST_TASKS);
     let mut arrays = FxHashMap::default();
     for view in &body.places {
         let bytes: &mut i64 = arrays.entry(view.buffer).or_default();
         *bytes = (*bytes).max(graph.widest(view).footprint().min(points) * view.dtype.size());
     }
-    if arrays.values().any(|&bytes| bytes >= CACHED_BYTES) {
+    tasks_repaid(points.saturating_mul(body.cost.into()), arrays.into_values())
+}
+
+/// The tasks that so many additions repay, on arrays of these sizes.
+pub fn tasks_repaid(work: i64, arrays: impl Iterator<Item = i64>) -> i64 {
+    let by_work = (work / TASK_WORK).min(MOST_TASKS);
+    let (largest, total) =
+        arrays.fold((0, 0_i64), |(most, sum), bytes| (bytes.max(most), sum.saturating_add(bytes)));
+    if largest >= CACHED_BYTES {
         by_work.max(2)
-    } else if work >= WORK_PER_MOVED_BYTE * arrays.values().sum::<i64>() {
+    } else if work >= WORK_PER_MOVED_BYTE * total {
         by_work
     } else {
         1
     }
 }
 
-fn divide_up(value: i64, divisor: i64) -> i64 {
+pub fn divide_up(value: i64, divisor: i64) -> i64 {
     (value + divisor - 1) / divisor
 }

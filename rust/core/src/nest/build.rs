@@ -216,6 +216,7 @@ impl Builder<'_> {
         let home = body.homes[address.buffer].as_ref().expect("every buffer in use has a home");
         let offset = &home.offset + &address.offset;
         let memory = match home.base {
+            Base::Tile => unreachable!("a nest has no tiles"),
             Base::External(index) => return self.locate_outside(&self.externals[index], &offset),
             Base::Arena => Memory::Array(self.memories.len()),
             Base::Nowhere => Memory::Nowhere,

@@ -45,6 +45,12 @@ impl fmt::Display for Instruction {
                 let threads = if launch.sharing.is_some() { " on all threads" } else { "" };
                 write!(f, "nest n{}{threads}", launch.nest.0)
             }
+            Self::Tiled(tiled) => {
+                let axes = tiled.axes.iter().map(|it| format!("{} of {}", it.chunk, it.extent));
+                let stages = tiled.stages.iter().map(|stage| stage.instruction.to_string());
+                let [axes, stages]: [Vec<_>; 2] = [axes.collect(), stages.collect()];
+                write!(f, "tiles [{}]: {}", axes.join(", "), stages.join("; "))
+            }
             Self::MatMul(views) => {
                 write!(f, "matmul {} {}", shape(&views[0].extents()), shape(&views[1].extents()))
             }

@@ -38,14 +38,19 @@ type Outcome = Result<(), Halt>;
 
 type Extents = SmallVec<[i64; 8]>;
 
-pub struct Launch {
+/// Machine code, with the arguments that never change.
+pub struct Kernel {
     code: KernelCode,
+    pub words: Vec<i64>,
+    checks: Vec<Check>,
+}
+
+pub struct Launch {
+    kernel: Kernel,
     pointers: Vec<Pointer>,
     /// Each extent, or its bound if it varies.
     extents: Vec<i64>,
     varying: Option<Box<Varying>>,
-    words: Vec<i64>,
-    checks: Vec<Check>,
     split: Option<Box<Split>>,
 }
 
@@ -76,19 +81,17 @@ impl Launch {
         let varying =
             || Varying { extents: launch.extents.clone(), if_empty: part(&launch.if_empty) };
         Self {
-            code: code[launch.kernel.index()],
+            kernel: Kernel::new(launch, code),
             pointers: launch.pointers.iter().map(|address| Pointer::new(body, address)).collect(),
             extents: launch.most.clone(),
             varying: varies.then(varying).map(Box::new),
-            words: launch.words.clone(),
-            checks: launch.checks.clone(),
             split: split.map(Box::new),
         }
     }
 
     /// The points of its loops, if they are known before the run.
     pub fn points(&self) -> i64 {
-        if self.varying.is_some() { 0 } else { points(&self.extents) }
+        if self.varying.is_some() { 0 } else { points(self.extents.iter().copied()) }
     }
 
     /// Returns the points that `points` does not count.
@@ -117,7 +120,7 @@ impl Launch {
         let extents: Extents = varying.extents.iter().map(|it| tables.evaluate(it)).collect();
         // SAFETY: as for `run`.
         unsafe {
-            match (points(&extents), &varying.if_empty) {
+            match (points(extents.iter().copied()), &varying.if_empty) {
                 (0, None) => Ok(0),
                 (0, Some(fill)) => Ok(fill.run(tables, seat)? + fill.points()),
                 (points, _) => self.run_over(&extents, tables, seat).map(|()| points),
@@ -131,7 +134,7 @@ impl Launch {
         // SAFETY: as for `run`.
         unsafe {
             match &self.split {
-                None => self.call(addresses, extents),
+                None => self.kernel.call(addresses, extents),
                 Some(split) => self.run_tasks(split, extents, tables, seat),
             }
         }
@@ -154,9 +157,9 @@ impl Launch {
             let mut extents = Extents::from_slice(whole);
             extents[level] = chunk.min(whole[level] - chunk * task);
             // SAFETY: as for `run`; the planner cuts only loops whose iterations write apart.
-            unsafe { self.call(addresses, &extents) }
+            unsafe { self.kernel.call(addresses, &extents) }
         };
-        if tasks == 1 || points(whole) < split.worthwhile {
+        if tasks == 1 || points(whole.iter().copied()) < split.worthwhile {
             (0..tasks).try_for_each(run_task)?;
         } else {
             share(seat, tasks as usize, |task| run_task(task as i64))?;
@@ -164,9 +167,20 @@ impl Launch {
         // SAFETY: as for `run`.
         split.combine.as_ref().map_or(Ok(()), |it| unsafe { it.run(tables, seat) }.map(drop))
     }
+}
 
+impl Kernel {
+    pub fn new(launch: &plan::Launch, code: &[KernelCode]) -> Self {
+        let code = code[launch.kernel.index()];
+        Self { code, words: launch.words.clone(), checks: launch.checks.clone() }
+    }
+
+    /// # Safety
+    ///
+    /// There is an address for each of its pointers and a positive extent for each of its loops,
+    /// and all that these reach is its own to read or write.
     #[inline]
-    unsafe fn call(
+    pub unsafe fn call(
         &self,
         addresses: impl ExactSizeIterator<Item = usize>,
         extents: &[i64],
@@ -195,8 +209,8 @@ impl Launch {
     }
 }
 
-fn points(extents: &[i64]) -> i64 {
-    extents.iter().fold(1, |points, &extent| points.saturating_mul(extent))
+pub fn points(extents: impl IntoIterator<Item = i64>) -> i64 {
+    extents.into_iter().fold(1, i64::saturating_mul)
 }
 
 /// The earliest task's failure is the one reported, whichever thread meets one first.

@@ -8,6 +8,7 @@ mod runner;
 mod shuffle;
 mod steps;
 mod tables;
+mod tiles;
 mod timer;
 
 use std::cell::{Cell, RefCell};
@@ -63,8 +64,9 @@ pub struct Executable {
 }
 
 impl Executable {
-    /// `code` has an entry for each of the plan's kernels, then for each nest. With a seed to `shuffle` by, each run
-    /// poisons the arena and takes a new random interleaving of the streams on one thread.
+    /// `code` has an entry for each of the plan's kernels, then for each nest. With a seed to
+    /// `shuffle` by, each run poisons the arena and takes a new random interleaving of the streams
+    /// on one thread.
     pub fn new(plan: &Plan, code: &[KernelCode], shuffle: Option<u64>) -> Self {
         let steps = Steps::new(plan, code);
         let shuffle = shuffle.map(|seed| Shuffle::new(seed, &steps, plan.arena_bytes as usize));
@@ -85,6 +87,7 @@ impl Executable {
                 match &mut step.action {
                     Action::MatMul(product) => product.pack_weights(constants),
                     Action::Convolution(convolution) => convolution.pack_weights(constants),
+                    Action::Tiled(tiled) => tiled.pack_weights(constants),
                     _ => {}
                 }
             }

@@ -3,6 +3,7 @@
 use anabranch_core::ir::{Axis, DType, Expr, View};
 use anabranch_core::plan::Body;
 
+use super::launch;
 use super::tables::{Pointer, Tables};
 use crate::matmul::{BatchAxis, Element, Product, Shape, Weights};
 use crate::pool::{Seat, Stopped};
@@ -56,7 +57,7 @@ impl MatMul {
         let views = match &self.sizes {
             Sizes::Fixed(product, weights) => {
                 let packed = match weights {
-                    Some(it) => it.packed_on(seat)?.map(|b| (&it.product, b)),
+                    Some(it) => it.pack(seat)?.map(|b| (&it.product, b)),
                     None => None,
                 };
                 return run(packed.unwrap_or((product, b as *const u8))).map(|()| 0);
@@ -76,7 +77,7 @@ impl MatMul {
 
 fn points(shape: &Shape) -> i64 {
     let extents = shape.batch.iter().map(|axis| axis.extent).chain([shape.m, shape.n, shape.k]);
-    extents.fold(1, |points, extent| points.saturating_mul(extent as i64))
+    launch::points(extents.map(|extent| extent as i64))
 }
 
 /// Stores the result of a product without terms.
@@ -107,7 +108,7 @@ pub fn element(dtype: DType) -> Element {
     }
 }
 
-fn product_shape(views: &[View; 3], evaluate: impl Fn(&Expr) -> i64) -> Shape {
+pub fn product_shape(views: &[View; 3], evaluate: impl Fn(&Expr) -> i64) -> Shape {
     let dtype = views[2].dtype;
     let stride = |operand: usize, axis: usize| {
         (views[operand].axes[axis].stride.constant_term() / dtype.size()) as isize

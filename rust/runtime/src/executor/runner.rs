@@ -92,6 +92,8 @@ impl<'a> Runner<'a> {
                 Action::Convolution(convolution) => unsafe { convolution.run(tables, self.seat)? },
                 // SAFETY: as above.
                 Action::Nest(nest) => unsafe { nest.run(tables, self.seat)? },
+                // SAFETY: as above.
+                Action::Tiled(tiled) => unsafe { tiled.run(tables, self.seat)? },
                 Action::Index { source, symbol, check } => {
                     // SAFETY: as above; the source is one int64.
                     let index = unsafe { (tables.resolve(source) as *const i64).read_unaligned() };

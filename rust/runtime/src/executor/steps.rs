@@ -16,6 +16,7 @@ use super::launch::{KernelCode, Launch};
 use super::nest::Nest;
 use super::product::MatMul;
 use super::tables::Pointer;
+use super::tiles::Tiled;
 use crate::pool::Cursor;
 
 /// The weight of a step that does no arithmetic, in points of a kernel's loops.
@@ -34,6 +35,7 @@ pub struct Step {
 pub enum Action {
     Launch(Launch),
     Nest(Box<Nest>),
+    Tiled(Box<Tiled>),
     MatMul(Box<MatMul>),
     Convolution(Box<Convolution>),
     Index {
@@ -98,45 +100,52 @@ pub struct Gate {
 pub struct Steps {
     pub steps: Vec<Step>,
     pub gates: Vec<Gate>,
-    /// While the steps are made: the number of each instruction, by its address.
-    numbers: HashMap<usize, u32>,
     /// The steps of each stream in a body with several. Nested streams come before their parents.
     pub streams: Vec<Range<usize>>,
-    /// Where the nests begin in the table of code.
-    first_nest: usize,
 }
 
 impl Steps {
     pub fn new(plan: &Plan, code: &[KernelCode]) -> Self {
-        let mut steps = Self { first_nest: plan.kernels.as_slice().len(), ..Self::default() };
+        let mut numbers = HashMap::new();
         plan.body.walk(&mut |_, instruction| {
             if !matches!(instruction, Instruction::Record(_) | Instruction::Wait(_)) {
-                steps
-                    .numbers
-                    .insert(std::ptr::from_ref(instruction).addr(), steps.numbers.len() as u32);
+                numbers.insert(std::ptr::from_ref(instruction), numbers.len() as u32);
             }
         });
-        steps.add_body(&plan.body, code, false);
-        steps.numbers = HashMap::new();
-        steps.push(Action::End);
-        steps
+        let (code, nests) = code.split_at(plan.kernels.as_slice().len());
+        let mut builder = Builder { built: Self::default(), code, nests, numbers };
+        builder.add_body(&plan.body, false);
+        builder.push(Action::End);
+        builder.built
     }
 
     pub fn cursor(&self, position: usize) -> Cursor {
         Cursor { position, needs_caller: matches!(self.steps[position].action, Action::Host(_)) }
     }
+}
 
+struct Builder<'a> {
+    built: Steps,
+    /// Of the kernels.
+    code: &'a [KernelCode],
+    nests: &'a [KernelCode],
+    /// What a `Timer` calls each instruction.
+    numbers: HashMap<*const Instruction, u32>,
+}
+
+impl Builder<'_> {
     fn push(&mut self, action: Action) -> usize {
         let weight = match &action {
             Action::Launch(launch) => launch.points().saturating_add(LIGHT),
             Action::MatMul(product) => product.points.saturating_add(LIGHT),
             Action::Convolution(convolution) => convolution.points.saturating_add(LIGHT),
+            Action::Tiled(tiled) => tiled.points.saturating_add(LIGHT),
             Action::Nest(_) => NEST,
             Action::Host(_) => i64::MAX,
             _ => LIGHT,
         };
-        self.steps.push(Step { action, weight, instruction: None });
-        self.steps.len() - 1
+        self.built.steps.push(Step { action, weight, instruction: None });
+        self.built.steps.len() - 1
     }
 
     /// Holds the place of a step that refers to later ones.
@@ -145,28 +154,28 @@ impl Steps {
     }
 
     fn add_gate(&mut self, parties: usize, next: usize) -> usize {
-        self.gates.push(Gate { parties, next });
-        self.gates.len() - 1
+        self.built.gates.push(Gate { parties, next });
+        self.built.gates.len() - 1
     }
 
     /// `forked` says whether other streams may run beside the body. Returns how many of its own
     /// streams, nested ones included, can exist at once.
-    fn add_body(&mut self, body: &Body, code: &[KernelCode], forked: bool) -> usize {
+    fn add_body(&mut self, body: &Body, forked: bool) -> usize {
         let mut streams: Vec<_> =
             body.streams.iter().filter(|stream| !stream.instructions.is_empty()).collect();
         let mut events = vec![Event::default(); body.events];
         let width = match streams[..] {
             [] => 1,
-            [only] => self.add_stream(body, only, code, &mut events, forked),
+            [only] => self.add_stream(body, only, &mut events, forked),
             _ => {
                 // The first stream stays on the thread that starts the body, which is likely the caller.
                 streams.sort_by_cached_key(|stream| !stream.instructions.iter().any(has_host));
-                self.add_streams(body, &streams, code, &mut events, forked)
+                self.add_streams(body, &streams, &mut events, forked)
             }
         };
         for event in events {
             if let Some(record) = event.record {
-                self.steps[record].action = Action::Record(event.gates);
+                self.built.steps[record].action = Action::Record(event.gates);
             }
         }
         width
@@ -176,7 +185,6 @@ impl Steps {
         &mut self,
         body: &Body,
         streams: &[&Stream],
-        code: &[KernelCode],
         events: &mut [Event],
         forked: bool,
     ) -> usize {
@@ -184,17 +192,17 @@ impl Steps {
         let join = forked.then(|| self.add_gate(streams.len(), fork));
         let (mut starts, mut width) = (Vec::new(), 0);
         for stream in streams {
-            let start = self.steps.len();
-            width += self.add_stream(body, stream, code, events, true);
+            let start = self.built.steps.len();
+            width += self.add_stream(body, stream, events, true);
             self.push(join.map_or(Action::End, Action::Meet));
-            starts.push(self.cursor(start));
-            self.streams.push(start..self.steps.len());
+            starts.push(self.built.cursor(start));
+            self.built.streams.push(start..self.built.steps.len());
         }
-        let after = self.steps.len();
-        self.steps[fork].action = match join {
+        let after = self.built.steps.len();
+        self.built.steps[fork].action = match join {
             None => Action::Streams { starts, width, after },
             Some(join) => {
-                self.gates[join].next = after;
+                self.built.gates[join].next = after;
                 Action::Fork(starts.split_off(1))
             }
         };
@@ -205,17 +213,19 @@ impl Steps {
         &mut self,
         body: &Body,
         stream: &Stream,
-        code: &[KernelCode],
         events: &mut [Event],
         forked: bool,
     ) -> usize {
         let mut width = 1;
-        let mut nest = |steps: &mut Self, nested: &Body| {
-            width = width.max(steps.add_body(nested, code, forked));
+        let mut nest = |builder: &mut Self, nested: &Body| {
+            width = width.max(builder.add_body(nested, forked));
         };
         for instruction in &stream.instructions {
             let action = match instruction {
-                Instruction::Launch(launch) => Action::Launch(Launch::new(body, launch, code)),
+                Instruction::Launch(launch) => Action::Launch(Launch::new(body, launch, self.code)),
+                Instruction::Tiled(tiled) => {
+                    Action::Tiled(Box::new(Tiled::new(body, tiled, self.code)))
+                }
                 Instruction::MatMul(views) => Action::MatMul(Box::new(MatMul::new(body, views))),
                 Instruction::Convolution(views) => {
                     Action::Convolution(Box::new(Convolution::new(body, views)))
@@ -224,7 +234,7 @@ impl Steps {
                     Action::Index { source: Pointer::new(body, source), symbol, check }
                 }
                 Instruction::Nest(launch) => {
-                    let code = code[self.first_nest + launch.nest.index()];
+                    let code = self.nests[launch.nest.index()];
                     Action::Nest(Box::new(Nest::new(body, launch, code)))
                 }
                 Instruction::Host { number, .. } => Action::Host(*number),
@@ -233,7 +243,7 @@ impl Steps {
                     continue;
                 }
                 Instruction::Wait(event) => {
-                    let gate = self.add_gate(2, self.steps.len() + 1);
+                    let gate = self.add_gate(2, self.built.steps.len() + 1);
                     events[event.index()].gates.push(gate);
                     Action::Meet(gate)
                 }
@@ -243,35 +253,36 @@ impl Steps {
                 &Instruction::Activate { switch, side, body: ref branch } => {
                     let test = self.reserve();
                     nest(self, branch);
-                    let to = self.steps.len();
-                    self.steps[test].action = Action::SkipClosed { switch, side, to };
+                    let to = self.built.steps.len();
+                    self.built.steps[test].action = Action::SkipClosed { switch, side, to };
                     continue;
                 }
                 Instruction::Merge => continue,
                 Instruction::While { condition, predicate, body: repeated } => {
-                    let top = self.steps.len();
+                    let top = self.built.steps.len();
                     nest(self, condition);
                     let test = self.reserve();
                     nest(self, repeated);
-                    let (predicate, to) = (Pointer::new(body, predicate), self.steps.len() + 1);
-                    self.steps[test].action = Action::JumpUnless { predicate, to };
+                    let (predicate, to) =
+                        (Pointer::new(body, predicate), self.built.steps.len() + 1);
+                    self.built.steps[test].action = Action::JumpUnless { predicate, to };
                     Action::Jump { to: top }
                 }
                 Instruction::For { index, start, stop, step, body: repeated } => {
                     let counter = Counter { index: *index, stop: stop.clone(), step: *step };
                     let entry = self.reserve();
                     nest(self, repeated);
-                    self.steps[entry].action = Action::EnterLoop {
+                    self.built.steps[entry].action = Action::EnterLoop {
                         counter: counter.clone(),
                         start: start.clone(),
-                        exit: self.steps.len() + 1,
+                        exit: self.built.steps.len() + 1,
                     };
                     Action::Repeat { counter, top: entry + 1 }
                 }
             };
             let position = self.push(action);
-            let number = self.numbers.get(&std::ptr::from_ref(instruction).addr()).copied();
-            self.steps[position].instruction =
+            let number = self.numbers.get(&std::ptr::from_ref(instruction)).copied();
+            self.built.steps[position].instruction =
                 number.filter(|_| instruction.bodies().next().is_none());
         }
         width

@@ -28,7 +28,7 @@ impl Pointer {
         let base = match home.base {
             Base::Nowhere => 0,
             Base::Arena => ARENA_BASE,
-            Base::Register(_) => unreachable!("only a nest has registers"),
+            Base::Register(_) | Base::Tile => unreachable!("a nest or a tile finds these itself"),
             Base::External(index) => FIRST_EXTERNAL_BASE + index,
         };
         Self { base, offset: &address.offset + &home.offset }

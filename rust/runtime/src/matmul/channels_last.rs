@@ -88,7 +88,7 @@ impl ChannelsLast {
         let unit = blocked::tile_size::<R>(self.arch);
         let panels = |start: *mut R| Matrix::new(start, [unit[1] as isize, k as isize]);
         let packed = match &self.constant {
-            Some(it) => it.packed(seat)?.map(|at| (panels(at.cast_mut().cast()), it.group_size())),
+            Some(it) => it.pack(seat)?.map(|at| (panels(at.cast_mut().cast()), it.group_size())),
             None => None,
         };
         // Without strides, every block keeps the origin of its group.

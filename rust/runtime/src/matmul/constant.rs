@@ -115,7 +115,7 @@ impl Constant {
 
     /// The panels, which the first call packs. `None` if there is no memory for them.
     #[inline]
-    pub fn packed(&self, seat: &Seat) -> Result<Option<*const u8>, Stopped> {
+    pub fn pack(&self, seat: &Seat) -> Result<Option<*const u8>, Stopped> {
         let &Some((_, panels)) = self.storage.get_or_init(|| self.allocate()) else {
             return Ok(None);
         };
@@ -128,6 +128,13 @@ impl Constant {
             self.is_packed.store(true, Release);
         }
         Ok(Some(panels as *const u8))
+    }
+
+    /// The panels, if they have been packed.
+    #[inline]
+    pub fn packed(&self) -> Option<*const u8> {
+        let &(_, panels) = self.storage.get()?.as_ref()?;
+        self.is_packed.load(Acquire).then_some(panels as *const u8)
     }
 
     fn allocate(&self) -> Option<(Vec<CacheLine>, usize)> {

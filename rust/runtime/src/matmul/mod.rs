@@ -6,6 +6,7 @@
 //! threads have their scratch memory, and its result does not depend on how many there are.
 
 mod axes;
+mod block;
 mod blocked;
 mod channels_first;
 mod channels_last;
@@ -38,6 +39,7 @@ pub use channels_first::ChannelsFirst;
 pub use channels_last::ChannelsLast;
 pub use constant::Layout;
 use scalar::Scalar;
+pub(crate) use scratch::{CacheLine, Scratch};
 pub use shape::{BatchAxis, Element, Shape};
 use strategy::Strategy;
 pub use weights::Weights;

@@ -99,8 +99,10 @@ impl<R: Scalar, const ROWS: usize, const REGISTERS: usize, const PANEL: usize> W
                             let values = values.read_unaligned();
                             for row in 0..ROWS {
                                 let weight = R::splat(simd, *rows[row].add(step));
-                                for (sum, value) in sums[row].iter_mut().zip(values) {
-                                    *sum = R::multiply_add(simd, weight, value, *sum);
+                                // Indices: an array's iterator is inlined only at link time.
+                                for at in 0..REGISTERS {
+                                    sums[row][at] =
+                                        R::multiply_add(simd, weight, values[at], sums[row][at]);
                                 }
                             }
                         }
@@ -126,9 +128,9 @@ impl<R: Scalar, const ROWS: usize, const REGISTERS: usize, const PANEL: usize> W
                 return store_ragged(tile, spilt.as_ptr().cast(), REGISTERS * lanes);
             }
             let (c, accumulate) = (tile.c, tile.accumulate);
-            for (row, sums) in sums.into_iter().enumerate() {
+            for (row, sums) in sums.iter().enumerate() {
                 let first = c.at(row, 0).cast::<R::Vector<S>>();
-                for (register, mut sum) in sums.into_iter().enumerate() {
+                for (register, mut sum) in sums.iter().copied().enumerate() {
                     if accumulate {
                         sum = R::add_vectors(simd, first.add(register).read_unaligned(), sum);
                     }

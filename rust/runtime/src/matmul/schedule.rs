@@ -155,7 +155,7 @@ impl Product {
     ///
     /// `operands` are valid, and contiguous wherever this product's shape is.
     #[inline(always)]
-    unsafe fn run_kernel<T: Scalar>(&self, operands: &Operands<T>) {
+    pub(super) unsafe fn run_kernel<T: Scalar>(&self, operands: &Operands<T>) {
         // SAFETY: the strategy chose a kernel whose needs those strides meet.
         unsafe {
             match self.strategy.kernel {

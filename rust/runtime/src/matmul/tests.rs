@@ -346,8 +346,8 @@ fn packed_weights_give_the_same_bits() {
             // SAFETY: `b` outlives the weights.
             let weights = unsafe { Weights::new(&product_on::<T>(shape, arch), b.start()) };
             let weights = weights.expect("the matrix is large enough");
-            let found =
-                run_product(&weights.product, shape, &a, weights.packed().unwrap(), threads);
+            let panels = weights.pack(&Seat::new(threads)).unwrap().unwrap();
+            let found = run_product(&weights.product, shape, &a, panels, threads);
             let expected = run(shape, arch, &a, &b, 1);
             let same = cast_slice::<T, u8>(&found.memory) == cast_slice::<T, u8>(&expected.memory);
             assert!(same, "{:?} on {threads} threads, {arch:?}: {shape:?}", T::ELEMENT);

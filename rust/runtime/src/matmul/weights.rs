@@ -58,14 +58,16 @@ impl Weights {
         Self { constant: unsafe { Constant::shared(product.arch, b, layout) }, product }
     }
 
-    /// The operand `b` for `self.product`, unless there is no memory for it.
-    pub fn packed(&self) -> Option<*const u8> {
-        self.packed_on(&Seat::new(1)).ok()?
+    /// The operand `b` for `self.product`, unless there is no memory for it. The first call packs
+    /// it, on the seat's threads.
+    #[inline]
+    pub fn pack(&self, seat: &Seat) -> Result<Option<*const u8>, Stopped> {
+        self.constant.pack(seat)
     }
 
-    /// The same. The first call packs it, on the seat's threads.
+    /// What an earlier call of [`Weights::pack`] gave.
     #[inline]
-    pub fn packed_on(&self, seat: &Seat) -> Result<Option<*const u8>, Stopped> {
-        self.constant.packed(seat)
+    pub fn packed(&self) -> Option<*const u8> {
+        self.constant.packed()
     }
 }
