@@ -11,13 +11,13 @@ ROOT = Path(__file__).parent.parent
 
 # From the bottom up. A part may use only those on earlier lines.
 PACKAGE = """
-    pickles spans timing patience
+    pickles spans timing patience scoping
     errors naming
     devices files codegen
     options ops
     engines graph plan report
     partition trace
-    control function
+    control function scopes
     function_copies mpi program recorder
     onnx
     compiling

@@ -21,7 +21,9 @@ __all__ = [
     "plan",
     "register_engine",
     "register_op",
+    "register_scope_pass",
     "scope",
+    "scopes",
     "stream",
     "types",
     "while_loop",
@@ -29,7 +31,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from anabranch import onnx as onnx
-    from anabranch import plan, types
+    from anabranch import plan, scopes, types
     from anabranch import torch as torch
     from anabranch.compiling import compile, load
     from anabranch.control import cond, fori_loop, scope, stream, while_loop
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from anabranch.ops.user import register_op
     from anabranch.partition import Engine, Partitioning, register_engine
     from anabranch.recorder import Recorder
+    from anabranch.scopes._passes import register_scope_pass
 else:
     # Each part is loaded on first use, so a program pays only for those that it needs.
     _HOMES = {
@@ -50,10 +53,11 @@ else:
         "load": "compiling",
         "register_engine": "partition",
         "register_op": "ops.user",
+        "register_scope_pass": "scopes._passes",
         **dict.fromkeys(("cond", "fori_loop", "scope", "stream", "while_loop"), "control"),
     }
     # Importing `mpi` joins a job, which looking an attribute up must not do.
-    _MODULES = ("onnx", "plan", "torch", "types")
+    _MODULES = ("onnx", "plan", "scopes", "torch", "types")
 
     def __getattr__(name: str) -> object:
         from importlib import import_module

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,10 @@ from anabranch.graph import Graph
 from anabranch.options import checked_options, integer
 from anabranch.partition import Engine
 from anabranch.program import saving
-from anabranch.program.delegation import delegate
 from anabranch.program.operators import OperatorSet
-from anabranch.program.program import Program, Recipe
-from anabranch.program.steps import target_effects
+from anabranch.program.preparation import prepare
+from anabranch.program.program import Program
+from anabranch.scopes._passes import Selection
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -37,6 +37,7 @@ def compile(
     cache_size: int = 64,
     tf32: bool = False,
     dump: AnyPath | None = None,
+    scope_passes: bool | Mapping[str, bool] = True,
 ) -> Program:
     """Make a program of a graph. It runs the nodes that `prune` would keep.
 
@@ -48,6 +49,8 @@ def compile(
         check: Also run the nodes one by one in NumPy on every run, and raise at a difference.
         engines: Engines, or their registered names, to share the graph with. Without it, the
             registered ones get only the undeclared ops, and the nodes that are pinned to them.
+        scope_passes: False for none, or the names of those to switch on or off, besides the
+            general ones. "*" stands for all that are not named.
 
     The other options are those of `jit`.
     """
@@ -66,16 +69,14 @@ def compile(
         devices.driver().connect(number)
         options = replace(options, device=number)
     cache_size = integer("cache_size", cache_size, 1)
+    passes = Selection(scope_passes)
+    keywords["scope_passes"] = passes.afterwards()
     if not isinstance(model, Graph):
         from anabranch.onnx._load import load as load_onnx
 
         model = load_onnx(model)
-    graph = model.raised()
-    graph.verify()
-    target_effects(graph)
-    delegation = delegate(graph, engines, _onnx_operators)
-    recipe = Recipe(model.copy(), keywords)
-    return Program(recipe, graph, delegation, _onnx_operators, options, cache_size)
+    prepared = prepare(model, passes, engines, _onnx_operators, options.check)
+    return Program(prepared, keywords, _onnx_operators, options, cache_size)
 
 
 def load(path: AnyPath, **options: Any) -> Program:

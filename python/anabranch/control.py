@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, SupportsIndex, TypeVar
 
 from anabranch.errors import error
+from anabranch.scoping import open_scopes
 from anabranch.trace import control
 from anabranch.trace.record import active
 from anabranch.trace.registry import SELF_TRACING
@@ -61,7 +62,10 @@ def stream(label: str) -> AbstractContextManager[None]:
 
 
 def scope(name: str) -> AbstractContextManager[None]:
-    """Under `jit`, group the operations inside the `with` in reports and profiles. Scopes nest."""
+    """Group the operations, or the nodes of a graph, that are made inside the `with`. Scopes nest.
+
+    Reports and profiles show the groups, and scope passes look for patterns in a graph's.
+    """
     if type(name) is not str:
         raise error(TypeError, f"a scope's name must be a str, not {type(name).__name__}")
     return _Scoping(name)
@@ -75,10 +79,14 @@ class _Scoping:
         if (record := active.get(None)) is not None:
             record.outer_scopes.append(record.scope)
             record.scope = f"{record.scope}/{self._name}".strip("/")
+        else:
+            open_scopes.set((*open_scopes.get(), self._name))
 
     def __exit__(self, *_: object) -> None:
         if (record := active.get(None)) is not None:
             record.scope = record.outer_scopes.pop()
+        else:
+            open_scopes.set(open_scopes.get()[:-1])
 
 
 class _Labelling:

@@ -14,7 +14,9 @@ from anabranch.program import Program
 from anabranch.recorder._buffers import Block
 from anabranch.recorder._graph import RecordedBuffer, RecordedEdge, RecordedOp
 from anabranch.recorder._plan import RecorderPlan
-from anabranch.report import Boundary, Fallback, Loop, Profile, RefusedFusion, Report
+from anabranch.report import Boundary, Fallback, Loop, Profile, RefusedFusion, Report, ScopeFusion
+from anabranch.scopes._results import ScopeMatch
+from anabranch.scopes._tree import Scope
 
 __all__ = [
     "Arena",
@@ -41,5 +43,8 @@ __all__ = [
     "RegisteredOp",
     "Report",
     "Schedule",
+    "Scope",
+    "ScopeFusion",
+    "ScopeMatch",
     "Streams",
 ]

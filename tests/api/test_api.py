@@ -31,7 +31,7 @@ COMMANDS = {
 
 
 def test_python_names():
-    assert_pinned(modules(ab, ab.plan, mpi, received=[ab.types]), "python")
+    assert_pinned(modules(ab, ab.plan, ab.scopes, mpi, received=[ab.types]), "python")
 
 
 def test_onnx_names():
@@ -40,7 +40,7 @@ def test_onnx_names():
 
 
 def test_whatever_is_returned_has_a_public_type():
-    assert unnamed_results(ab, ab.plan, ab.types) == []
+    assert unnamed_results(ab, ab.plan, ab.scopes, ab.types) == []
 
 
 def test_the_ops_of_graphs():

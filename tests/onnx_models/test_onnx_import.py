@@ -230,7 +230,7 @@ def test_the_reference_engine_and_the_check_run_a_model():
 def test_the_check_notices_a_wrong_lowering(monkeypatch):
     monkeypatch.setitem(lowering._LOWERINGS, "Relu", lowering.find("Abs"))
     with pytest.raises(AssertionError, match="differs"):
-        ab.compile(dense_layer(), check=True).run({"x": numbers(2, 64)})
+        ab.compile(dense_layer(), check=True, scope_passes=False).run({"x": numbers(2, 64)})
 
 
 def test_an_op_of_another_domain_can_be_registered():

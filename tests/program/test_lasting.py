@@ -18,7 +18,7 @@ import anabranch as ab
 from anabranch import _pickles
 
 SAVED = Path(__file__).parent / "saved"
-PUBLIC = ("anabranch", "anabranch.mpi", "anabranch.onnx", "anabranch.plan", "anabranch.types")
+PUBLIC = ("anabranch", *(f"anabranch.{it}" for it in ("mpi", "onnx", "plan", "scopes", "types")))
 SCRIPT = """
 import pickle, sys
 import anabranch as ab

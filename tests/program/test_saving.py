@@ -74,7 +74,7 @@ def test_weights_are_stored_once_and_mapped(tmp_path):
     assert program.run({"i": np.array([-1])})[0] == (1 << 20) - 1
     (line,) = (it for it in Path("/proc/self/maps").read_text().splitlines() if str(path) in it)
     start, end = (int(it, 16) for it in line.split()[0].split("-"))
-    assert all(start < it.value.ctypes.data < end for it in program._recipe.graph.nodes("Const"))
+    assert all(start < it.value.ctypes.data < end for it in program._graph.nodes("Const"))
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):

@@ -15,6 +15,7 @@ from anabranch.graph import arguments
 from anabranch.graph.attributes import Attributes
 from anabranch.graph.layouts import LayoutConflict, Layouts
 from anabranch.graph.node import Dimension, Node, NodeRange, Port, Store, Value
+from anabranch.scoping import with_scope
 
 Order: TypeAlias = Literal["stable", "dfs", "reverse_dfs", "bfs"]
 
@@ -134,12 +135,13 @@ class Graph:
         outputs: int | None = None,
     ) -> Node:
         """Append a node. It waits for the nodes of `after`; `outputs` fixes how many it has."""
+        given = {} if attributes is None else arguments.dictionary(attributes, "attributes")
         fields = (
             op,
             name,
             self._store.inputs(self._id, inputs),
             self._store.after(self._id, after),
-            {} if attributes is None else arguments.dictionary(attributes, "attributes"),
+            with_scope(name, given),
             None
             if outputs is None
             else (arguments.count(outputs, "outputs", native.MAX_PORTS), None, None),
@@ -184,7 +186,10 @@ class Graph:
         if len(names) != count and not isinstance(op, str):
             raise error(ValueError, f"{len(names)} ops were given for {count} nodes")
         first = native.add_many(self._model, self._id, count, names, arguments.edge_array(edges))
-        return NodeRange(self._store, range(first, first + count))
+        nodes = NodeRange(self._store, range(first, first + count))
+        for node in nodes if (scope := with_scope(None, {})) else ():
+            node.attributes.update(scope)
+        return nodes
 
     # Editing
 
@@ -353,8 +358,8 @@ class Graph:
     def _sink(self) -> Node:
         return Node(self._store, native.sink(self._model, self._id))
 
-    def _add_source(self, op: str, name: str | None, *rest: Any) -> Node:
-        fields: Any = (op, name, [], [], *rest)
+    def _add_source(self, op: str, name: str | None, given: dict[str, Any], *rest: Any) -> Node:
+        fields: Any = (op, name, [], [], with_scope(name, given), *rest)
         return Node(self._store, native.add(self._model, self._id, fields))
 
     def _member(self, node: Value) -> int:

@@ -49,3 +49,7 @@ def layer_norm(x: Any, axes: Axes, epsilon: float) -> tuple[Any, Any, Any]:
     mean, centred, variance = moments(x, axes)
     scale = 1 / np.sqrt(variance + epsilon)
     return centred * scale, mean, scale
+
+
+def rms_norm(x: Any, axes: Axes, epsilon: float) -> Any:
+    return x * (1 / np.sqrt((x * x).mean(axes, keepdims=True) + epsilon))

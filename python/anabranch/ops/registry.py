@@ -53,6 +53,8 @@ def declare(declaration: Declaration) -> _native.ops.OpTable:
     global _table
     if declaration.name in BUILT_IN or declaration.name in STRUCTURAL:
         raise error(ValueError, f"{declaration.name!r} is a built-in op, which cannot be replaced")
+    if declaration.name.startswith("anabranch."):
+        raise error(ValueError, "the names of ops that begin with 'anabranch.' are reserved")
     with _lock:
         _table = _extended(table(), [declaration])
         _declared[declaration.name] = declaration

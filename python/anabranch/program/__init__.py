@@ -2,6 +2,8 @@
 
 | Module | Does |
 |---|---|
+| `preparation` | Takes a graph through the scope passes and the engines |
+| `composites` | Defines the ops that the built-in passes make |
 | `delegation` | Hands partitions to other engines |
 | `foreign` | Runs a partition that such an engine has compiled |
 | `steps` | Takes from a graph the nodes that have to run, in order |

@@ -17,17 +17,18 @@ from anabranch.program.evaluation import Evaluation
 from anabranch.program.foreign import OP, Foreign, Write
 from anabranch.program.operators import LoadOperators
 from anabranch.program.steps import needed_nodes, snapshot
-from anabranch.report import Boundary, Fallback, Report
+from anabranch.report import Boundary, Fallback, Report, ScopeFusion
 
 
 @dataclass
 class Summary:
-    """What the report tells of the partitions."""
+    """What the report tells of the graph before it is planned."""
 
     partitions: int = 0
     boundaries: list[Boundary] = field(default_factory=list)
     broken_groups: dict[str, str] = field(default_factory=dict)
     pinned: list[Fallback] = field(default_factory=list)
+    scope_fusions: list[ScopeFusion] = field(default_factory=list)
 
     def amend(self, report: Report) -> Report:
         """To the plan, a partition is a call like any fallback, and adjacent calls are one run."""
@@ -37,6 +38,7 @@ class Summary:
             fallbacks=[*(it for it in report.fallbacks if it.op != OP), *self.pinned],
             boundaries=[*self.boundaries, *report.boundaries],
             broken_groups=dict(self.broken_groups),
+            scope_fusions=list(self.scope_fusions),
         )
 
 

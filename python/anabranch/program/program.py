@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,16 +10,14 @@ import numpy as np
 from anabranch import _native, _pickles, devices
 from anabranch.files import AnyPath
 from anabranch.function import CacheInfo, JittedFunction
-from anabranch.graph import Graph
 from anabranch.ops.declaration import Array
 from anabranch.ops.user import registered
 from anabranch.options import Options, integer
-from anabranch.partition.offers import is_undeclared
 from anabranch.program import feeds as checks
 from anabranch.program import saving
-from anabranch.program.delegation import Delegation
 from anabranch.program.graph_function import GraphFunction
 from anabranch.program.operators import Cut, LoadOperators
+from anabranch.program.preparation import Prepared, output_names
 from anabranch.program.stages import Stages
 from anabranch.program.steps import DEFAULT, Input, Snapshot, snapshot, unknown_ops
 from anabranch.report import Profile, Report
@@ -29,14 +26,6 @@ from anabranch.report.profile import Timing, measure, time_call
 T = TypeVar("T")
 _READING = threading.Lock()
 """A graph may be used by one thread at a time."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """What `compile` was given."""
-
-    graph: Graph
-    options: dict[str, Any]
 
 
 class _Plans(JittedFunction[..., list[Array]]):
@@ -95,25 +84,25 @@ class Program:
 
     def __init__(
         self,
-        recipe: Recipe,
-        whole: Graph,
-        delegation: Delegation,
+        prepared: Prepared,
+        keywords: dict[str, Any],
         operators: LoadOperators,
         options: Options,
         cache_size: int,
     ) -> None:
-        self._recipe = recipe
+        self._graph, delegation, written = prepared
+        self._keywords = keywords
+        """Those with which `compile` makes the same program of that graph."""
 
         def runner(fed: frozenset[str]) -> _Runner:
             definition = graph = snapshot(delegation.graph, operators, delegation.foreign, fed)
-            if options.check and delegation.foreign and _is_defined(whole):
-                # So the engines are checked too.
-                definition = snapshot(whole, operators, fed=fed)
+            if written is not None:
+                definition = snapshot(written, operators, delegation.foreign, fed)
             return _Runner(graph, definition, options, cache_size)
 
         self._summary, self._device = delegation.summary, options.device
         self._usual = runner(frozenset())
-        self._defaults = frozenset(it.name for it in whole.inputs if DEFAULT in it.attributes)
+        self._defaults = frozenset(it.name for it in self._graph.inputs if DEFAULT in it.attributes)
         self._runners = {frozenset[str](): self._usual}
         """By the inputs with a default that are fed. The others are constants."""
         self._new_runner = runner if self._defaults else None
@@ -130,12 +119,7 @@ class Program:
     def output_names(self) -> list[str]:
         """For an ONNX model its own, and otherwise those of the nodes."""
         with _READING:
-            graph = self._recipe.graph
-            given = graph.attributes.get("output_names")
-            if isinstance(given, tuple) and len(given) == len(graph.outputs):
-                return [*map(str, given)]
-            ports = (it for it in graph.outputs if it is not None)
-            return [it.node.name + f":{it.index}" * (it.index > 0) for it in ports]
+            return output_names(self._graph)
 
     def run(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> list[Array]:
         """Run the graph, and return its outputs in order, as new arrays.
@@ -190,10 +174,10 @@ class Program:
     def save(self, path: AnyPath) -> None:
         """Write the graph, its constants and its variables' present values to one file."""
         with _READING:
-            saving.save(self._recipe.graph, path)
+            saving.save(self._graph, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        graph, options = self._recipe.graph, self._recipe.options
+        graph, options = self._graph, self._keywords
         with _READING:
             names = sorted({node.op for node in graph.nodes(recursive=True)})
             contents = b"".join(saving.pieces(graph))
@@ -235,7 +219,3 @@ def declared_inputs(program: Program) -> list[Input]:
 def has_unknown_ops(program: Program) -> bool:
     """Then it can be explained, but not run."""
     return bool(program._usual.graph.undeclared)
-
-
-def _is_defined(graph: Graph) -> bool:
-    return not any(is_undeclared(node.op) for node in graph.nodes(recursive=True))

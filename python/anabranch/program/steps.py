@@ -16,6 +16,7 @@ from anabranch.ops.declaration import Array
 from anabranch.ops.registry import STRUCTURAL, is_standard
 from anabranch.ops.user import RegisteredOp, registered
 from anabranch.partition.offers import unplaceable
+from anabranch.program.composites import COMPOSITES, composite
 from anabranch.program.constants import densely, folded
 from anabranch.program.foreign import OP, Foreign, Write
 from anabranch.program.operators import LoadOperators, Operator
@@ -234,6 +235,8 @@ class _Reader:
         elif op == OP and self._foreign:
             meaning = self._foreign[given["number"]]
             writes = self._check_writes(inputs, meaning.writes)
+        elif op in COMPOSITES:
+            meaning = composite(op, given, self._operator)
         elif is_standard(op) and not ops.find(op) and (meaning := self._operator(node, given)):
             writes = any(block.writes for block in meaning.blocks)
         elif (declaration := ops.find(op)) is None:

@@ -9,6 +9,6 @@
 """
 
 from anabranch.report.profile import Profile
-from anabranch.report.summary import Boundary, Fallback, Loop, RefusedFusion, Report
+from anabranch.report.summary import Boundary, Fallback, Loop, RefusedFusion, Report, ScopeFusion
 
-__all__ = ["Boundary", "Fallback", "Loop", "Profile", "RefusedFusion", "Report"]
+__all__ = ["Boundary", "Fallback", "Loop", "Profile", "RefusedFusion", "Report", "ScopeFusion"]

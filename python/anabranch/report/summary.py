@@ -1,7 +1,8 @@
 """What `explain` tells of a plan."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from anabranch import files
 from anabranch.errors import error
@@ -36,6 +37,24 @@ class RefusedFusion:
 
     def __str__(self) -> str:
         return f"{self.consumer} after {self.producer}: {self.reason}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScopeFusion:
+    """Nodes of a graph that a scope pass has replaced, or would have."""
+
+    __module__ = "anabranch.types"
+
+    pass_name: str
+    name: str
+    """That of what takes their place."""
+    nodes: tuple[str, ...]
+    refusal: str | None
+    """Why they were left as they are, if they were."""
+
+    def __str__(self) -> str:
+        outcome = "fused" if self.refusal is None else f"refused: {self.refusal}"
+        return f"{self.pass_name} at '{self.name}': {outcome}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,7 +126,16 @@ class Report:
     """Between the partitions of a graph that is shared out among engines."""
     broken_groups: dict[str, str] = field(default_factory=dict)
     """The groups of nodes that could not stay together, each with the reason."""
+    scope_fusions: list[ScopeFusion] = field(default_factory=list, repr=False)
+    """What the scope passes have made of a graph, and what was refused."""
     _details: tuple[Detail, ...] = field(default=(), repr=False, compare=False)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        """Members that are newer than the pickle get their defaults."""
+        made = {
+            it.name: it.default_factory() for it in fields(self) if callable(it.default_factory)
+        }
+        vars(self).update(made | state)
 
     @property
     def refused_fusions(self) -> list[RefusedFusion]:
@@ -166,6 +194,11 @@ class Report:
         lines = [f"plan of {self.name}", *(f"  {name:<12}{value}" for name, value in rows.items())]
         # An unrolled loop repeats its fallbacks.
         lines += dict.fromkeys(f"    {fallback}" for fallback in self.fallbacks)
+        if self.scope_fusions:
+            made = Counter(it.pass_name for it in self.scope_fusions if it.refusal is None)
+            counts = ", ".join(f"{count} {name}" for name, count in made.items())
+            lines.append(f"  {'composites':<12}{counts or 0}")
+            lines += (f"    {it}" for it in self.scope_fusions if it.refusal is not None)
         if refusals := self.refused_fusions:
             lines.append(f"  {'not fused':<12}{len(refusals)}")
             for reason in dict.fromkeys(it.reason for it in refusals):

@@ -19,7 +19,7 @@ from anabranch.report import Fallback, Report
 from anabranch.torch._aten import decompositions
 from anabranch.torch._splitting import split
 
-_OPTIONS = ("report", "shapes", "threads", "streams", "check", "tf32")
+_OPTIONS = ("report", "shapes", "threads", "streams", "check", "tf32", "scope_passes")
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -63,7 +63,7 @@ def backend(
     Its options:
         report: A function, which is given a `GraphReport` after each graph's first run.
         shapes: For how many sets of sizes a dynamic graph is compiled. Any more run in torch.
-        threads, streams, check, tf32: As for `ab.compile`.
+        threads, streams, check, tf32, scope_passes: As for `ab.compile`.
     """
     if mode is not None:
         raise error(ValueError, f"the mode {mode!r} is Inductor's; anabranch has no modes")

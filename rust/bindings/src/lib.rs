@@ -50,7 +50,8 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_submodule(module, "ops", ops::register)?;
     add_submodule(module, "packing", packing::register)?;
     add_submodule(module, "partition", model::partition::register)?;
-    add_submodule(module, "recorder", recorder::register)
+    add_submodule(module, "recorder", recorder::register)?;
+    add_submodule(module, "scopes", model::scopes::register)
 }
 
 fn add_submodule(

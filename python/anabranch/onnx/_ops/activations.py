@@ -15,10 +15,10 @@ from anabranch.onnx._ops.tensors import (
     positions,
     require_alike,
     require_fit,
-    special,
     widened,
 )
 from anabranch.ops import layers
+from anabranch.trace.arrays.special import gelu, special
 
 ACTIVATIONS: dict[str, Callable[..., Tensor]] = {}
 """By op, `function(x, **attributes)` for float32 and float64."""
@@ -106,9 +106,7 @@ def _swish(x: Tensor, alpha: float = 1.0) -> Tensor:
 @_activation("Gelu")
 def _gelu(x: Tensor, approximate: str = "none") -> Tensor:
     choice("approximate", approximate, ("none", "tanh"))
-    if approximate == "none":
-        return x * 0.5 * (1 + _erf(x * math.sqrt(0.5)))
-    return x * 0.5 * (1 + np.tanh((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)))
+    return gelu(x, approximate)
 
 
 @_activation("Shrink")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from anabranch.onnx._ops.lowering import Context, DeclinedError, Tensor, lowers
-from anabranch.onnx._ops.reductions import maximum, mean
+from anabranch.onnx._ops.reductions import maximum
 from anabranch.onnx._ops.tensors import (
     axis_in,
     cast,
@@ -65,8 +65,7 @@ def _root_mean_square_norm(
 ) -> Tensor:
     require_fit("the scale", scale, x.shape)
     values, axes = _stashed(x, stash_type), tuple(range(axis_in(x, axis), x.ndim))
-    factor = 1 / np.sqrt(mean(values * values, axes) + epsilon)
-    return cast(values * factor * scale, scale.dtype)
+    return cast(layers.rms_norm(values, axes, epsilon) * scale, scale.dtype)
 
 
 @lowers("GroupNormalization")

@@ -1,6 +1,5 @@
 """What lowerings share: reading arguments, and the calls that NumPy does not dispatch."""
 
-import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, TypeVar
 
@@ -133,15 +132,6 @@ def lowest(dtype: DType) -> Any:
     if dtype.kind == "b":
         return np.False_
     return dtype.type(-np.inf if dtype.kind == "f" else np.iinfo(dtype).min)
-
-
-def special(name: str, x: Tensor) -> Tensor:
-    """`erf` or `expit` of float32 or float64, without the time that importing SciPy takes."""
-    if not is_real(x):
-        return TracedArray(nodes.elementwise(name, [x.window], x.dtype))
-    if name == "expit":
-        return 1 / (1 + np.exp(-x))
-    return np.vectorize(math.erf, [x.dtype])(x)
 
 
 def lift(context: Context, tensor: Tensor) -> Tensor:

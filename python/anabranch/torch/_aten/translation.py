@@ -1,6 +1,7 @@
 """The table of mappings, and their use on fx nodes."""
 
 import operator
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ from torch.fx import Node
 from torch.fx.node import map_aggregate
 
 from anabranch.graph import Graph
+from anabranch.scoping import only_scopes
 from anabranch.torch._aten import bfloat16
 from anabranch.torch._aten.values import DTYPES, Result, UnmappedError, Value, dtype_of, require
 from anabranch.torch._dependencies import is_item
@@ -22,6 +24,8 @@ _Function = TypeVar("_Function", bound=Mapping)
 MAPPINGS: dict[Any, Mapping] = {}
 _VIEWS: set[Any] = set()
 _MOST_AXES = 16
+_NO_MODULES = ("L", "G", "self", "getattr", "_modules")
+"""Dynamo names a module by an expression, such as `L['self']._modules['layers'][0]`."""
 
 
 def overloads(names: str) -> list[Any]:
@@ -107,10 +111,11 @@ class Translation:
         types = {at: self._type(it) for at, it in examples.items()}
         args, kwargs = map_aggregate((node.args, node.kwargs), self._operand)
         require(not kwargs.get("pin_memory"), "it pins memory")
-        if is_view(node):
-            found = MAPPINGS[node.target](types[0], *args, **kwargs)
-        else:
-            found = bfloat16.apply(node.target, MAPPINGS[node.target], types, args, kwargs)
+        with only_scopes(*_modules(node)):
+            if is_view(node):
+                found = MAPPINGS[node.target](types[0], *args, **kwargs)
+            else:
+                found = bfloat16.apply(node.target, MAPPINGS[node.target], types, args, kwargs)
         values = [found] if isinstance(found, Value) else found
         for at, expected in types.items():
             is_right = 0 <= at < len(values) and expected.describes(values[at])
@@ -134,6 +139,16 @@ class Translation:
             port = self.graph.input(f"fx.{argument.name}", expected.shape, expected.dtype)
             self.values[argument] = Value(self.graph, port)
         return self.values[argument]
+
+
+def _modules(node: Node) -> list[str]:
+    """The names of the modules around a node, outermost first, each relative to the one before."""
+    names, outer = [], ""
+    for source, _ in node.meta.get("nn_module_stack", {}).values():
+        path = ".".join(it for it in re.findall(r"\w+", source) if it not in _NO_MODULES)
+        names.append(path.removeprefix(f"{outer}.") if outer else path)
+        outer = path
+    return [it for it in names if it]
 
 
 def _is_dense(tensor: Any) -> bool:

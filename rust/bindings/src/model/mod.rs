@@ -4,6 +4,7 @@ mod edit;
 pub mod partition;
 mod passes;
 mod read;
+pub mod scopes;
 pub mod values;
 
 use anabranch_core::model::{self as core, GraphId, Inference, Kind, NodeId, Port};

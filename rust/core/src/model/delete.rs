@@ -99,7 +99,7 @@ impl Model {
         sources.into_iter().for_each(|source| self.delete_if_orphan(source));
     }
 
-    fn delete_if_orphan(&mut self, node: NodeId) {
+    pub(super) fn delete_if_orphan(&mut self, node: NodeId) {
         if self.holds(node) && self.op(node) == op::CONST && self.uses(node).next().is_none() {
             self.delete(&[node]);
         }

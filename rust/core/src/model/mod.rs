@@ -13,6 +13,7 @@ mod names;
 mod nesting;
 pub mod op;
 mod raise;
+pub mod scopes;
 mod sort;
 mod store;
 mod symbols;

@@ -21,6 +21,8 @@ pub const DEAD: &str = "Dead";
 pub const IDENTITY: &str = "identity";
 /// Does nothing, and only joins control edges.
 pub const NO_OP: &str = "NoOp";
+/// Stands for nodes that another engine runs, which may have any effect.
+pub const PARTITION: &str = "anabranch.Partition";
 pub const SEND: &str = "Send";
 pub const RECV: &str = "Recv";
 

@@ -81,6 +81,7 @@ impl<R: Scalar, const ROWS: usize, const REGISTERS: usize, const PANEL: usize> W
     type Output = ();
 
     #[inline(always)]
+    #[expect(clippy::needless_range_loop, reason = "an iterator left uninlined spills the sums")]
     fn with_simd<S: Simd>(self, simd: S) {
         let tile = self.0;
         let mut sums = [[R::Vector::<S>::zeroed(); REGISTERS]; ROWS];
@@ -99,7 +100,6 @@ impl<R: Scalar, const ROWS: usize, const REGISTERS: usize, const PANEL: usize> W
                             let values = values.read_unaligned();
                             for row in 0..ROWS {
                                 let weight = R::splat(simd, *rows[row].add(step));
-                                // Indices: an array's iterator is inlined only at link time.
                                 for at in 0..REGISTERS {
                                     sums[row][at] =
                                         R::multiply_add(simd, weight, values[at], sums[row][at]);
@@ -123,14 +123,15 @@ impl<R: Scalar, const ROWS: usize, const REGISTERS: usize, const PANEL: usize> W
             }
             if tile.n * size_of::<R>() < REGISTERS * size_of::<R::Vector<S>>() {
                 // A copy, since the sums would stay in memory if their own address were taken.
-                let spilt = sums.map(|row| row);
+                let spilt = std::hint::black_box(sums);
                 let lanes = size_of::<R::Vector<S>>() / size_of::<R>();
                 return store_ragged(tile, spilt.as_ptr().cast(), REGISTERS * lanes);
             }
             let (c, accumulate) = (tile.c, tile.accumulate);
-            for (row, sums) in sums.iter().enumerate() {
+            for row in 0..ROWS {
                 let first = c.at(row, 0).cast::<R::Vector<S>>();
-                for (register, mut sum) in sums.iter().copied().enumerate() {
+                for register in 0..REGISTERS {
+                    let mut sum = sums[row][register];
                     if accumulate {
                         sum = R::add_vectors(simd, first.add(register).read_unaligned(), sum);
                     }

@@ -133,6 +133,11 @@ impl Inference {
         }
     }
 
+    /// Nothing is known of a value that could not be inferred.
+    pub(super) fn known(&self, port: Port) -> TensorType {
+        self.lookup(port).and_then(Result::ok).unwrap_or_default()
+    }
+
     pub(super) fn rank(&self, port: Port) -> Option<usize> {
         Some(self.lookup(port)?.ok()?.shape?.len())
     }
