@@ -77,6 +77,7 @@ lint: build $(VENV)/.lint
 
 bench: build $(VENV)/.bench $(VENV)/.machines
 	$(BIN)/python -m benches.programs
+	$(BIN)/python -m benches.sciences
 	$(BIN)/python -m benches.loops
 	$(BIN)/python -m benches.overheads
 	$(BIN)/python -m benches.threads

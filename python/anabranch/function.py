@@ -118,6 +118,7 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
         self._retraces: deque[str] = deque(maxlen=_REMEMBERED_RETRACES)
         self._int_values: dict[str, set[int]] = {}
         self._patience = Patience()
+        self._may_guess = True
         self._plain: _native.Program | None = None
         """Takes the calls that fit no plan while tracing is paused. It is never in the cache."""
 
@@ -134,6 +135,7 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
             self._int_values,
             self._object_to,
             self._workspaces,
+            self._may_guess,
         )
         refusal: Fallback | None = program.notes.refusal
         if refusal is not None:
@@ -149,6 +151,12 @@ class JittedFunction(_native.Dispatcher, Decorated, Generic[P, R]):
         if len(self._programs) > self._cache_size:
             self._evict(args, reason)
         return program
+
+    def _stop_guessing(self, reason: str) -> None:
+        """A run has found a guess wrong and has been undone. The call is about to start again."""
+        self._may_guess = False
+        self._programs[:] = [it for it in list(self._programs) if not it.notes.has_guesses]
+        self._retraces.append(reason)
 
     def _evict(self, args: tuple[Any, ...], reason: str | None) -> None:
         del self._programs[self._cache_size :]

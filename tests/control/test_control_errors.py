@@ -268,7 +268,7 @@ def has_a_dtype_that_varies(x):
         lambda x: ab.fori_loop(1, 4, lambda i, it: it + x[::i].sum(), x),
         lambda x: ab.cond(x[0] > 0, lambda: "up", lambda: "down"),
         lambda x: ab.fori_loop(0, 3, lambda i, it: it + [5, 6, 7][i], x),
-        lambda x: ab.cond(x[0] > 0, lambda: np.bincount(x > 1), lambda: np.bincount(x > 2)),
+        lambda x: ab.cond(x[0] > 0, lambda: np.repeat(x, x > 1), lambda: np.repeat(x, x > 2)),
     ],
 )
 def test_what_cannot_be_exact_runs_as_plain_python(program):

@@ -27,6 +27,12 @@ def test_views(dtype, layout):
     )
 
 
+@pytest.mark.parametrize("layouts", ["CC", "FF", "FC"])
+def test_large_blocks_have_rules_of_their_own(layouts):
+    x, y = (np.ones((300, 300), *it) for it in zip(("u1", "i1"), layouts, strict=True))
+    assert_native("np.block([[x, y], [y.astype(np.float16), x]])", x=x, y=y)
+
+
 @pytest.mark.parametrize(("dtype", "layout"), ALL_VARIANTS)
 def test_copies(dtype, layout):
     assert_native(
@@ -35,6 +41,9 @@ def test_copies(dtype, layout):
         np.concatenate(x), np.concatenate([x, x[:1]], dtype=complex), np.concatenate([x])
         np.stack([x, x]), np.stack([x, x], -1), np.stack([x[0, 0, 0], t])
         np.hstack([x, x]), np.hstack([x[0, 0], t]), np.vstack([x[0], x[1, 0]]), np.dstack(x)
+        np.block([[x, x], [x, x]]), np.block([x[0, 0], 2, t]), np.block([[[x, y]]])
+        np.r_[x, x], np.r_[0, x[0, 0], 2.5, [1, 2], t], np.r_[t, 1], np.c_[x, y], np.c_[t, 1j]
+        np.c_[x[0, 0], x[1, 1]], np.c_[x[0], x[0, :, 0]], np.c_[x[0, 0]], np.r_[x[0, 0], True]
         np.column_stack([x[0], x[0, :, 0]]), np.append(x, 1), np.append(x, y, 1)
         np.roll(x, 2), np.roll(x, -7, 2), np.roll(x, (1, 2, 1), (0, 1, 1)), np.roll(x, 0, 0)
         np.tile(x, 2), np.tile(x[0], (2, 1, 3)), np.tile(x, 1)

@@ -13,6 +13,7 @@ __all__ = [
     "Plan",
     "PlanError",
     "Program",
+    "WrongGuessError",
     "__version__",
     "algorithms",
     "checker",
@@ -33,6 +34,7 @@ _Step: TypeAlias = tuple[str, int, Sequence[int], object]
 def default_threads() -> int: ...
 
 class PlanError(Exception): ...
+class WrongGuessError(Exception): ...
 
 @final
 class Graph:

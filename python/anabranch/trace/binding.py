@@ -13,23 +13,25 @@ from anabranch.errors import Error, located
 from anabranch.report import Fallback
 from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.record import Record
+from anabranch.trace.results import Results
 from anabranch.trace.script import Frame, Script, Slot
 from anabranch.trace.views import Array
 
 
 def bind(
-    plan: _native.Plan, record: Record, after: Script, result: Slot, threads: int | None
+    plan: _native.Plan, record: Record, results: Results, result: Slot, threads: int | None
 ) -> tuple[_native.BoundPlan, list[Fallback]]:
     frame, (calls, fallbacks) = record.frame, host_calls(plan, record)
     buffers, call_ends = plan.last_uses()
     last_uses = [(record.externals[buffer], end) for buffer, end in buffers]
-    dead = releases(last_uses, calls, call_ends, kept_slots(after, result))
+    dead = releases(last_uses, calls, call_ends, kept_slots(results.after, result))
     hosts = [
         ([frame.constant(call.function), *call.objects], call.target, call.results, released)
         for call, released in zip(calls, dead, strict=True)
     ]
     externals = [(external, _frozen(frame, external)) for external, _ in last_uses]
     fail = frame.constant(partial(failure, record.origins))
+    fail = record.guesses.undoing(record, results.before, fail)
     code = load_kernels(plan.kernels(), loops.render) + load_kernels(plan.nests(), nests.render)
     return _native.BoundPlan(plan, code, threads, externals, hosts, fail), fallbacks
 

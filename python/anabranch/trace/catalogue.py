@@ -88,14 +88,15 @@ def _ready_for_extents() -> set[object]:
             np,
             """all allclose amax amin angle any append argmax argmin argwhere around array
             asanyarray asarray ascontiguousarray asfortranarray astype atleast_1d atleast_2d
-            atleast_3d average broadcast_to can_cast clip column_stack common_type concatenate copy
-            copyto count_nonzero cumprod cumsum cumulative_prod cumulative_sum diag diagonal diff
-            dot dstack empty_like expand_dims flatnonzero flip fliplr flipud full full_like hstack
-            imag inner isclose iscomplexobj isneginf isposinf isrealobj isscalar iterable
-            matrix_transpose matvec max mean min moveaxis nan_to_num nancumprod nancumsum nanmax
-            nanmean nanmin nanprod nanstd nansum nanvar ndim nonzero ones_like outer prod ptp ravel
-            real reshape result_type roll round select shape sinc size stack std sum swapaxes take
-            trace transpose trapezoid tril triu var vdot vecdot vecmat vstack where zeros_like""",
+            atleast_3d average bincount broadcast_to can_cast clip column_stack common_type
+            concatenate copy copyto count_nonzero cumprod cumsum cumulative_prod cumulative_sum diag
+            diagonal diff dot dstack empty_like expand_dims flatnonzero flip fliplr flipud full
+            full_like hstack imag inner isclose iscomplexobj isneginf isposinf isrealobj isscalar
+            iterable matrix_transpose matvec max mean min moveaxis nan_to_num nancumprod nancumsum
+            nanmax nanmean nanmin nanprod nanstd nansum nanvar ndim nonzero ones_like outer prod ptp
+            ravel real reshape result_type roll round select shape sinc size stack std sum swapaxes
+            take trace transpose trapezoid tril triu var vdot vecdot vecmat vstack where
+            zeros_like""",
         )
         | _functions(np.linalg, "matmul matrix_norm matrix_transpose norm vecdot vector_norm")
         | _methods(

@@ -24,6 +24,7 @@ def compile_call(
     int_values: dict[str, set[int]],
     object_to: Callable[[Fallback], None],
     workspaces: dict[int, list[Any]],
+    may_guess: bool,
 ) -> _native.Program:
     """`object_to` is called if the plain function returns where the traced one raised.
     `workspaces` has, for each CUDA device, the memory that the function's plans share.
@@ -34,11 +35,15 @@ def compile_call(
     """The outcome with free loop bounds, while fixed ones are tried."""
     while True:
         record = attempt.new_record(location, options, sites, fixes_bounds=refused is not None)
+        record.guesses.are_allowed = may_guess and _allows_guesses(options)
         try:
             results, result = attempt.run(record, function, args, kwargs, options, int_values)
         except Error as failure:
-            if not sites.reconsider(failure, f"tracing raised {type(failure).__name__}"):
+            if sites.reconsider(failure, f"tracing raised {type(failure).__name__}"):
+                continue
+            if not record.guesses.are_made:
                 raise
+            may_guess, sites = False, Sites()
         except Elsewhere as found:
             if options.engine == "cpu":
                 message = f"{name} is for the CPU, but uses a CUDA device"
@@ -47,6 +52,9 @@ def compile_call(
             options = replace(options, device=device)
         except Unrecordable as refusal:
             if sites.reconsider(refusal, refusal.reason):
+                continue
+            if record.guesses.are_made and not isinstance(refusal, Foreign):
+                may_guess, sites = False, Sites()
                 continue
             fallback = Fallback(op=name, reason=sites.explain(refusal), location=refusal.location)
             if isinstance(refusal, Raises):
@@ -60,7 +68,14 @@ def compile_call(
             # With known bounds, more is known of a loop's index: that a slice fits, say.
             sites = Sites()
         else:
-            return planned_program(name, location, record, results, result, options, workspaces)
+            if not record.guesses.are_made or record.guesses.can_be_undone(record):
+                return planned_program(name, location, record, results, result, options, workspaces)
+            may_guess, sites = False, Sites()
+
+
+def _allows_guesses(options: Options) -> bool:
+    """Only the CPU's executor can start a call again, and a guess may set memory aside."""
+    return options.device is None and options.engine != "reference" and not options.memory_limit
 
 
 def _call_failing(

@@ -79,7 +79,10 @@ def route(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
         # An argument that the implementation lacks. If NumPy lacks it too, NumPy will say so.
         if isinstance(cause, Error) or is_ufunc_error(cause):
             raise
-    return fallback.call(function, args, kwargs)
+    record = current()
+    calls, result = len(record.calls), fallback.call(function, args, kwargs)
+    record.guesses.repeatable_calls += len(record.calls) - calls
+    return result
 
 
 def _has_extents(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

@@ -29,6 +29,7 @@ class Notes:
     tests: Tests
     refusal: Fallback | None
     """Why the program just calls the plain function, if it does."""
+    has_guesses: bool
 
 
 def planned_program(
@@ -44,7 +45,7 @@ def planned_program(
     bound: _native.BoundPlan | Slot
     if record.device is None:
         plan = _plan(record, options)
-        bound, fallbacks = bind(plan, record, results.after, result, options.threads)
+        bound, fallbacks = bind(plan, record, results, result, options.threads)
     else:
         from anabranch.trace.device_binding import bind_to_device, lend_results
 
@@ -109,7 +110,7 @@ def _program(
     refusal: Fallback | None,
 ) -> _native.Program:
     frame, scripts = record.frame, [record.tests.steps, before.steps, after.steps]
-    notes = Notes(report, Tests(frame, record.tests.steps), refusal)
+    notes = Notes(report, Tests(frame, record.tests.steps), refusal, record.guesses.are_made)
     return _native.Program(frame.constants, frame.size, scripts, spans, plan, result, notes)
 
 

@@ -17,6 +17,7 @@ from anabranch.trace.builder import Builder
 from anabranch.trace.entries import Call, External, Origin
 from anabranch.trace.extents import ZERO, Length, VaryingError, varies, widest
 from anabranch.trace.foresight import COUNTER, Foresight
+from anabranch.trace.guesses import Guesses
 from anabranch.trace.script import Frame, Layout, Script, Slot
 from anabranch.trace.sites import Sites
 from anabranch.trace.views import (
@@ -68,6 +69,7 @@ class Record(Builder):
         """Whether a user's op is recorded as its kernel, if it has one."""
         self.journal: Slot | None = None
         """Where each run notes its impure calls, if the plain function is to run as well."""
+        self.guesses = Guesses()
         self.input_writes = 0
         self.longest_sum = 0
         """The most terms that any node adds up in an order of its own."""

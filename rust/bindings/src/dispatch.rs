@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anabranch_runtime::executor::{Timer, Times};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
@@ -11,7 +12,15 @@ use pyo3::{PyTraverseError, PyVisit};
 use crate::bound_plan::Workspace;
 use crate::program::Program;
 
-/// A subclass supplies `_miss(args, kwargs)`, which returns a program that fits the call.
+pyo3::create_exception!(
+    anabranch._native,
+    WrongGuessError,
+    PyException,
+    "A run has found that its plan rests on a wrong guess about the data, and has been undone."
+);
+
+/// A subclass supplies `_miss(args, kwargs)`, which returns a program that fits the call, and
+/// `_stop_guessing(reason)`, which drops the programs that can raise a [`WrongGuessError`].
 #[pyclass(frozen, subclass, module = "anabranch._native")]
 pub struct Dispatcher {
     /// The most recently used comes first.
@@ -45,8 +54,7 @@ impl Dispatcher {
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
         let mut workspace = slf.get().idle().pop().unwrap_or_default();
-        let result = Self::select(slf, &mut workspace, args, kwargs)
-            .and_then(|it| it.get().run(slf.py(), &mut workspace));
+        let result = Self::run(slf, &mut workspace, args, kwargs, false).map(|(result, _)| result);
         workspace.clear();
         slf.get().idle().push(workspace);
         result
@@ -62,9 +70,7 @@ impl Dispatcher {
     ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, Program>, Vec<(u64, f64)>, Vec<(u32, f64, f64)>)>
     {
         let mut workspace = slf.get().idle().pop().unwrap_or_default();
-        let program = Self::select(slf, &mut workspace, args, kwargs)?;
-        workspace.state.timer = Some(Timer::default());
-        let result = program.get().run(slf.py(), &mut workspace)?;
+        let (result, program) = Self::run(slf, &mut workspace, args, kwargs, true)?;
         let Times { totals, spans } =
             workspace.state.timer.take().map(Timer::into_times).unwrap_or_default();
         workspace.clear();
@@ -94,6 +100,29 @@ impl Dispatcher {
 impl Dispatcher {
     fn idle(&self) -> MutexGuard<'_, Vec<Workspace>> {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// The result of a call, and the program that gave it.
+    fn run<'py>(
+        slf: &Bound<'py, Self>,
+        workspace: &mut Workspace,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+        is_timed: bool,
+    ) -> PyResult<(Bound<'py, PyAny>, Bound<'py, Program>)> {
+        loop {
+            let program = Self::select(slf, workspace, args, kwargs)?;
+            if is_timed {
+                workspace.state.timer = Some(Timer::default());
+            }
+            match program.get().run(slf.py(), workspace) {
+                Err(error) if error.is_instance_of::<WrongGuessError>(slf.py()) => {
+                    workspace.clear();
+                    slf.call_method1("_stop_guessing", (error.value(slf.py()).str()?,))?;
+                }
+                outcome => return Ok((outcome?, program)),
+            }
+        }
     }
 
     fn select<'py>(

@@ -35,6 +35,7 @@ fn default_threads() -> usize {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add("PlanError", module.py().get_type::<graph::PlanError>())?;
+    module.add("WrongGuessError", module.py().get_type::<dispatch::WrongGuessError>())?;
 
     module.add_class::<graph::Graph>()?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;

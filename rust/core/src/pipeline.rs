@@ -16,7 +16,8 @@ use crate::place::{CPU, REFERENCE, place};
 use crate::plan::Plan;
 use crate::plan::nest::Nest;
 use crate::regions::{
-    close_regions, hoist_invariants, lower_branches, open, remove_unread, trust_counters,
+    alternate_buffers, close_regions, hoist_invariants, lower_branches, open, remove_unread,
+    trust_counters,
 };
 use crate::rematerialise::rematerialise;
 use crate::schedule::Streams;
@@ -68,6 +69,10 @@ fn attempt(
     }
     let makes_nests = options.nests && graph.engine == CPU;
     let loops = if makes_nests { nest::choose(&mut graph) } else { Vec::new() };
+    if graph.engine == CPU && thrift == Thrift::None {
+        alternate_buffers(&mut graph);
+        (options.watch)("alternate", &graph);
+    }
     let (kernels, nests) = Default::default();
     let mut pipeline = Pipeline { evaluate, kernels, nests, draft: None, thrift };
     let root = pipeline.run(&mut graph, options)?;

@@ -17,11 +17,15 @@ from anabranch.trace.functions.common import (
     common_dtype,
     composite,
     known,
+    laid_out,
     with_axes,
 )
 from anabranch.trace.record import current
 from anabranch.trace.registry import NoKernelError
 from anabranch.trace.values import TracedArray
+
+_MOST_CONCATENATED = 2**19
+"""Beyond this NumPy's `block` fills one new array, with other rules for its dtype and order."""
 
 
 def _items(arrays: Any) -> list[Any]:
@@ -131,6 +135,31 @@ def dstack(tup: Any) -> Any:
 def column_stack(tup: Any) -> Any:
     parts = map(array_of, _items(tup))
     return concatenate([at_least(2, part).T if part.ndim < 2 else part for part in parts], 1)
+
+
+@composite(np.block)
+def block(arrays: Any) -> Any:
+    depth, parts = 0, [arrays]
+    while all(type(it) is list and it for it in parts):
+        depth, parts = depth + 1, [it for row in parts for it in row]
+    if not depth or any(isinstance(it, list | tuple) for it in parts):
+        raise NoKernelError
+    parts = [array_of(it) for it in parts]
+    ndim = max(depth, *(it.ndim for it in parts))
+    is_copied_once = depth * sum(it.size for it in parts) > _MOST_CONCATENATED
+    dtype = common_dtype(*parts) if is_copied_once else None
+
+    def joined(item: Any, level: int) -> Any:
+        if level:
+            return concatenate([joined(it, level - 1) for it in item], -level, dtype=dtype)
+        array = array_of(item)
+        return with_axes(array, range(ndim - array.ndim))
+
+    result = joined(arrays, depth)
+    if not is_copied_once:
+        return result
+    in_c, in_fortran = (all(it.window.is_contiguous(order) for it in parts) for order in "CF")
+    return laid_out(result, range(ndim)[::-1] if in_fortran and not in_c else None)
 
 
 @composite(np.append)

@@ -17,10 +17,11 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
+from anabranch.trace.arrays.operands import type_of
 from anabranch.trace.conversion import folds, sequences
 from anabranch.trace.record import current
 from anabranch.trace.refusals import Foreign
-from anabranch.trace.sandbox import introspection
+from anabranch.trace.sandbox import callbacks, introspection
 from anabranch.trace.sandbox.callees import in_position
 from anabranch.trace.sandbox.plainness import (
     UNKNOWN,
@@ -29,7 +30,7 @@ from anabranch.trace.sandbox.plainness import (
     is_plain_named_tuple,
     is_plain_value,
 )
-from anabranch.trace.values import Traced, apply, leaves, length
+from anabranch.trace.values import Scalar, Traced, TracedArray, apply, leaves, length
 
 _TRUSTED_PACKAGES = ("numpy", "cupy", "math", "cmath", "operator", "itertools", "typing")
 _NUMPY_MODULES = (
@@ -58,6 +59,7 @@ _AS_THEY_ARE = {
     )
 }
 _GRIDS = {id(grid) for grid in (np.r_, np.c_, np.mgrid, np.ogrid)}
+_JOINABLE = {TracedArray, Scalar, bool, int, float, complex}
 
 
 def stand_in(value: Any) -> Any:
@@ -187,7 +189,22 @@ class _Grid:
     grid: Any
 
     def __getitem__(self, index: Any) -> Any:
+        items = index if type(index) is tuple else (index,)
+        is_join = self.grid is np.r_ or self.grid is np.c_
+        kinds = {type(it) for it in leaves(items)}
+        if is_join and TracedArray in kinds and kinds <= _JOINABLE and not current().speaks_cupy:
+            return _joined(items, self.grid is np.c_)
         return apply(self.grid.__getitem__, index)
+
+
+def _joined(items: tuple[Any, ...], are_columns: bool) -> Any:
+    """Python's numbers give way to the arrays' dtypes, as in a ufunc."""
+    parts = [it if type_of(it) in (int, float, complex) else apply(np.asarray, it) for it in items]
+    dtype = apply(np.result_type, *parts)
+    parts = [apply(np.atleast_1d, apply(np.asarray, it, dtype)) for it in parts]
+    if are_columns:
+        parts = [apply(np.atleast_2d, it).T if it.ndim == 1 else it for it in parts]
+    return apply(np.concatenate, parts, -1 if are_columns else 0)
 
 
 def _errstate(**settings: Any) -> Any:
@@ -222,6 +239,7 @@ _REPLACEMENTS: dict[int, Callable[..., Any]] = {
         (copy.copy, _copy),
         (copy.deepcopy, _copy),
         (np.errstate, _errstate),
+        (np.piecewise, callbacks.piecewise),
         (np.ndenumerate, sequences.ndenumerate),
     )
 }
