@@ -90,6 +90,8 @@ bench: build $(VENV)/.bench $(VENV)/.machines
 	$(BIN)/python -m benches.partition
 	$(BIN)/python -m benches.graph_editing
 	$(BIN)/python -m benches.scopes
+	$(BIN)/python -m benches.scaling
+	$(BIN)/python -m benches.onnx_models
 	$(BIN)/python -m benches.compiled_graphs
 	$(BIN)/python -m benches.recorder
 	$(BIN)/mpiexec -n 2 $(BIN)/python -m benches.collectives

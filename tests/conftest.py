@@ -1,4 +1,7 @@
-"""Settings shared by all tests. HYPOTHESIS_PROFILE=full searches longer, from a random seed."""
+"""Settings shared by all tests. HYPOTHESIS_PROFILE=full searches longer, from a random seed.
+
+HYPOTHESIS_EXAMPLES then says how many examples a property gets. Slow ones take a share of that.
+"""
 
 import os
 import signal
@@ -7,12 +10,13 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("agreement", "manual", "surface")
-pytest_plugins = ["gpu_fixture"]
+pytest_plugins = ["gpu_fixture", "example_counts"]
 
 # Examples compile kernels, so their time varies too much for deadlines and health checks.
 untimed = settings(deadline=None, suppress_health_check=list(HealthCheck), print_blob=True)
 settings.register_profile("quick", untimed, max_examples=100, derandomize=True, database=None)
-settings.register_profile("full", untimed, max_examples=3000, derandomize=False)
+examples = int(os.environ.get("HYPOTHESIS_EXAMPLES") or 3000)
+settings.register_profile("full", untimed, max_examples=examples, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

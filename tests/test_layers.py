@@ -11,7 +11,8 @@ ROOT = Path(__file__).parent.parent
 
 # From the bottom up. A part may use only those on earlier lines.
 PACKAGE = """
-    pickles spans timing patience scoping
+    concurrency spans timing patience scoping
+    pickles
     errors naming
     devices files codegen
     options ops
@@ -26,7 +27,7 @@ PACKAGE = """
 """
 CRATES = {
     "core": """
-        cluster rates schedule types checker
+        cluster limits rates schedule types checker
         ops order
         ir
         error kernel model overlap pieces regions simplify
@@ -37,6 +38,7 @@ CRATES = {
         pipeline
     """,
     "runtime": """
+        forks
         mapped pool
         matmul
         executor

@@ -4,10 +4,11 @@ It may never move, and must go on reading every version of every kind. Whatever 
 is public. A change to what a kind holds raises `VERSION`, so that older releases refuse it.
 """
 
-import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, Literal, TypeVar
+
+from anabranch.concurrency import ProcessLock
 
 VERSION = 1
 
@@ -51,11 +52,11 @@ class Shared(Generic[T]):
     """What the copies in one process share, such as plans. Only the latest entries are kept."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._lock = most, threading.Lock()
+        self._most, self._lock = most, ProcessLock()
         self._entries: OrderedDict[Hashable, T] = OrderedDict()
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
-        with self._lock:
+        with self._lock():
             entry = self._entries[key] = self._entries.pop(key) if key in self._entries else make()
             if len(self._entries) > self._most:
                 self._entries.popitem(last=False)

@@ -2,11 +2,11 @@
 
 import sys
 from collections.abc import Callable
-from functools import cached_property
 from types import FunctionType
 from typing import Any, TypeVar
 
 from anabranch import _pickles
+from anabranch.concurrency import cached_property
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

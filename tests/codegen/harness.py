@@ -61,7 +61,9 @@ def compile_cases(cases, write, target):
     b.do("ret void")
     code = machine.compile_object(b.module(f"void @run(i64 %case, {parameters})"), target)
     prototype = ctypes.CFUNCTYPE(None, ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 4)
-    function = prototype(_linker().link(code, "run"))
+    library = _linker().link(code, "run")
+    function = prototype(library.address)
+    function.library = library
 
     def bind(case, count, *arrays):
         addresses = [array.ctypes.data_as(ctypes.c_void_p) for array in arrays]

@@ -18,8 +18,8 @@ def render(description, symbol):
     return f"define i64 @{symbol}() {{ ret i64 {description} }}"
 
 def use(*numbers, render=render):
-    addresses = native.load_kernels([str(number) for number in numbers], render)
-    assert tuple(ctypes.CFUNCTYPE(ctypes.c_int64)(address)() for address in addresses) == numbers
+    codes = native.load_kernels([str(number) for number in numbers], render)
+    assert tuple(ctypes.CFUNCTYPE(ctypes.c_int64)(it.address)() for it in codes) == numbers
 """
 
 
@@ -110,8 +110,8 @@ def test_threads_compile_once_and_bad_ir_raises(tmp_path, monkeypatch):
         ]
 
     with ThreadPoolExecutor(4) as pool:
-        (address,) = set(pool.map(load, range(8)))
-    assert ctypes.CFUNCTYPE(ctypes.c_int8)(address)() == 7
+        (code,) = set(pool.map(load, range(8)))
+    assert ctypes.CFUNCTYPE(ctypes.c_int8)(code.address)() == 7
     assert native.statistics().compilations == before + 1
 
 

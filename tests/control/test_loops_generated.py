@@ -1,6 +1,5 @@
 """Generated Python with nested loops, branches, exits and index arithmetic, against running it."""
 
-import os
 import warnings
 
 import numpy as np
@@ -16,7 +15,7 @@ SIZE = 6
 DEEPEST = 3
 MOST_LINES = 14
 """No more loops or branches are begun after so many, since they take time to compile."""
-EXAMPLES = 1500 if os.environ.get("HYPOTHESIS_PROFILE") == "full" else 25
+EXAMPLES = settings().max_examples // 4
 
 HELPERS = """
 def first_above(values, limit):

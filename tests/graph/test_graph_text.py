@@ -162,7 +162,7 @@ def test_damaged_text_gets_an_error_or_is_another_graph():
         ("%a = A() state $3", 16, "not defined"),
         ("%a = A() -> (int8[-1])", 19, "negative"),
         ("%a = A() [k=" + "(" * 100_000, 45, "32 deep"),
-        ("%a = A() -> (int8[" + "(" * 100_000, 120, "too deeply"),
+        ("%a = A() -> (int8[" + "(" * 100_000, 120, "at most 100 deep"),
         ("%a = A() with f() {" * 100_000, 19 * 128 + 15, "128 deep"),
     ],
     ids=lambda value: str(value)[:30],

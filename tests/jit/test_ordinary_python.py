@@ -346,7 +346,7 @@ class TestBounds:
                 assert len(program(x, n)) == n
 
     def test_a_long_loop_over_scalars_is_given_up(self, monkeypatch):
-        monkeypatch.setattr(builder, "MOST_OPERATIONS", 100)
+        monkeypatch.setattr(builder, "MOST_TRACED_OPERATIONS", 100)
         assert_runs_plainly(lambda dt: sum(dt * step for step in list(range(200))), 0.5)
 
     def test_many_short_lists_count_as_one_long_one(self):

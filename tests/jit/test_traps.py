@@ -119,7 +119,7 @@ def test_identical_outputs_are_both_filled_and_separate(size):
 
 
 def test_a_very_deep_chain_needs_no_recursion(monkeypatch):
-    monkeypatch.setattr("anabranch.trace.builder.MOST_OPERATIONS", 300_000)
+    monkeypatch.setattr("anabranch.trace.builder.MOST_TRACED_OPERATIONS", 300_000)
 
     def program(x):
         for _ in [None] * 100_000:

@@ -3,7 +3,7 @@ from typing import Any, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from . import algorithms, checker, contraction, model, ops, packing, partition, recorder
+from . import algorithms, checker, contraction, limits, model, ops, packing, partition, recorder
 
 __all__ = [
     "BoundPlan",
@@ -19,11 +19,13 @@ __all__ = [
     "checker",
     "contraction",
     "default_threads",
+    "limits",
     "model",
     "ops",
     "packing",
     "partition",
     "recorder",
+    "require_room",
 ]
 __version__: str
 
@@ -32,6 +34,7 @@ _View: TypeAlias = tuple[int, str, int, Sequence[tuple[int, int]], Sequence[Any]
 _Step: TypeAlias = tuple[str, int, Sequence[int], object]
 
 def default_threads() -> int: ...
+def require_room(bytes: int, purpose: str) -> None: ...
 
 class PlanError(Exception): ...
 class WrongGuessError(Exception): ...
@@ -109,7 +112,7 @@ class BoundPlan:
     def __new__(
         cls,
         plan: Plan,
-        code: Sequence[int],
+        code: Sequence[Any],
         threads: int | None,
         externals: Sequence[tuple[tuple[str, int, int], object]],
         hosts: Sequence[tuple[Sequence[int], int, int, Sequence[int]]],

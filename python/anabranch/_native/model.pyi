@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 from anabranch._native.ops import OpTable
 
 __all__ = [
-    "MAX_PORTS",
     "Model",
     "add",
     "add_control",
@@ -68,6 +67,7 @@ __all__ = [
     "swap_subgraphs",
     "to_text",
     "to_text_and_data",
+    "total_node_count",
     "type_of",
     "unchanging",
     "variable",
@@ -87,14 +87,13 @@ _NodeFields: TypeAlias = tuple[
     NDArray[Any] | None,
 ]
 
-MAX_PORTS: int
-
 @final
 class Model:
     def __new__(cls, name: str) -> Self: ...
 
 def graph_name(model: Model, graph: int) -> str: ...
 def owner(model: Model, graph: int) -> int | None: ...
+def total_node_count(model: Model, graph: int) -> int: ...
 def node_count(model: Model, graph: int) -> int: ...
 def nodes(model: Model, graph: int, op: str | None, recursive: bool) -> list[int]: ...
 def find(model: Model, graph: int, name: str) -> int | None: ...

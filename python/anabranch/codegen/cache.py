@@ -7,6 +7,7 @@ so readers see all of it or none, and needs no lock. Any failure of the file sys
 import hashlib
 import os
 import re
+import stat
 import sys
 from contextlib import suppress
 from functools import cache
@@ -68,9 +69,11 @@ class DiskCache:
             return None
         path = _entry_path(self._folder, key)
         try:
+            # Opening a pipe would wait for ever.
+            if not stat.S_ISREG((status := path.stat()).st_mode):
+                return None
             with path.open("rb") as file:
-                size = os.fstat(file.fileno()).st_size
-                entry = file.read(min(size, self._shard_limit))
+                entry = file.read(min(status.st_size, self._shard_limit))
         except OSError:
             return None
         contents = entry[_CHECKSUM_BYTES:]

@@ -1,25 +1,50 @@
-"""Gives the address of a kernel's machine code: from memory, else from disk, else by compiling."""
+"""Gives a kernel's machine code: from memory, else from disk, else by compiling."""
 
 import os
+import sys
 import threading
-from collections import Counter
+import weakref
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from anabranch._native import require_room
 from anabranch.codegen.cache import DiskCache, default_folder, digest, source_digest
 from anabranch.codegen.target import Target
+from anabranch.concurrency import uninterrupted
 
 if TYPE_CHECKING:
-    from anabranch.codegen.llvm.machine import Linker
+    from anabranch.codegen.llvm.machine import Library, Linker
 
-__all__ = ["Statistics", "Target", "load_kernels", "statistics", "target"]
+__all__ = ["Code", "Statistics", "Target", "load_kernels", "statistics", "target"]
+
+_KEPT_FOR_LATER = 128
+"""The latest kernels stay loaded, at about 35 kB each, since the next plan may need them."""
+
+# LLVM ends the process if an allocation fails.
+_ROOM_TO_LOAD_LLVM, _ROOM_FOR_LLVM, _ROOM_PER_LETTER = 256 << 20, 16 << 20, 256
+
+
+@dataclass(frozen=True)
+class Code:
+    """The address of a kernel, which is valid for as long as this object lives."""
+
+    address: int
+
+
+class _Entry(NamedTuple):
+    code: weakref.ref[Code]
+    library: "Library"
+
 
 # Re-entrant, because `render` may ask for the target.
 _lock = threading.RLock()
-_addresses: dict[str, int] = {}
+_loaded: dict[str, _Entry] = {}
+_recent: deque[Code] = deque(maxlen=_KEPT_FOR_LATER)
 _counts: Counter[str] = Counter()
 
 if hasattr(os, "register_at_fork"):
@@ -43,47 +68,79 @@ def statistics() -> Statistics:
 @cache
 def target() -> Target:
     with _lock:
-        from anabranch.codegen.llvm import machine
+        if "llvmlite.binding" not in sys.modules:
+            require_room(_ROOM_TO_LOAD_LLVM, "load LLVM")
+        with uninterrupted():
+            from anabranch.codegen.llvm import machine
 
-        return machine.host()
+            return machine.host()
 
 
-def load_kernels(descriptions: Sequence[str], render: Callable[[str, str], str]) -> list[int]:
-    """The address of each kernel, valid for the life of the process.
+def load_kernels(descriptions: Sequence[str], render: Callable[[str, str], str]) -> list[Code]:
+    """The code of each kernel.
 
     A description must fully determine its kernel. `render(description, symbol)` is called only for
     those found in neither cache, and returns an LLVM module that defines the function `@symbol`.
     """
-    if any(description not in _addresses for description in descriptions):
+    found = {it: _in_memory(it) for it in descriptions}
+    codes = {description: code for description, code in found.items() if code is not None}
+    if len(codes) < len(found):
         with _lock:
+            _unload_unused()
             disk = DiskCache(default_folder())
-            for description in descriptions:
-                if description not in _addresses:
-                    _addresses[description] = _load(description, render, disk)
-    return [_addresses[description] for description in descriptions]
+            for description in found:
+                codes[description] = _in_memory(description) or _load(description, render, disk)
+    return [codes[description] for description in descriptions]
 
 
-def _load(description: str, render: Callable[[str, str], str], disk: DiskCache) -> int:
-    from anabranch.codegen.llvm import machine
+def _in_memory(description: str) -> Code | None:
+    entry = _loaded.get(description)
+    return None if entry is None else entry.code()
 
+
+def _unload_unused() -> None:
+    """No finaliser does this, since only under the lock may LLVM be called."""
+    with uninterrupted():
+        for description in [key for key, entry in _loaded.items() if entry.code() is None]:
+            del _loaded[description]
+
+
+def _load(description: str, render: Callable[[str, str], str], disk: DiskCache) -> Code:
     key = digest(_toolchain(), description)
     symbol = f"kernel_{key[:16]}"
-    if (code := disk.read(key)) is not None:
+    if (contents := disk.read(key)) is not None:
         _counts["disk_hits"] += 1
-        return _linker().link(code, symbol)
-    code = machine.compile_object(render(description, symbol), target())
+        return _link(description, contents, symbol)
+    contents = _compile(render(description, symbol))
     _counts["compilations"] += 1
-    address = _linker().link(code, symbol)
-    disk.write(key, code)  # After linking, so that only code known to load is kept.
-    return address
+    code = _link(description, contents, symbol)
+    disk.write(key, contents)  # After linking, so that only code known to load is kept.
+    return code
+
+
+def _compile(source: str) -> bytes:
+    from anabranch.codegen.llvm import machine
+
+    require_room(_ROOM_FOR_LLVM + _ROOM_PER_LETTER * len(source), "compile a kernel")
+    with uninterrupted():
+        return machine.compile_object(source, target())
+
+
+def _link(description: str, contents: bytes, symbol: str) -> Code:
+    require_room(_ROOM_FOR_LLVM, "load a kernel")
+    with uninterrupted():
+        library = _linker().link(contents, symbol)
+        _recent.append(code := Code(library.address))
+        _loaded[description] = _Entry(weakref.ref(code), library)
+    return code
 
 
 @cache
 def _toolchain() -> str:
     """Everything besides the description that decides the machine code."""
+    host = target()
     from anabranch.codegen.llvm import machine
 
-    host = target()
     return digest(
         machine.VERSION,
         np.__version__,

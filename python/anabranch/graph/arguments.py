@@ -7,14 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from anabranch._native.model import MAX_PORTS
+from anabranch._native.limits import MOST_EDGES, MOST_OUTPUTS
 from anabranch.errors import error
 from anabranch.ops.declaration import is_masked
 
 T = TypeVar("T")
 
 
-def index(value: Any, what: str, limit: int = MAX_PORTS) -> int:
+def index(value: Any, what: str, limit: int = MOST_OUTPUTS) -> int:
     try:
         number = operator.index(value)
     except TypeError:
@@ -65,4 +65,6 @@ def edge_array(edges: ArrayLike) -> NDArray[np.int64]:
         raise error(TypeError, f"the edges must be integers, not {given.dtype}")
     if given.shape[1:] != (2,):
         raise error(ValueError, f"the edges must have the shape (m, 2), not {given.shape}")
+    if len(given) > MOST_EDGES:
+        raise error(ValueError, f"at most {MOST_EDGES:,} edges may be added at once")
     return np.require(given, np.int64, ("C", "A", "E"))

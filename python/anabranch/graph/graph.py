@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from anabranch import _pickles, devices, ops
 from anabranch._native import model as native
+from anabranch._native.limits import MOST_NODES, MOST_OUTPUTS
 from anabranch.errors import Error, error
 from anabranch.graph import arguments
 from anabranch.graph.attributes import Attributes
@@ -20,8 +21,6 @@ from anabranch.scoping import with_scope
 Order: TypeAlias = Literal["stable", "dfs", "reverse_dfs", "bfs"]
 
 ROOT = 0
-MOST_NODES_AT_ONCE = 30_000_000
-"""About 2 GB. A count beyond it is more likely a slip than a graph."""
 
 
 class Graph:
@@ -144,7 +143,7 @@ class Graph:
             with_scope(name, given),
             None
             if outputs is None
-            else (arguments.count(outputs, "outputs", native.MAX_PORTS), None, None),
+            else (arguments.count(outputs, "outputs", MOST_OUTPUTS), None, None),
             None,
         )
         return Node(self._store, native.add(self._model, self._id, fields))
@@ -181,7 +180,7 @@ class Graph:
 
         Each row `(a, b)` of `edges` makes output 0 of node a the next input of node b.
         """
-        count = arguments.count(count, "the number of nodes", MOST_NODES_AT_ONCE)
+        count = arguments.count(count, "the number of nodes", MOST_NODES)
         names = [op] if isinstance(op, str) else list(arguments.several(op, "the ops"))
         if len(names) != count and not isinstance(op, str):
             raise error(ValueError, f"{len(names)} ops were given for {count} nodes")

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from onnx import NodeProto, TensorProto, ValueInfoProto, defs, helper
 
+from anabranch.concurrency import cached_property
 from anabranch.onnx._attributes import write_attributes
 from anabranch.onnx._corrections import CORRECTIONS
 from anabranch.onnx._ops import DeclinedError, Lowering

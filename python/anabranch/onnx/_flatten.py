@@ -17,14 +17,13 @@ from anabranch.errors import error
 from anabranch.onnx import _ops
 from anabranch.onnx._attributes import find_schema
 from anabranch.onnx._inference import inferred
+from anabranch.onnx._size import require_depth, require_size
 from anabranch.onnx._structure import Names, all_graphs, describe, sorted_nodes, subgraphs
 from anabranch.onnx._tensors import Tensors, is_plain
 from anabranch.ops.declaration import Array
 
 _MOST_SHAPE_ELEMENTS = 64
 """Inference is shown the contents of tensors up to this size."""
-_MOST_DEPTH = 64
-_MOST_INLINED_NODES = 2_000_000
 _OVERRIDABLE_SINCE = 4
 """The version of the format before which every initialiser had to be listed as an input."""
 _LITERALS = {"float": np.float32, "int": np.int64, "string": object}
@@ -65,7 +64,7 @@ class Flattened:
         self._tensors, self._ir_version = tensors, source.ir_version
         self._functions = {(it.domain, it.name, it.overload): it for it in source.functions}
         self._names = Names()
-        self._inlined = 0
+        require_size(source)
         self._model = ModelProto(ir_version=onnx.IR_VERSION)
         self._graph(source.graph, self._model.graph, _Place({"": ""}, dict(self.opsets)))
         self._infer()
@@ -113,9 +112,7 @@ class Flattened:
             tensor.data_location = onnx.TensorProto.EXTERNAL
 
     def _nodes(self, nodes: Sequence[NodeProto], target: GraphProto, place: _Place) -> None:
-        if place.depth > _MOST_DEPTH:
-            message = f"functions and subgraphs nest over {_MOST_DEPTH} deep; does one call itself?"
-            raise error(RecursionError, message)
+        require_depth(place.depth)
         for source in sorted_nodes(nodes):
             if missing := [it for it in source.input if it not in place.values]:
                 raise error(ValueError, f"nothing makes its input '{missing[0]}'", describe(source))
@@ -173,9 +170,6 @@ class Flattened:
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             message = f"it has more inputs or outputs than the function '{function.name}'"
             raise error(ValueError, message, describe(call))
-        self._inlined += len(function.node) + 1
-        if self._inlined > _MOST_INLINED_NODES:
-            raise error(MemoryError, f"functions expand into over {_MOST_INLINED_NODES:,} nodes")
         opsets = _opsets(function.opset_import)
         self.opsets = opsets | self.opsets
         values = dict.fromkeys(("", *function.input), "")

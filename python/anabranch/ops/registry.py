@@ -1,10 +1,10 @@
 """The ops that have been declared, by name and as the table that Rust reads."""
 
-import threading
 from collections.abc import Iterable
 from typing import Any
 
 from anabranch import _native
+from anabranch.concurrency import ProcessLock
 from anabranch.errors import error
 from anabranch.ops import arrays, elementwise, primitives
 from anabranch.ops.declaration import Declaration, Signature
@@ -22,7 +22,7 @@ STRUCTURAL = """Data Const Variable NoOp If While Switch Merge Enter Exit NextIt
 
 _declared = dict(BUILT_IN)
 _table: _native.ops.OpTable | None = None
-_lock = threading.RLock()
+_lock = ProcessLock()
 
 
 def find(name: str) -> Declaration | None:
@@ -42,7 +42,7 @@ def names() -> list[str]:
 def table() -> _native.ops.OpTable:
     """The declarations as they are now. It is built on first use, to keep the import quick."""
     global _table
-    with _lock:
+    with _lock():
         if _table is None:
             _table = _extended(_native.ops.OpTable(ENGINES), BUILT_IN.values())
         return _table
@@ -55,7 +55,7 @@ def declare(declaration: Declaration) -> _native.ops.OpTable:
         raise error(ValueError, f"{declaration.name!r} is a built-in op, which cannot be replaced")
     if declaration.name.startswith("anabranch."):
         raise error(ValueError, "the names of ops that begin with 'anabranch.' are reserved")
-    with _lock:
+    with _lock():
         _table = _extended(table(), [declaration])
         _declared[declaration.name] = declaration
         return _table

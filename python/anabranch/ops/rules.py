@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from anabranch._native.limits import MOST_AXES
 from anabranch._native.ops import Extent
 from anabranch.ops.declaration import DTYPE_NAMES, Function
 from anabranch.ops.parameters import Parameters, as_attribute, as_held
 
 Fields = tuple[str | None, tuple[Any, ...] | None]
 Layouts = list[str | None]
-
-_MOST_AXES = 64
 
 
 class ArrayType(NamedTuple):
@@ -72,7 +71,7 @@ class TypeRule:
 def _fields(declared: Any) -> Fields:
     shape, dtype = declared
     name = None if dtype is None else DTYPE_NAMES[np.dtype(dtype)]
-    if shape is not None and len(shape) > _MOST_AXES:
+    if shape is not None and len(shape) > MOST_AXES:
         raise ValueError(shape)
     return name, None if shape is None else tuple(map(_dimension, shape))
 

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 import numpy as np
 
 from anabranch import devices
+from anabranch._native.limits import MOST_OUTPUTS
 from anabranch.errors import error
 from anabranch.naming import Decorated
 from anabranch.ops import journal, registry
@@ -19,7 +20,6 @@ from anabranch.ops.rules import LayoutRule, TypeRule
 
 _RULES = {"same": ("first", "first"), "elementwise": ("broadcast", "common")}
 _LAYOUTS: dict[object, Literal["spread", "stop"]] = {"default": "spread", None: "stop"}
-_MOST_OUTPUTS = 2**16
 _BY_NAME: dict[str, "RegisteredOp"] = {}
 SELF_RECORDING: set[type] = set()
 """The types of op that add themselves to a `Recorder`, by their method `_add_to`."""
@@ -183,7 +183,7 @@ def register_op(
         raise error(ValueError, f"{name!r} cannot name an op: use identifiers, joined by dots")
     _check(callable(infer) or infer in list(_RULES), "infer", "'same', 'elementwise' or a function")
     _check(callable(layout) or layout in list(_LAYOUTS), "layout", "'default', None or a function")
-    _check(type(outputs) is int and 0 <= outputs <= _MOST_OUTPUTS, "outputs", "a count")
+    _check(type(outputs) is int and 0 <= outputs <= MOST_OUTPUTS, "outputs", "a count")
     _check(isinstance(pure, bool), "pure", "True or False")
     _check(isinstance(cost, numbers.Real) and 0 <= cost < math.inf, "cost", "a number, at least 0")
     _check(isinstance(writes, Iterable) and not isinstance(writes, str), "writes", "a list")

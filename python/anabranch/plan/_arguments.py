@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from anabranch._native.limits import MOST_EDGES, MOST_NODES
 from anabranch.errors import error
 from anabranch.options import integer as integer
 from anabranch.options import shown
 
-MAX_NODES = 30_000_000
-MAX_PAIRS = 300_000_000
 MAX_BYTES = 2**62
 """Of all sizes together, each rounded up to the alignment."""
 MAX_DURATION = 1e290
@@ -20,7 +19,7 @@ INT64 = np.iinfo(np.int64)
 
 
 def node_count(n: Any) -> int:
-    return integer("n", n, 0, MAX_NODES)
+    return integer("n", n, 0, MOST_NODES)
 
 
 def power_of_two(name: str, value: Any) -> int:
@@ -103,8 +102,8 @@ def rows(name: str, values: ArrayLike, *columns: tuple[str, int]) -> NDArray[np.
         array = array.reshape(0, len(columns))
     if array.ndim != 2 or array.shape[1] != len(columns):
         raise error(ValueError, f"{name} must have shape (m, {len(columns)}), not {array.shape}")
-    if len(array) > MAX_PAIRS:
-        raise error(ValueError, f"{name} has more rows than the limit of {MAX_PAIRS:,}")
+    if len(array) > MOST_EDGES:
+        raise error(ValueError, f"{name} has more rows than the limit of {MOST_EDGES:,}")
     array = _integral(name, values, array)
     if array.size and not _all_below(array, min(count for _, count in columns)):
         for column, (kind, count) in zip(array.T, columns, strict=True):
@@ -131,11 +130,11 @@ def _all_below(array: NDArray[Any], count: int) -> bool:
 def _hides_length(values: Any) -> bool:
     """Whether NumPy would spell out a vast range or broadcast array, also one that is a row."""
     if isinstance(values, range):
-        return bool(values[MAX_NODES:])
+        return bool(values[MOST_NODES:])
     if not isinstance(values, list | tuple) or {range, np.ndarray}.isdisjoint(map(type, values)):
         return False
     return any(
-        row.size > MAX_NODES if isinstance(row, np.ndarray) else bool(row[MAX_NODES:])
+        row.size > MOST_NODES if isinstance(row, np.ndarray) else bool(row[MOST_NODES:])
         for row in values
         if isinstance(row, range | np.ndarray)
     )
@@ -143,7 +142,7 @@ def _hides_length(values: Any) -> bool:
 
 def _array(name: str, values: ArrayLike) -> NDArray[Any]:
     if _hides_length(values):
-        raise error(ValueError, f"{name} is longer than the limit of {MAX_NODES:,}")
+        raise error(ValueError, f"{name} is longer than the limit of {MOST_NODES:,}")
     if isinstance(values, np.ndarray) and np.any(getattr(values, "mask", False)):
         raise error(ValueError, f"{name} has masked entries")
     try:
@@ -161,8 +160,8 @@ def _vector(name: str, values: ArrayLike, length: int | None) -> NDArray[Any]:
         raise error(ValueError, f"{name} must have one dimension, not shape {array.shape}")
     if length is not None and len(array) != length:
         raise error(ValueError, f"{name} has length {len(array):,}, but {length:,} are needed")
-    if len(array) > MAX_NODES:
-        raise error(ValueError, f"{name} is longer than the limit of {MAX_NODES:,}")
+    if len(array) > MOST_NODES:
+        raise error(ValueError, f"{name} is longer than the limit of {MOST_NODES:,}")
     return array
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from anabranch._native import checker
+from anabranch._native.limits import MOST_NODES
 from anabranch.errors import error
 from anabranch.plan import _arguments
 from anabranch.plan._workload import MAX_DEVICES, result_uses
@@ -106,8 +107,8 @@ def _lanes(streams: Sequence[ArrayLike]) -> list[NDArray[np.int64]]:
     for number, lane in enumerate(_listed("streams", streams)):
         lanes.append(_arguments.integers(f"streams[{number}]", lane))
         count += len(lanes[-1])
-        if max(count, len(streams)) > _arguments.MAX_NODES:
-            raise error(ValueError, f"streams is past the limit of {_arguments.MAX_NODES:,} ops")
+        if max(count, len(streams)) > MOST_NODES:
+            raise error(ValueError, f"streams is past the limit of {MOST_NODES:,} ops")
     return lanes
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from anabranch._native import algorithms
+from anabranch._native.limits import MOST_NODES
 from anabranch.errors import error
 from anabranch.plan import _arguments
 from anabranch.plan._workload import MAX_THREADS, describe
@@ -154,7 +155,7 @@ def schedule(
 def _most_streams(max_streams: int | str | None, threads: int | None) -> int | None:
     """None stands for "auto"."""
     if max_streams is None:
-        return _arguments.MAX_NODES
+        return MOST_NODES
     if not isinstance(max_streams, str):
         return _arguments.integer("max_streams", max_streams, 1)
     if max_streams != "auto":

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from anabranch import _native
+from anabranch._native.limits import MOST_COMPILED_NODES
+from anabranch.errors import error
 from anabranch.graph import Graph
 from anabranch.partition import Engine
 from anabranch.partition.offers import is_undeclared
@@ -10,6 +13,8 @@ from anabranch.program.delegation import Delegation, delegate
 from anabranch.program.operators import LoadOperators
 from anabranch.program.steps import needed_nodes, target_effects
 from anabranch.scopes._passes import Selection
+
+_BYTES_PER_NODE = 2048
 
 
 class Prepared(NamedTuple):
@@ -27,6 +32,11 @@ def prepare(
     operators: LoadOperators,
     check: bool,
 ) -> Prepared:
+    count = _native.model.total_node_count(model._model, model._id)
+    if count > MOST_COMPILED_NODES:
+        most = f"at most {MOST_COMPILED_NODES:,} nodes"
+        raise error(ValueError, f"a program may have {most}, not {count:,}")
+    _native.require_room(count * _BYTES_PER_NODE, "compile this graph")
     portable = passes.rewritten(model)
     if portable is not model:
         _keep_interface(model, portable)

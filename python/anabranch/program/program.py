@@ -1,6 +1,5 @@
 """The program that `compile` returns."""
 
-import threading
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from anabranch import _native, _pickles, devices
+from anabranch.concurrency import ProcessLock
 from anabranch.files import AnyPath
 from anabranch.function import CacheInfo, JittedFunction
 from anabranch.ops.declaration import Array
@@ -24,7 +24,7 @@ from anabranch.report import Profile, Report
 from anabranch.report.profile import Timing, measure, time_call
 
 T = TypeVar("T")
-_READING = threading.Lock()
+_READING = ProcessLock()
 """A graph may be used by one thread at a time."""
 
 
@@ -118,7 +118,7 @@ class Program:
     @property
     def output_names(self) -> list[str]:
         """For an ONNX model its own, and otherwise those of the nodes."""
-        with _READING:
+        with _READING():
             return output_names(self._graph)
 
     def run(self, feeds: Mapping[str, Any] | None = None, *, steps: int = 1) -> list[Array]:
@@ -173,12 +173,12 @@ class Program:
 
     def save(self, path: AnyPath) -> None:
         """Write the graph, its constants and its variables' present values to one file."""
-        with _READING:
+        with _READING():
             saving.save(self._graph, path)
 
     def __reduce__(self) -> tuple[Any, ...]:
         graph, options = self._graph, self._keywords
-        with _READING:
+        with _READING():
             names = sorted({node.op for node in graph.nodes(recursive=True)})
             contents = b"".join(saving.pieces(graph))
         ops = [op for op in map(registered, names) if op is not None]
@@ -206,7 +206,7 @@ class Program:
         if self._new_runner is None or not isinstance(feeds, Mapping):
             return self._usual
         if (fed := self._defaults.intersection(feeds)) not in self._runners:
-            with _READING:
+            with _READING():
                 self._runners[fed] = self._new_runner(fed)
         return self._runners[fed]
 

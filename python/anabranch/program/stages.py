@@ -7,7 +7,6 @@ Python, and its subgraphs are staged in the same way. Cuts are found on demand, 
 """
 
 import copy
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch import devices
+from anabranch.concurrency import ProcessLock
 from anabranch.errors import Error, located
 from anabranch.function import JittedFunction
 from anabranch.ops import DTYPE_NAMES
@@ -60,7 +60,7 @@ class Stages:
     ) -> None:
         self.graph, self._plans, self.engine = graph, plans, engine
         self._divisions: dict[int, _Division] = {}
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def run(self, repeats: Any, *feeds: Any) -> list[Any]:
         return _Run(self, feeds, tuple(self.graph.variables.values())).run(repeats)
@@ -104,7 +104,7 @@ class Stages:
         else:
             is_own = cut.location == steps[0].location
             first = _Hosted(at, at + 1, cut.reason if is_own else reason)
-        with self._lock:
+        with self._lock():
             if division.pieces[stage.start] is stage:
                 if first.stop < stage.stop:
                     rest = self._stage(division, first.stop, stage.stop, reason)

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from anabranch import devices
+from anabranch._native.limits import MOST_AXES
 from anabranch._native.recorder import MOST_BYTES, Span
 from anabranch.errors import error
 
-_MOST_AXES = 64
 _ids = itertools.count()
 
 
@@ -121,7 +121,9 @@ def new_block(
         element = np.dtype(dtype)
     except (TypeError, ValueError) as cause:
         raise error(TypeError, f"a block needs a shape and a dtype: {cause}") from None
-    if min(extents, default=0) < 0 or len(extents) > _MOST_AXES:
+    if len(extents) > MOST_AXES:
+        raise error(ValueError, f"a shape may have at most {MOST_AXES} axes, not {len(extents)}")
+    if min(extents, default=0) < 0:
         raise error(ValueError, f"a block cannot have the shape {extents}")
     if element.hasobject or element.shape or not element.itemsize:
         raise error(TypeError, f"a block's elements must be plain bytes of one size, not {element}")

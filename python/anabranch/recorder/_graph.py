@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from anabranch import devices
 from anabranch._native.recorder import Recording
+from anabranch.concurrency import cached_property
 from anabranch.recorder._buffers import Block, is_array
 
 

@@ -1,8 +1,8 @@
 """The order, the streams and the memory of one mode."""
 
-from functools import cached_property
 from typing import Any
 
+from anabranch.concurrency import cached_property
 from anabranch.errors import error
 from anabranch.options import checks_every_plan
 from anabranch.recorder._buffers import Block, allocate, array_of

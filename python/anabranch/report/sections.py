@@ -4,10 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from anabranch import _pickles
+from anabranch.concurrency import cached_property
 
 _MOST_NAMED = 4
 

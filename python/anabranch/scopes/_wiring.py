@@ -6,13 +6,13 @@ dtypes, and names the composite op that stands for them.
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from anabranch import ops
 from anabranch._native.scopes import Wiring
+from anabranch.concurrency import cached_property
 from anabranch.graph import Graph, Node, Port
 from anabranch.scopes._proposals import Body, Proposal, RefusedError, one_node, scope_of
 

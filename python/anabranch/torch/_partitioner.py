@@ -2,7 +2,6 @@
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +15,7 @@ from torch.fx.passes.operator_support import OperatorSupportBase
 
 from anabranch import plan
 from anabranch._native import contraction
+from anabranch.concurrency import cached_property
 from anabranch.torch._dependencies import Dependencies
 from anabranch.torch._fusing import fuse
 

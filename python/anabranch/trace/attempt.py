@@ -12,7 +12,7 @@ from anabranch.options import Options
 from anabranch.trace import checking, declared, dispatch  # noqa: F401
 from anabranch.trace.frames import is_users
 from anabranch.trace.record import Record, active
-from anabranch.trace.refusals import Raises, Unrecordable
+from anabranch.trace.refusals import OutOfMemory, Raises, Unrecordable
 from anabranch.trace.results import Results
 from anabranch.trace.sandbox import Sandbox
 from anabranch.trace.script import ARGS, KWARGS, Slot
@@ -107,6 +107,8 @@ def _raise_or_refuse(cause: BaseException, record: Record, strict: bool) -> None
     # Formatting the other arguments could ask stand-ins for their values.
     message = " ".join(it for it in cause.args if type(it) is str)
     reason = f"tracing raised {type(cause).__name__}: {message}"
+    if isinstance(cause, MemoryError) and not is_own:
+        raise OutOfMemory(reason, location) from cause
     if is_own and not (strict and isinstance(cause, TypeError | AttributeError | NameError)):
         raise Raises(reason, location) from cause
     if strict:

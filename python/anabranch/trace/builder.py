@@ -5,19 +5,16 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 from anabranch import _native, ops
+from anabranch._native.limits import MOST_TRACED_NODES, MOST_TRACED_OPERATIONS
 from anabranch.trace.entries import Origin
 from anabranch.trace.frames import under_handler, user_frames
-from anabranch.trace.refusals import OverBudget, Unrecordable
+from anabranch.trace.refusals import OutOfMemory, OverBudget, Unrecordable
 from anabranch.trace.views import (
     Offset,
     Operand,
     Region,
     View,
 )
-
-MOST_OPERATIONS = 100_000
-"""The budget for unrolling. An operation is one of the user's, or an iteration."""
-MOST_NODES = 400_000
 
 
 class Builder:
@@ -28,7 +25,7 @@ class Builder:
         self.origin: Origin | None = None
         """That of the user's operation being recorded."""
         self.refusal: Unrecordable | None = None
-        self.most_nodes, self.most_operations = MOST_NODES, MOST_OPERATIONS
+        self.most_nodes, self.most_operations = MOST_TRACED_NODES, MOST_TRACED_OPERATIONS
         self.open_contexts = 0
         """How many context managers written in Python have been entered and not left."""
         self.stream: str | None = None
@@ -41,7 +38,7 @@ class Builder:
         """Given to new branches. Those of one group share a stream switch where they can."""
         self.region = self._top = Region()
         self.symbol_regions: dict[int, Region] = {}
-        self._start, self._nodes = location, 0
+        self._start, self.node_count = location, 0
 
     def location(self) -> str:
         frame = next(user_frames(), None)
@@ -59,10 +56,12 @@ class Builder:
         if self.open_contexts:
             self.refuse(f"{name} can fail inside a with statement")
 
-    def require_budget(self, operations: int) -> None:
-        if operations > self.most_operations or self._nodes > self.most_nodes:
+    def require_budget(self, operations: int, nodes: int = 0) -> None:
+        if operations > self.most_operations:
             reason = f"its loops unroll into more than {self.most_operations:,} operations"
             self.refuse(reason, OverBudget)
+        if nodes > self.most_nodes:
+            self.refuse(f"its operations make more than {self.most_nodes:,} nodes", OverBudget)
 
     @contextmanager
     def operation(self, name: str) -> Iterator[Origin]:
@@ -156,15 +155,18 @@ class Builder:
     ) -> int:
         """Returns the number of its origin. Only `Record.add` keeps track of what it writes."""
         number = self._number(kind, origin)
-        self.graph.add_node(
-            kind, op, attribute, [*map(_fields, inputs)], [*map(_fields, outputs)], number
-        )
+        try:
+            self.graph.add_node(
+                kind, op, attribute, [*map(_fields, inputs)], [*map(_fields, outputs)], number
+            )
+        except MemoryError:
+            self.refuse("too little memory is left to trace this call", OutOfMemory)
         return number
 
     def _number(self, kind: str, origin: Origin | None = None) -> int:
         """Count a node, and give the number of its origin."""
-        self._nodes += 1
-        self.require_budget(0)
+        self.node_count += 1
+        self.require_budget(0, self.node_count)
         origin = origin or self.origin or Origin(self.location(), kind)
         if not self.origins or self.origins[-1] is not origin or kind == "call":
             self.origins.append(origin)

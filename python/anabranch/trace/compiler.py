@@ -12,8 +12,11 @@ from anabranch.options import Options
 from anabranch.report import Fallback
 from anabranch.trace import attempt
 from anabranch.trace.programs import plain_program, planned_program
-from anabranch.trace.refusals import Elsewhere, Foreign, Raises, Unrecordable
+from anabranch.trace.refusals import Elsewhere, Foreign, OutOfMemory, Raises, Unrecordable
 from anabranch.trace.sites import Sites
+
+_ROOM_TO_TRACE = 16 << 20
+"""Enough for a small function, and for the modules that its first trace imports."""
 
 
 def compile_call(
@@ -30,6 +33,7 @@ def compile_call(
     `workspaces` has, for each CUDA device, the memory that the function's plans share.
     """
     name, location = describe(function)
+    _native.require_room(_ROOM_TO_TRACE, f"compile {name}")
     sites = Sites()
     refused: _native.Program | None = None
     """The outcome with free loop bounds, while fixed ones are tried."""
@@ -44,6 +48,8 @@ def compile_call(
             if not record.guesses.are_made:
                 raise
             may_guess, sites = False, Sites()
+        except OutOfMemory as shortage:
+            raise error(MemoryError, shortage.reason, shortage.location) from None
         except Elsewhere as found:
             if options.engine == "cpu":
                 message = f"{name} is for the CPU, but uses a CUDA device"

@@ -1,13 +1,13 @@
 """Tries a NumPy call out while tracing, to see what it returns."""
 
 import sys
-import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from anabranch.concurrency import silenced
 from anabranch.spans import byte_span
 from anabranch.trace import catalogue
 from anabranch.trace.arrays import nodes
@@ -42,7 +42,7 @@ class Probe:
             self._samples: dict[int, tuple[TracedArray, Array]] = {}
             args, kwargs = map_leaves(partial(self._sample, make), arguments)
             try:
-                with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                with np.errstate(all="ignore"), silenced():
                     self.result = function(*args, **kwargs)
             except Exception as cause:
                 causes.append(cause)

@@ -33,6 +33,10 @@ class OverBudget(Unrecordable):
     """The function's loops unroll into too much."""
 
 
+class OutOfMemory(Unrecordable):
+    """It is no fault of the function's, so the call fails and the next one tries again."""
+
+
 class Rebound(BaseException):
     """A body has turned out to carry more than was thought, and has to be traced again. `places`
     are the attributes, items and globals that it assigns to.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import lru_cache
+from itertools import zip_longest
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -285,7 +286,13 @@ def dense_strides(shape: Shape, itemsize: int, order: Sequence[int] | None = Non
 
 
 # A program has few distinct layouts, so what is worked out from them is remembered.
-_broadcast_shapes = lru_cache(maxsize=1024)(np.broadcast_shapes)
+@lru_cache(maxsize=1024)
+def _broadcast_shapes(*shapes: Shape) -> Shape | None:
+    """NumPy's function of this name stops at 32 axes, but its ufuncs take 64."""
+    axes = [set(it) - {1} for it in zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(it) > 1 for it in axes):
+        return None
+    return tuple([it.pop() if it else 1 for it in reversed(axes)])
 
 
 @lru_cache(maxsize=1024)
@@ -307,11 +314,10 @@ def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:
     distinct = {shape for shape in shapes if shape}
     if len(distinct) <= 1:
         return distinct.pop() if distinct else ()
-    try:
-        return _broadcast_shapes(*distinct)
-    except ValueError:
+    if (shape := _broadcast_shapes(*distinct)) is None:
         listed = " ".join(map(str, shapes))
-        raise ValueError(f"operands could not be broadcast together with shapes {listed}") from None
+        raise ValueError(f"operands could not be broadcast together with shapes {listed}")
+    return shape
 
 
 def iteration_order(views: Sequence[View], ndim: int) -> list[int]:

@@ -9,6 +9,7 @@ use pyo3::exceptions::{PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert::error;
+use crate::room;
 use crate::signals::interruptibly;
 
 const BLOCKS_NAMED: usize = 5;
@@ -70,6 +71,9 @@ impl Arrays<'_> {
     fn workload(&self) -> PyResult<Workload> {
         let (costs, widths) = (self.costs.as_slice()?, self.widths.as_slice()?);
         let (engines, labels) = (self.engines.as_slice()?, self.labels.as_slice()?);
+        let links = (self.edges.as_slice()?.len() + self.uses.as_slice()?.len()) / 2;
+        let entries = costs.len() + self.sizes.as_slice()?.len();
+        room::require_room(entries * room::REWRITE + links * room::SWEEP, "plan this graph")?;
         let task = |at: usize| Task {
             cost: costs[at],
             width: widths[at],
@@ -96,6 +100,7 @@ fn toposort<'py>(
     order: &str,
 ) -> PyResult<Numbers<'py>> {
     let edges = pairs(edges.as_slice()?);
+    room::require_room((nodes + edges.size_hint().0) * room::SWEEP, "sort this graph")?;
     let sorted = py.detach(|| {
         let dag = Dag::new(nodes, edges);
         match order {
@@ -113,6 +118,8 @@ fn partition<'py>(
     edges: PyReadonlyArray2<u32>,
     engines: PyReadonlyArray1<i64>,
 ) -> PyResult<Numbers<'py>> {
+    let entries = engines.as_slice()?.len() + edges.as_slice()?.len() / 2;
+    room::require_room(entries * room::SWEEP, "partition this graph")?;
     let (edges, engines) = (pairs(edges.as_slice()?), engines.as_slice()?);
     let found =
         py.detach(|| planner::partition::partition(&Dag::new(engines.len(), edges), engines));

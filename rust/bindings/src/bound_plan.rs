@@ -14,6 +14,7 @@ use pyo3::types::PyTuple;
 use crate::arrays::{self, Layout};
 use crate::convert::error;
 use crate::plan::Plan;
+use crate::room;
 use crate::script::{Frame, Slot};
 
 /// The memory of one call. It is reused, so a call in steady state allocates only its results.
@@ -82,6 +83,7 @@ pub struct BoundPlan {
     executable: Executable,
     /// They outlive the executable, which knows their addresses.
     _constants: Vec<Option<Py<PyAny>>>,
+    _code: Vec<Py<PyAny>>,
     threads: ThreadLimit,
     externals: Vec<(Slot, Source)>,
     hosts: Vec<HostCall>,
@@ -99,7 +101,7 @@ impl BoundPlan {
     fn new(
         py: Python<'_>,
         plan: &Plan,
-        code: Vec<usize>,
+        code: Vec<Py<PyAny>>,
         threads: Option<usize>,
         externals: Vec<ExternalFields>,
         hosts: Vec<HostFields>,
@@ -149,17 +151,19 @@ impl BoundPlan {
             "input" | "output" => (slot, Source::Array(offset)),
             _ => unreachable!("unknown kind of external"),
         });
-        // SAFETY: these are the addresses of the plan's kernels, which stay loaded for good.
-        let code: Vec<_> = code
-            .iter()
-            .map(|&at| unsafe { std::mem::transmute::<usize, KernelCode>(at) })
-            .collect();
-        let mut executable = Executable::new(&plan.plan, &code, shuffle_seed()?);
+        let entry = |it: &Py<PyAny>| {
+            let address = it.getattr(py, "address")?.extract(py)?;
+            // SAFETY: it is one of the plan's kernels, and stays loaded while its object is kept.
+            Ok(unsafe { std::mem::transmute::<usize, KernelCode>(address) })
+        };
+        let entries = code.iter().map(entry).collect::<PyResult<Vec<_>>>()?;
+        let mut executable = Executable::new(&plan.plan, &entries, shuffle_seed()?);
         // SAFETY: the door vouches that these arrays never change, and they are kept here.
         unsafe { executable.pack_weights(&addresses) };
         Ok(Self {
             executable,
             _constants: constants,
+            _code: code,
             threads: ThreadLimit::new(threads),
             externals: externals.collect(),
             hosts: hosts.collect::<PyResult<_>>()?,
@@ -179,6 +183,8 @@ impl BoundPlan {
     ) -> PyResult<()> {
         let arena =
             workspace.reserve(py, self.arena_bytes + SCALAR_BYTES * self.externals.len())?;
+        // A thread's scratch for products may have to come from the reserve.
+        room::require_room(0, "run this call")?;
         let Workspace { slots, state, symbols, arena: owner } = workspace;
         let frame = Frame { slots, constants, py };
         state.tables.reset(arena, self.symbols);

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
 use crate::convert::error;
+use crate::room;
 use crate::signals::interruptibly;
 
 /// The fields of `anabranch.plan._checking.Description`.
@@ -28,7 +29,9 @@ struct Description<'py> {
 
 impl Description<'_> {
     fn schedule(self) -> PyResult<Schedule> {
-        let mut ops = vec![Op::default(); self.ops.as_slice()?.len()];
+        let count = self.ops.as_slice()?.len();
+        room::require_room(count * room::PIPELINE, "check this schedule")?;
+        let mut ops = vec![Op::default(); count];
         for (write, rows) in [(false, &self.reads), (true, &self.writes)] {
             for &[op, buffer, start, stop] in rows.as_slice()?.as_chunks().0 {
                 let (buffer, position, footprint) =

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use anabranch_core::error::Problem;
 use anabranch_core::ir::{
-    self, Buffer, BufferId, Control, EngineId, Interval, Literal, MOST_NESTING, Node, Op, Origin,
-    Region, Storage, SymbolId,
+    self, Buffer, BufferId, Control, EngineId, Interval, Literal, Node, Op, Origin, Region,
+    Storage, SymbolId,
 };
+use anabranch_core::limits::MOST_NESTING;
 use anabranch_core::ops::Callee;
 use anabranch_core::schedule::Phase;
 use anabranch_core::{overlap, pipeline, verify};
@@ -22,6 +23,7 @@ use crate::convert;
 use crate::dump::Dump;
 use crate::ops::OpTable;
 use crate::plan::Plan;
+use crate::room;
 use crate::signals::interruptibly;
 
 pyo3::create_exception!(
@@ -41,6 +43,8 @@ pub struct Graph {
     open: Vec<Region>,
     /// By handle, until a node takes them.
     closed: Vec<Option<Region>>,
+    /// In all regions together.
+    node_count: usize,
 }
 
 impl Graph {
@@ -84,7 +88,12 @@ impl Graph {
 impl Graph {
     #[new]
     fn new(ops: &OpTable) -> Self {
-        Self { graph: ir::Graph::new(Arc::clone(&ops.0)), open: Vec::new(), closed: Vec::new() }
+        Self {
+            graph: ir::Graph::new(Arc::clone(&ops.0)),
+            open: Vec::new(),
+            closed: Vec::new(),
+            node_count: 0,
+        }
     }
 
     /// Adds a temporary, which `set_buffer` can turn into any other kind.
@@ -157,6 +166,8 @@ impl Graph {
         outputs: Vec<Bound<'_, PyAny>>,
         origin: u32,
     ) -> PyResult<()> {
+        room::require_room_to_grow(self.node_count, room::PIPELINE, "trace this call")?;
+        self.node_count += 1;
         let find = |name| {
             self.graph
                 .ops
@@ -272,6 +283,7 @@ impl Graph {
         options: OptionFields,
         evaluate: Py<PyAny>,
     ) -> PyResult<Plan> {
+        room::require_room(self.node_count * room::PIPELINE, "plan this call")?;
         let (streams, threads, memory_limit, check, folder) = options;
         let streams = streams.map_or(Streams::Auto, Streams::AtMost);
         let threads = threads.unwrap_or_else(pool::default_threads);

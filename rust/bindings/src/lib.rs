@@ -14,6 +14,7 @@ mod device_arrays;
 mod dispatch;
 mod dump;
 mod graph;
+mod limits;
 mod model;
 mod ops;
 mod packing;
@@ -21,6 +22,7 @@ mod plan;
 mod plan_data;
 mod program;
 mod recorder;
+mod room;
 mod script;
 mod signals;
 
@@ -39,6 +41,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
 
     module.add_class::<graph::Graph>()?;
     module.add_function(wrap_pyfunction!(default_threads, module)?)?;
+    module.add_function(wrap_pyfunction!(room::require_room, module)?)?;
     module.add_class::<plan::Outline>()?;
     module.add_class::<plan::Plan>()?;
     module.add_class::<bound_plan::BoundPlan>()?;
@@ -47,6 +50,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     add_submodule(module, "algorithms", algorithms::register)?;
     add_submodule(module, "checker", checker::register)?;
     add_submodule(module, "contraction", contraction::register)?;
+    add_submodule(module, "limits", limits::register)?;
     add_submodule(module, "model", model::register)?;
     add_submodule(module, "ops", ops::register)?;
     add_submodule(module, "packing", packing::register)?;

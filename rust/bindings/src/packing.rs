@@ -6,6 +6,7 @@ use anabranch_core::schedule::pack::{Lifetime, pack_until};
 use numpy::{PyArray1, PyReadonlyArray1};
 use pyo3::prelude::*;
 
+use crate::room;
 use crate::signals::interruptibly;
 
 /// Returns the offsets, the size and the lower bound.
@@ -18,6 +19,7 @@ fn pack<'py>(
     alignment: i64,
     time_limit: Option<f64>,
 ) -> PyResult<(Bound<'py, PyArray1<i64>>, i64, i64)> {
+    room::require_room(sizes.as_slice()?.len() * room::REWRITE, "pack these buffers")?;
     let columns = lower.as_slice()?.iter().zip(upper.as_slice()?).zip(sizes.as_slice()?);
     let lifetimes: Vec<Lifetime> =
         columns.map(|((&lower, &upper), &bytes)| Lifetime { lower, upper, bytes }).collect();

@@ -13,6 +13,7 @@ pub mod hazards;
 pub mod ir;
 mod isolate;
 pub mod kernel;
+pub mod limits;
 mod lower;
 pub mod model;
 mod nest;

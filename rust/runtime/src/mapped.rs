@@ -3,12 +3,15 @@
 //! That changes nothing but the process's resident memory: a later read fetches them again.
 
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
+
+use crate::forks::Unforked;
 
 static KNOWN: Mutex<Vec<Range<usize>>> = Mutex::new(Vec::new());
 
-fn known() -> MutexGuard<'static, Vec<Range<usize>>> {
-    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+fn with_known(work: impl FnOnce(&mut Vec<Range<usize>>)) {
+    let _unforked = Unforked::new();
+    work(&mut KNOWN.lock().unwrap_or_else(PoisonError::into_inner));
 }
 
 /// While it lives, the pages at its addresses may be released.
@@ -20,16 +23,16 @@ impl MappedFile {
     ///
     /// The addresses lie in a read-only mapping of a file, which outlives the result.
     pub unsafe fn new(addresses: Range<usize>) -> Self {
-        known().push(addresses.clone());
+        with_known(|known| known.push(addresses.clone()));
         Self(addresses)
     }
 }
 
 impl Drop for MappedFile {
     fn drop(&mut self) {
-        let mut known = known();
-        let position = known.iter().position(|it| *it == self.0).expect("it was listed");
-        known.swap_remove(position);
+        with_known(|known| {
+            known.swap_remove(known.iter().position(|it| *it == self.0).expect("it was listed"));
+        });
     }
 }
 
@@ -38,19 +41,21 @@ impl Drop for MappedFile {
 pub(crate) fn release(addresses: Range<usize>) {
     /// A read may have brought in this much around it.
     const HUGE_PAGE: usize = 2 << 20;
-    let known = known();
-    let Some(file) = known.iter().find(|it| it.start <= addresses.start && addresses.end <= it.end)
-    else {
-        return;
-    };
-    let start = (addresses.start / HUGE_PAGE * HUGE_PAGE).max(file.start);
-    let end = addresses.end.next_multiple_of(HUGE_PAGE).min(file.end);
-    // SAFETY: a mapping is made of whole pages, and the lock keeps this one in place. The system
-    // reads a released page of a file again when it is next touched.
-    unsafe {
-        let start = start - start % libc::sysconf(libc::_SC_PAGESIZE) as usize;
-        libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED);
-    }
+    with_known(|known| {
+        let Some(file) =
+            known.iter().find(|it| it.start <= addresses.start && addresses.end <= it.end)
+        else {
+            return;
+        };
+        let start = (addresses.start / HUGE_PAGE * HUGE_PAGE).max(file.start);
+        let end = addresses.end.next_multiple_of(HUGE_PAGE).min(file.end);
+        // SAFETY: a mapping is made of whole pages, and the lock keeps this one in place. The system
+        // reads a released page of a file again when it is next touched.
+        unsafe {
+            let start = start - start % libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            libc::madvise(start as *mut _, end - start, libc::MADV_DONTNEED);
+        }
+    });
 }
 
 #[cfg(not(target_os = "linux"))]

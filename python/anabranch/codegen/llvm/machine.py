@@ -3,8 +3,8 @@
 It changes none of LLVM's global options or symbols, which Numba shares. Callers serialise access.
 """
 
+import itertools
 import sys
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -19,6 +19,9 @@ VERSION = f"llvmlite {llvmlite.__version__} LLVM {llvm.llvm_version_info}"
 # JITLink lays each object out in one block, so constants can be addressed relative to the code.
 # Windows has only the older linker, which needs the large code model.
 _JIT_LINK = sys.platform != "win32"
+
+_LIBRARIES_PER_JIT = 32
+"""A JIT takes 120 kB, and keeps 9 kB of each library that it has unloaded until it goes itself."""
 
 
 def host() -> Target:
@@ -70,26 +73,42 @@ def _optimise(module: Any, machine: Any) -> None:
     passes.add_instruction_combine_pass()
     passes.add_loop_rotate_pass()
     passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
+    _run(passes, module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(1)))
 
 
 def _optimise_thoroughly(module: Any, machine: Any) -> None:
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(2))
-    builder.getModulePassManager().run(module, builder)
+    _run(builder.getModulePassManager(), module, builder)
 
 
-@dataclass
+def _run(passes: Any, module: Any, builder: Any) -> None:
+    passes.run(module, builder)
+    # Closing them finds another base class's empty `_dispose`, and would leak up to 60 kB.
+    if dispose := getattr(llvm.newpassmanagers.NewPassManager, "_dispose", None):
+        dispose(passes)
+        passes.detach()
+
+
+class Library:
+    """One loaded object file. Dropping it unloads the code."""
+
+    def __init__(self, jit: Any, tracker: Any, symbol: str) -> None:
+        # Its finaliser needs the JIT, so it is the tracker that has to hold that.
+        tracker.jit, self._tracker = jit, tracker
+        self.address = int(tracker[symbol])
+
+
 class Linker:
-    """Loads object files into this process. Their code is never unloaded."""
+    """Loads object files into this process."""
 
-    target: Target
+    def __init__(self, target: Target) -> None:
+        self._target, self._numbers = target, itertools.count()
+        self._jit: Any = None
 
-    def __post_init__(self) -> None:
-        self._jit = llvm.create_lljit_compiler(_machine(self.target), use_jit_link=_JIT_LINK)
-        self._libraries: list[Any] = []
-
-    def link(self, code: bytes, symbol: str) -> int:
+    def link(self, code: bytes, symbol: str) -> Library:
+        number = next(self._numbers)
+        if self._jit is None or number % _LIBRARIES_PER_JIT == 0:
+            self._jit = llvm.create_lljit_compiler(_machine(self._target), use_jit_link=_JIT_LINK)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        library = builder.export_symbol(symbol).link(self._jit, f"library{len(self._libraries)}")
-        self._libraries.append(library)
-        return int(library[symbol])
+        tracker = builder.export_symbol(symbol).link(self._jit, f"library{number}")
+        return Library(self._jit, tracker, symbol)

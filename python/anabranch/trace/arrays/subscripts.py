@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch._native.limits import MOST_AXES
 from anabranch.trace.arrays import lengths, nodes, slicing
 from anabranch.trace.arrays.operands import as_array, view_of
 from anabranch.trace.extents import ZERO, most, plus, shifted
@@ -46,6 +47,8 @@ def parse(source: View, index: Any) -> Subscript:
     if "rest" not in kinds:
         items.append(_classify(...))
     window, starts = _select(source, items, source.ndim - used, proves=True)
+    if window.ndim > MOST_AXES:
+        raise IndexError(f"number of dimensions must be within [0, {MOST_AXES}]")
     if not window.is_fixed and not current().fits(window):
         # A proof leant on a symbol that has cancelled out, as `j` has in `x[j:i][-1]`.
         window, starts = _select(source, items, source.ndim - used, proves=False)

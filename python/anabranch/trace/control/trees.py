@@ -5,11 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
+from anabranch._native.limits import MOST_NESTING
 from anabranch.trace.control.paths import disagree
 from anabranch.trace.record import current
 from anabranch.trace.values import Traced
-
-_DEEPEST = 64
 
 
 class Unordered(dict[Any, Any]):
@@ -84,7 +83,7 @@ class Tree:
 def take_apart(value: Any, name: str, depth: int = 0) -> Tree:
     if (items := _items(value)) is None:
         return Tree(value, name, None, type(value))
-    if depth > _DEEPEST:
+    if depth > MOST_NESTING:
         current().refuse("a branch or loop is given containers that are nested too deeply")
     children = {key: take_apart(it, f"{name}[{key!r}]", depth + 1) for key, it in items.items()}
     return Tree(value, name, children, type(value))

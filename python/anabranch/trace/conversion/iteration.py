@@ -1,5 +1,6 @@
 """Records a loop as a region, or else runs it in Python, which unrolls it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from anabranch._native.limits import MOST_OPEN_ENDED_OPERATIONS
 from anabranch.trace import scalars
 from anabranch.trace.arrays import nodes, numbers
 from anabranch.trace.control import loops, paths
@@ -26,13 +28,13 @@ from anabranch.trace.conversion.state import (
 )
 from anabranch.trace.frames import call_site
 from anabranch.trace.record import current
-from anabranch.trace.refusals import Rebound
+from anabranch.trace.refusals import OverBudget, Rebound
 from anabranch.trace.sites import MOST_TINY_TRIPS, Site
 from anabranch.trace.values import Kind, Mixed, TracedArray
 from anabranch.trace.views import Region, View
 
 _SAMPLED_OPERATIONS = 2000
-"""After so many, an unrolled loop is judged by its rate."""
+"""After so many, or as many nodes, an unrolled loop is judged by its rate."""
 
 
 def run_for(fields: Fields, items: Any, body: Callable[[Any], None]) -> None:
@@ -74,7 +76,7 @@ def run_while(fields: Fields, test: Body, body: Body) -> None:
     state = State.of(site, body, test)
     if (mark := sites.mark(site)) is not None:
         sites.note(site, mark)
-        for _ in budgeted(site, iter(int, 1), None):
+        for _ in budgeted(site, iter(int, 1), None, may_stop=True):
             with sites.insisting(site):
                 if _has_stopped(site, state) or not test():
                     return
@@ -113,7 +115,7 @@ def _unroll(
     body: Callable[[Any], None],
 ) -> None:
     has_stopped: bool | View = False
-    for item in budgeted(site, iter(sequences.plain(items)), None if site.stop else length):
+    for item in budgeted(site, iter(sequences.plain(items)), length, may_stop=bool(site.stop)):
         if has_stopped is False:
             body(item)
         else:
@@ -126,19 +128,35 @@ def _unroll(
                 return
 
 
-def budgeted(site: Site, items: Iterator[Any], length: int | None) -> Iterator[Any]:
-    """Gives up as soon as it is plain that the loop will pass the budget."""
+def budgeted(
+    site: Site, items: Iterator[Any], length: int | None, may_stop: bool = False
+) -> Iterator[Any]:
+    """Gives up as soon as it is plain that the loop will pass the budget. With `may_stop` that is
+    never plain, so unless all its items fit, it gets only a part of the budget.
+    """
     record = current()
-    first = record.operations
+    first, first_node = record.operations, record.node_count
     record.sites.unrolling.append(site)
     for done, item in enumerate(items):
-        spent = record.operations - first
-        is_judged = length is not None and done > 1 and spent > _SAMPLED_OPERATIONS
-        expected = first + (spent * (length or 0) // done if is_judged else spent)
-        record.require_budget(expected)
+        spent, made = record.operations - first, record.node_count - first_node
+        if done > 1 and max(spent, made) > _SAMPLED_OPERATIONS:
+            scale = math.inf if length is None else length / done
+            operations, nodes = first + spent * scale, first_node + made * scale
+            if not may_stop and length is not None:
+                record.require_budget(int(operations), int(nodes))
+            elif may_stop and operations > record.most_operations:
+                _require_an_end(spent)
         record.count_operation()
         yield item
     record.sites.unrolling.remove(site)
+
+
+def _require_an_end(spent: int) -> None:
+    if spent > MOST_OPEN_ENDED_OPERATIONS:
+        reason = (
+            f"an unrolled loop has no end in sight after {MOST_OPEN_ENDED_OPERATIONS:,} operations"
+        )
+        current().refuse(reason, OverBudget)
 
 
 def _roll_for(site: Site, items: Counted, state: State, body: Callable[[Any], None]) -> None:

@@ -8,7 +8,6 @@ import __future__
 
 import ast
 import linecache
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache, reduce
@@ -16,7 +15,12 @@ from operator import or_
 from types import CodeType
 from typing import Any, NamedTuple
 
+from anabranch.concurrency import ProcessLock, silenced
+
 Function = ast.FunctionDef | ast.Lambda
+
+_compiler_lock = ProcessLock()
+"""CPython 3.11 counts the depth of a syntax tree in one variable for all threads."""
 
 _FUTURES: int = reduce(
     or_,
@@ -76,7 +80,7 @@ def compiled(tree: ast.Module, like: CodeType) -> Iterator[CodeType]:
     """All the code objects of a module."""
     # Whatever the compiler has to say, it has said before. A notebook's cell may await.
     flags = like.co_flags & _FUTURES | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    with warnings.catch_warnings(action="ignore"):
+    with _compiler_lock(), silenced():
         return nested(compile(tree, like.co_filename, "exec", flags, dont_inherit=True))
 
 
@@ -89,7 +93,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 @lru_cache(maxsize=16)
 def _parse(text: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
+    with _compiler_lock(), silenced():
         return ast.parse(text)
 
 

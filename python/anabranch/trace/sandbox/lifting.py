@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from anabranch import _native, devices
+from anabranch._native.limits import MOST_TRACED_ITEMS
 from anabranch.trace import scalars
 from anabranch.trace.arrays.nodes import is_supported
 from anabranch.trace.conversion import converted
@@ -24,8 +25,6 @@ from anabranch.trace.sandbox.objects import Outside, Proxy, outside_of
 from anabranch.trace.script import Slot
 from anabranch.trace.values import Scalar, TracedArray
 
-_MOST_ITEMS = 10_000
-"""In all containers together, since every item is tested on every call."""
 _FIXED_INT_VALUES = 2
 """An int specialises the plan until it has had more values than this."""
 _VALUE_TYPES = (bool, int, str, bytes, range, np.bool, np.dtype)
@@ -100,7 +99,7 @@ class Sandbox:
         is_container = kind in (tuple, list, dict, OrderedDict) or plainness.is_plain_named_tuple(
             kind
         )
-        if is_container and self._items + len(value) <= _MOST_ITEMS:
+        if is_container and self._items + len(value) <= MOST_TRACED_ITEMS:
             self._items += len(value)
             return self._container(value, slot)
         return self._remember(value, slot, Proxy(Outside(self, value, slot)))

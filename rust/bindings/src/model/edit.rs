@@ -8,6 +8,7 @@ use pyo3::types::PyDict;
 use super::values::{self, Text};
 use super::{Model, PortFields, functions, raise};
 use crate::ops::OpTable;
+use crate::room;
 
 functions! {
     add, add_many, add_subgraph, rename, rename_graph, connect, set_inputs, set_after, add_control,
@@ -46,6 +47,7 @@ fn position(model: &Model, (behind, node): PositionFields) -> PyResult<Position>
 
 #[pyfunction]
 fn add(model: &mut Model, graph: u32, fields: NodeFields<'_>) -> PyResult<u32> {
+    room::require_room_to_grow(model.graph.id_limit(), room::REWRITE, "add a node")?;
     let (op, name, inputs, after, attributes, outputs, variable) = fields;
     let declared = outputs.map(|(count, shape, dtype)| {
         values::tensor_type(&mut model.graph.symbols, &shape, &dtype).map(|it| vec![it; count])
@@ -72,6 +74,8 @@ fn add_many(
     ops: Vec<Text>,
     edges: PyReadonlyArray2<'_, i64>,
 ) -> PyResult<u32> {
+    model.graph.check_size(model.graph_id(graph)?, count).map_err(raise)?;
+    room::require_room((count + edges.as_slice()?.len() / 2) * room::SWEEP, "add these nodes")?;
     let ops: Vec<_> = ops.iter().map(|it| it.0.as_str()).collect();
     let (edges, _) = edges.as_slice()?.as_chunks();
     Ok(model.graph.add_many(model.graph_id(graph)?, count, &ops, edges).map_err(raise)?.0)

@@ -12,6 +12,7 @@ use pyo3::exceptions::{PyIndexError, PyKeyError, PyMemoryError, PyValueError};
 use pyo3::prelude::*;
 
 use crate::convert::error;
+use crate::room;
 use values::Text;
 
 /// `(node, index)`, where no index means the control port.
@@ -39,6 +40,11 @@ impl Model {
 }
 
 impl Model {
+    fn require_room(&self, bytes_each: usize) -> PyResult<()> {
+        let bytes = self.graph.id_limit() * bytes_each + self.graph.edge_limit() * room::SWEEP;
+        room::require_room(bytes, "work on this graph")
+    }
+
     fn node_id(&self, id: u32) -> PyResult<NodeId> {
         let node = Some(NodeId(id)).filter(|&it| self.graph.holds(it));
         node.ok_or_else(|| error::<PyValueError>("this node has been removed from its graph"))
@@ -102,7 +108,6 @@ use functions;
 
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<Model>()?;
-    module.add("MAX_PORTS", core::MAX_PORTS)?;
     read::register(module)?;
     edit::register(module)?;
     passes::register(module)

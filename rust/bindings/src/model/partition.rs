@@ -13,6 +13,7 @@ use super::passes::update;
 use super::{Model, PortFields, ids, port_fields, raise};
 use crate::algorithms::{cycle_error, pairs};
 use crate::ops::OpTable;
+use crate::room;
 use crate::signals::interruptibly;
 
 /// One graph's dependencies and values. Its working nodes are numbered from 0.
@@ -43,6 +44,7 @@ impl Survey {
     ) -> PyResult<Self> {
         let graph = model.graph_id(graph)?;
         update(py, model, table)?;
+        model.require_room(room::REWRITE)?;
         let regions = regions.into_iter().map(|(node, region)| (NodeId(node), region)).collect();
         let found =
             py.detach(|| core::survey(&model.graph, &mut model.types, graph, &regions, &table.0));
@@ -132,6 +134,7 @@ impl Split {
         source: &Model,
         parts: Vec<(PyRef<Model>, BTreeMap<String, String>)>,
     ) -> PyResult<()> {
+        source.require_room(room::REWRITE)?;
         let graph = source.graph_id(self.1.0)?;
         let parts = parts.iter().map(|(model, labels)| Part {
             model: &model.graph,
@@ -158,6 +161,7 @@ fn split(
     let members: Vec<_> =
         members.into_iter().map(|it| model.node_ids(it)).collect::<PyResult<_>>()?;
     update(py, model, table)?;
+    model.require_room(room::REWRITE)?;
     let found = py.detach(|| core::split(&model.graph, &mut model.types, graph, &members));
     let (split, parts) = found.map_err(raise)?;
     Ok((Split(split, graph), parts.into_iter().map(Model::from).collect()))
@@ -182,6 +186,7 @@ fn cut<'py>(
 ) -> PyResult<Bound<'py, PyArray1<i64>>> {
     let edges = pairs(edges.as_slice()?);
     let (kinds, groups) = (optional(kinds.as_slice()?), optional(groups.as_slice()?));
+    room::require_room(kinds.len() * room::REWRITE, "partition this graph")?;
     let limits = Limits { rules: rules(sizes.1, connected), min_size: sizes.0 };
     let found =
         interruptibly(py, |stop| core::cut_with_leftovers(edges, &kinds, &groups, &limits, stop))?;

@@ -9,11 +9,15 @@ use super::values::{self, Text, TypeFields};
 use super::{Model, PortFields, abort, functions, ids, raise};
 use crate::convert::error;
 use crate::ops::OpTable;
+use crate::room;
 
 functions! {
     sort, sorted, place_events, prune,  raised, copy, difference, to_text, to_text_and_data, parse, verify_edges, infer,
     type_of, infer_layouts,
 }
+
+/// The most memory that parsing takes, over the length of the text.
+const BYTES_PER_LETTER: usize = 32;
 
 fn order(name: &str) -> PyResult<Order> {
     Ok(match name {
@@ -39,6 +43,7 @@ fn sort(
 ) -> PyResult<()> {
     let (graph, order) = (model.graph_id(graph)?, order(&kind.0)?);
     let inputs = inputs.map(|it| model.node_ids(it)).transpose()?;
+    model.require_room(room::SWEEP)?;
     py.detach(|| model.graph.sort(graph, order, inputs.as_deref())).map_err(raise)
 }
 
@@ -52,29 +57,34 @@ fn sorted(
 ) -> PyResult<Vec<u32>> {
     let (graph, order) = (model.graph_id(graph)?, order(&kind.0)?);
     let inputs = inputs.map(|it| model.node_ids(it)).transpose()?;
+    model.require_room(room::SWEEP)?;
     py.detach(|| model.graph.sorted(graph, order, inputs.as_deref())).map(ids).map_err(raise)
 }
 
 #[pyfunction]
 fn place_events(py: Python<'_>, model: &mut Model, graph: u32) -> PyResult<()> {
     let graph = model.graph_id(graph)?;
+    model.require_room(room::REWRITE)?;
     py.detach(|| model.graph.place_events(graph)).map_err(raise)
 }
 
 #[pyfunction]
 fn prune(py: Python<'_>, model: &mut Model, graph: u32, table: &OpTable) -> PyResult<usize> {
     let graph = model.graph_id(graph)?;
+    model.require_room(room::SWEEP)?;
     Ok(py.detach(|| model.graph.prune(graph, &table.0)))
 }
 
 #[pyfunction]
 fn raised(py: Python<'_>, model: &Model, table: &OpTable) -> PyResult<Option<Model>> {
+    model.require_room(room::REWRITE)?;
     Ok(py.detach(|| model.graph.raised(&table.0)).map_err(raise)?.map(Model::from))
 }
 
 #[pyfunction]
 fn copy(py: Python<'_>, model: &Model, graph: u32) -> PyResult<Model> {
     let graph = model.graph_id(graph)?;
+    model.require_room(room::REWRITE)?;
     py.detach(|| model.graph.copy(graph)).map(Model::from).map_err(raise)
 }
 
@@ -88,12 +98,14 @@ fn difference(
     ordered: bool,
 ) -> PyResult<Option<String>> {
     let (graph, other_graph) = (model.graph_id(graph)?, other.graph_id(other_graph)?);
+    model.require_room(room::SWEEP)?;
     Ok(py.detach(|| model.graph.difference(graph, &other.graph, other_graph, ordered)))
 }
 
 #[pyfunction]
 fn to_text(py: Python<'_>, model: &Model, graph: u32) -> PyResult<String> {
     let graph = model.graph_id(graph)?;
+    model.require_room(room::REWRITE)?;
     py.detach(|| model.graph.to_text(graph)).map_err(raise)
 }
 
@@ -107,6 +119,7 @@ fn to_text_and_data<'py>(
     graph: u32,
 ) -> PyResult<(String, Vec<Placed<'py>>)> {
     let graph = model.graph_id(graph)?;
+    model.require_room(room::REWRITE)?;
     let (text, tensors) = py.detach(|| model.graph.to_text_and_data(graph)).map_err(raise)?;
     let arrays =
         tensors.iter().map(|(at, tensor)| Ok((*at, values::tensor_to_python(py, tensor)?)));
@@ -121,6 +134,7 @@ fn parse(
     text: Text,
     data: Option<Bound<'_, numpy::PyUntypedArray>>,
 ) -> PyResult<Model> {
+    room::require_room(text.0.len() * BYTES_PER_LETTER, "read this graph")?;
     let data = data.as_ref().map(values::tensor).transpose()?.map(|tensor| tensor.data);
     let new_variable = |tensor: &_| {
         let made =
@@ -139,6 +153,7 @@ fn verify_edges(
     allow_isolated: bool,
 ) -> PyResult<()> {
     let graph = model.graph_id(graph)?;
+    model.require_room(room::SWEEP)?;
     py.detach(|| model.graph.verify_edges(graph, &table.0, allow_isolated)).map_err(raise)
 }
 
@@ -146,6 +161,7 @@ pub(super) fn update(py: Python<'_>, model: &mut Model, table: &OpTable) -> PyRe
     if model.types.is_current(&model.graph, &table.0) {
         return Ok(0);
     }
+    room::require_room(model.types.unseen(&model.graph) * room::REWRITE, "infer these types")?;
     let poll = || Python::attach(|py| py.check_signals().map_err(|failure| abort(py, failure)));
     py.detach(|| model.types.update(&mut model.graph, &table.0, &poll)).map_err(raise)
 }
@@ -183,6 +199,7 @@ fn infer_layouts(
     default: Option<Text>,
 ) -> PyResult<(LayoutFields, ConflictFields)> {
     infer(py, model, GraphId::ROOT.0, table)?;
+    model.require_room(room::REWRITE)?;
     let Model { graph, types } = &*model;
     py.detach(|| {
         let default = default.as_ref().map(|it| it.0.as_str());

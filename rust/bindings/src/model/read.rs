@@ -9,7 +9,7 @@ use super::{Model, PortFields, functions, ids, port_fields, raise};
 use crate::ops::OpTable;
 
 functions! {
-    graph_name, owner, node_count, nodes, find, resolve, graph_inputs, sink, captures, holds,
+    graph_name, owner, node_count, total_node_count, nodes, find, resolve, graph_inputs, sink, captures, holds,
     graph_of, name, op, inputs, after, consumers, neighbours, output_count, check_output, subgraphs,
     variable, attribute_names, attribute, unchanging,
 }
@@ -27,6 +27,12 @@ fn owner(model: &Model, graph: u32) -> PyResult<Option<u32>> {
 #[pyfunction]
 fn node_count(model: &Model, graph: u32) -> PyResult<usize> {
     Ok(model.graph.node_count(model.graph_id(graph)?))
+}
+
+/// With those of all subgraphs.
+#[pyfunction]
+fn total_node_count(model: &Model, graph: u32) -> PyResult<usize> {
+    Ok(model.graph.all_nodes(model.graph_id(graph)?).count())
 }
 
 #[pyfunction]

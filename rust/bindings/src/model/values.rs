@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use anabranch_core::ir::DType;
+use anabranch_core::limits::MOST_LIST_NESTING;
 use anabranch_core::model::{
-    Attribute, Attributes, Dimension, MAX_LIST_DEPTH, SharedBytes, State, Symbols, Tensor,
-    TensorType, Variable,
+    Attribute, Attributes, Dimension, SharedBytes, State, Symbols, Tensor, TensorType, Variable,
+    check_rank,
 };
 use anabranch_runtime::mapped::MappedFile;
 use numpy::ndarray::ArrayView1;
@@ -66,9 +67,9 @@ fn nested_attribute(value: &Any, depth: usize) -> PyResult<Attribute> {
     } else if let Ok(bytes) = value.cast::<PyBytes>() {
         Attribute::Bytes(bytes.as_bytes().into())
     } else if value.is_instance_of::<PyList>() || value.is_instance_of::<PyTuple>() {
-        if depth == MAX_LIST_DEPTH {
+        if depth == MOST_LIST_NESTING {
             return Err(error::<PyValueError>(format!(
-                "lists may nest at most {MAX_LIST_DEPTH} deep"
+                "lists may nest at most {MOST_LIST_NESTING} deep"
             )));
         }
         let items = value.try_iter()?.map(|item| nested_attribute(&item?, depth + 1));
@@ -243,6 +244,7 @@ pub fn tensor_type(symbols: &mut Symbols, shape: &Any, element: &Any) -> PyResul
     if !shape.is_instance_of::<PyTuple>() && !shape.is_instance_of::<PyList>() {
         return Err(unexpected(shape, "a tuple of dimensions"));
     }
+    check_rank(shape.len()?).map_err(super::raise)?;
     let shape = shape.try_iter()?.map(|it| dimension(symbols, &it?)).collect::<PyResult<_>>()?;
     Ok(TensorType { dtype, shape: Some(shape) })
 }

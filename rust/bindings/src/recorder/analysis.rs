@@ -10,6 +10,7 @@ use pyo3::types::PyTuple;
 
 use super::buffers::Span;
 use crate::convert::error;
+use crate::room;
 use crate::signals::interruptibly;
 
 #[pyclass(frozen, module = "anabranch._native.recorder")]
@@ -20,6 +21,7 @@ pub struct Analysis {
 
 impl Analysis {
     pub fn of(py: Python<'_>, recording: Arc<core::Recording>) -> PyResult<Self> {
+        room::require_room(recording.ops().len() * room::REWRITE, "analyse these ops")?;
         let inner = interruptibly(py, |stop| core::analyse(&recording, stop))?;
         Ok(Self { recording, inner: inner.expect("it stops only for an exception") })
     }
@@ -82,6 +84,7 @@ impl Analysis {
         check: bool,
         captured: bool,
     ) -> PyResult<Bound<'py, PyTuple>> {
+        room::require_room(self.recording.ops().len() * room::PIPELINE, "plan these ops")?;
         let streams = streams.map_or(Streams::Auto, Streams::AtMost);
         let options = Options {
             mode: if serial { Mode::Serial } else { Mode::Graph(streams) },

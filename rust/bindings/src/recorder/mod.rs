@@ -5,6 +5,7 @@ mod buffers;
 
 use std::sync::Arc;
 
+use anabranch_core::limits::MOST_NODES;
 use anabranch_core::recorder::{self as core, Hints, Refusal};
 use anabranch_core::schedule::Phase;
 use pyo3::exceptions::{PyMemoryError, PyTypeError, PyValueError};
@@ -13,6 +14,7 @@ use pyo3::types::{PyDict, PyList, PyString, PyTuple};
 use pyo3::{PyTraverseError, PyVisit};
 
 use crate::convert::error;
+use crate::room;
 use analysis::Analysis;
 use buffers::{Declared, Span, number_in};
 
@@ -73,6 +75,8 @@ impl Recording {
         }
         let name = name.map(|name| name.cast_into::<PyString>()).transpose();
         let name = name.map_err(|_| error::<PyTypeError>("name must be a string"))?;
+        let count = slf.borrow().ops.len();
+        room::require_room_to_grow(count, room::REWRITE, "add an op")?;
         let mut declared = Self::declared(slf);
         declared.extend(reads, false)?;
         let read_count = declared.regions.len();
@@ -100,6 +104,9 @@ impl Recording {
                 "reads[{position}] is {:?}, which has bytes that are never written before this op",
                 declared.buffers[position].0
             )),
+            Refusal::TooMany => {
+                error::<PyValueError>(format!("a recorder may have at most {MOST_NODES} ops"))
+            }
             Refusal::TooLarge => error::<PyMemoryError>("the blocks are too large for any memory"),
         })
     }

@@ -8,9 +8,6 @@ use rustc_hash::FxHashSet;
 
 use super::{Buffer, BufferId, Expr, IdVec, Node, Op, SymbolId};
 
-/// How deep regions may nest. Passes recurse once per level.
-pub const MOST_NESTING: usize = 64;
-
 /// Nodes in program order. Values are carried in outer buffers, which a region updates in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Region {

@@ -16,7 +16,7 @@ pub use crate::types::{
     OpId, Origin, RegisterId, SymbolId, SymbolRanges,
 };
 pub use axes::{Axes, Axis};
-pub use control::{Capture, Closed, Closure, Control, Effects, MOST_NESTING, Mode, Region};
+pub use control::{Capture, Closed, Closure, Control, Effects, Mode, Region};
 pub use facts::Facts;
 pub(crate) use facts::gcd;
 pub use graph::{Buffer, Graph, Storage, Writers};

@@ -3,10 +3,11 @@
 use super::error::invalid;
 use super::store::{EdgeId, Graph, Node, OpName};
 use super::{
-    Attribute, Attributes, Edge, Error, GraphId, Kind, Layouts, MAX_DEPTH, Model, NodeId, Port,
-    Result, TensorType, Variable, op,
+    Attribute, Attributes, Edge, Error, GraphId, Kind, Layouts, Model, NodeId, Port, Result,
+    TensorType, Variable, op,
 };
 use crate::ir::Id;
+use crate::limits::{MOST_EDGES, MOST_NODES, MOST_SUBGRAPH_NESTING};
 use crate::ops::OpTable;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -46,6 +47,7 @@ impl Model {
     }
 
     pub fn add(&mut self, graph: GraphId, new: NewNode) -> Result<NodeId> {
+        self.check_size(graph, 1)?;
         new.name.map_or(Ok(()), |name| self.check_name(graph, name))?;
         new.inputs.iter().flatten().try_for_each(|&it| self.check_value(it, graph))?;
         new.after.iter().try_for_each(|&it| self.check_source(it, graph))?;
@@ -82,6 +84,10 @@ impl Model {
     ) -> Result<NodeId> {
         if ops.len() != count && ops.len() != 1 {
             return invalid(format!("{} ops were given for {count} nodes", ops.len()));
+        }
+        self.check_size(graph, count)?;
+        if edges.len() > MOST_EDGES {
+            return invalid(format!("at most {MOST_EDGES} edges may be added at once"));
         }
         let outside = |end: &i64| !usize::try_from(*end).is_ok_and(|it| it < count);
         if let Some(at) = edges.iter().position(|ends| ends.iter().any(outside)) {
@@ -176,10 +182,17 @@ impl Model {
         Ok(())
     }
 
+    pub fn check_size(&self, graph: GraphId, new_nodes: usize) -> Result<()> {
+        if self.node_count(graph) + new_nodes > MOST_NODES {
+            return invalid(format!("a graph may have at most {MOST_NODES} nodes"));
+        }
+        Ok(())
+    }
+
     /// Fails unless `levels` of subgraphs may hang on the node.
     pub(super) fn check_depth(&self, node: NodeId, levels: usize) -> Result<()> {
-        if self.graphs[self.graph_of(node)].depth + levels > MAX_DEPTH {
-            return invalid(format!("subgraphs may nest at most {MAX_DEPTH} deep"));
+        if self.graphs[self.graph_of(node)].depth + levels > MOST_SUBGRAPH_NESTING {
+            return invalid(format!("subgraphs may nest at most {MOST_SUBGRAPH_NESTING} deep"));
         }
         Ok(())
     }

@@ -7,8 +7,9 @@ use rustc_hash::FxHashSet;
 
 use super::error::invalid;
 use super::store::{EdgeId, Link};
-use super::{Edge, Error, GraphId, Kind, MAX_PORTS, Model, NodeId, Port, Result, op};
+use super::{Edge, Error, GraphId, Kind, Model, NodeId, Port, Result, op};
 use crate::ir::Id;
+use crate::limits::MOST_OUTPUTS;
 use crate::ops::OpTable;
 
 impl Model {
@@ -174,7 +175,7 @@ impl Model {
     /// Fails if the node is known not to have the port. Inference finds out about the others.
     pub fn check_output(&self, port: Port) -> Result<()> {
         let declared = self.declared_types(port.node).map(<[_]>::len);
-        let counts = [declared, op::output_count(self.op(port.node)), Some(MAX_PORTS as usize)];
+        let counts = [declared, op::output_count(self.op(port.node)), Some(MOST_OUTPUTS as usize)];
         if port.is_control()
             || counts.into_iter().flatten().all(|count| count > port.index as usize)
         {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::limits::MOST_AXES;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Invalid,
@@ -39,3 +41,10 @@ impl fmt::Display for Error {
 }
 
 impl std::error::Error for Error {}
+
+pub fn check_rank(axes: usize) -> Result<()> {
+    if axes > MOST_AXES {
+        return invalid(format!("a shape may have at most {MOST_AXES} axes, not {axes}"));
+    }
+    Ok(())
+}

@@ -21,14 +21,12 @@ mod text;
 mod variable;
 mod verify;
 
-pub use crate::types::{
-    Attribute, Attributes, Dimension, MAX_LIST_DEPTH, SharedBytes, Tensor, TensorType,
-};
+pub use crate::types::{Attribute, Attributes, Dimension, SharedBytes, Tensor, TensorType};
 pub use build::{NewNode, Position};
-pub use error::{Error, Kind, Result};
+pub use error::{Error, Kind, Result, check_rank};
 pub use infer::Inference;
 pub use layout::{Conflict, LayoutInference, Layouts};
 pub use sort::Order;
-pub use store::{Edge, GraphId, MAX_DEPTH, MAX_PORTS, Model, NodeId, Port};
+pub use store::{Edge, GraphId, Model, NodeId, Port};
 pub use symbols::Symbols;
 pub use variable::{State, Variable};

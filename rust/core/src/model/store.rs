@@ -16,11 +16,6 @@ use smallvec::SmallVec;
 use super::{Attribute, Attributes, Layouts, Symbols, Tensor, TensorType, Variable, op};
 use crate::ir::{Id, IdVec, ids};
 
-/// The most subgraphs that may lie inside one another. It bounds every recursion over them.
-pub const MAX_DEPTH: usize = 128;
-/// The most outputs of a node.
-pub const MAX_PORTS: u32 = 1 << 16;
-
 ids!(GraphId, NodeId, EdgeId, OpName);
 
 impl GraphId {
@@ -165,6 +160,11 @@ impl Model {
     /// More than any id of a node: the length of a side table.
     pub fn id_limit(&self) -> usize {
         self.nodes.as_slice().len()
+    }
+
+    /// The edges that have ever been made, removed ones included.
+    pub fn edge_limit(&self) -> usize {
+        self.links.as_slice().len()
     }
 
     pub fn graph_name(&self, graph: GraphId) -> &str {

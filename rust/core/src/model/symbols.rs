@@ -8,11 +8,10 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use super::text::cursor::{Cursor, IDENTIFIER, write_name};
-use super::{Dimension, Error, Result, TensorType};
+use super::{Dimension, Error, Result, TensorType, check_rank};
 use crate::ir::{Atom, DType, Expr, IdVec, SymbolId};
+use crate::limits::MOST_DIMENSION_NESTING;
 use crate::ops::Arithmetic;
-
-const MAX_PARENTHESES: usize = 100;
 
 #[derive(Clone, Debug, Default)]
 pub struct Symbols {
@@ -80,7 +79,9 @@ impl Symbols {
         if cursor.rest().starts_with('[') {
             let entry =
                 |it: &mut Cursor| if it.eat("?") { Ok(None) } else { self.dimension(it).map(Some) };
-            tensor.shape = Some(cursor.list(["[", "]"], entry)?);
+            let shape = cursor.list(["[", "]"], entry)?;
+            cursor.locate(start, check_rank(shape.len()))?;
+            tensor.shape = Some(shape);
         }
         Ok(tensor)
     }
@@ -144,8 +145,11 @@ impl Symbols {
 
     fn factor(&mut self, cursor: &mut Cursor, depth: usize) -> Result<Expr> {
         let start = cursor.place();
-        if depth > MAX_PARENTHESES {
-            return cursor.fail(start, "this dimension nests too deeply");
+        if depth > MOST_DIMENSION_NESTING {
+            return cursor.fail(
+                start,
+                &format!("a dimension may nest at most {MOST_DIMENSION_NESTING} deep"),
+            );
         }
         if cursor.rest().starts_with(|it: char| it.is_ascii_digit()) {
             return cursor.natural(i64::MAX).map(Expr::from);

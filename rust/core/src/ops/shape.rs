@@ -4,10 +4,8 @@ use super::dimension::{Arithmetic, Shape, broadcast, constant, fits, fixed, show
 use super::dimension::{sliced, unify};
 use super::options::Options;
 use super::window::convolution;
+use crate::limits::MOST_AXES;
 use crate::types::Dimension;
-
-/// NumPy's limit.
-const MOST_AXES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShapeRule {

@@ -17,6 +17,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::limits::MOST_NODES;
 use crate::schedule::Phase;
 
 pub use analysis::{Analysis, Edge, Hazard, Kind};
@@ -62,6 +63,7 @@ pub enum Refusal {
     /// The read at this position takes in bytes of a block that no earlier op writes.
     Unwritten(usize),
     TooLarge,
+    TooMany,
 }
 
 impl Op {
@@ -87,6 +89,9 @@ impl Recording {
         writes: &[Region],
         hints: Hints,
     ) -> Result<usize, Refusal> {
+        if self.ops.len() == MOST_NODES {
+            return Err(Refusal::TooMany);
+        }
         if let Some(position) = reads.iter().position(|region| !self.is_written(region)) {
             return Err(Refusal::Unwritten(position));
         }

@@ -72,9 +72,6 @@ impl fmt::Debug for SharedBytes {
     }
 }
 
-/// The most lists that may lie inside one another.
-pub const MAX_LIST_DEPTH: usize = 32;
-
 /// Floats are compared by their bits: a NaN equals itself, and the two zeros differ.
 impl PartialEq for Attribute {
     fn eq(&self, other: &Self) -> bool {

@@ -8,7 +8,7 @@ mod expr;
 mod ids;
 mod tensor;
 
-pub use attribute::{Attribute, Attributes, MAX_LIST_DEPTH, SharedBytes, Tensor};
+pub use attribute::{Attribute, Attributes, SharedBytes, Tensor};
 pub use dtype::{DType, Literal};
 pub use expr::{Atom, Expr, Interval, SymbolRanges};
 pub(crate) use ids::ids;

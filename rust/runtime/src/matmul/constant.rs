@@ -14,6 +14,7 @@ use super::operands::{Matrix, chunks};
 use super::pack::{Packing, Side};
 use super::scalar::Scalar;
 use super::scratch::CacheLine;
+use crate::forks::Unforked;
 use crate::mapped;
 use crate::pool::{Seat, Stopped};
 
@@ -90,6 +91,7 @@ impl Constant {
         let piece = piece.next_multiple_of(width);
         let pieces = layout.groups.0 * layout.columns.0.div_ceil(piece);
         let key = (origin as usize, size_of::<T>(), layout);
+        let _unforked = Unforked::new();
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         known.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let constant = Arc::new(Self {
@@ -116,17 +118,23 @@ impl Constant {
     /// The panels, which the first call packs. `None` if there is no memory for them.
     #[inline]
     pub fn pack(&self, seat: &Seat) -> Result<Option<*const u8>, Stopped> {
-        let &Some((_, panels)) = self.storage.get_or_init(|| self.allocate()) else {
-            return Ok(None);
+        self.packed().map_or_else(|| self.pack_first(seat), |panels| Ok(Some(panels)))
+    }
+
+    #[cold]
+    fn pack_first(&self, seat: &Seat) -> Result<Option<*const u8>, Stopped> {
+        let storage = {
+            let _unforked = Unforked::new();
+            self.storage.get_or_init(|| self.allocate())
         };
-        if !self.is_packed.load(Acquire) {
-            seat.run(seat.threads(), self.pieces.len(), &|piece| {
-                // SAFETY: the source is still valid, and the storage has room for every piece.
-                self.pieces[piece].call_once(|| unsafe { (self.pack_piece)(self, piece, panels) });
-            })?;
-            self.release_source(0..self.key.2.groups.0, 0..self.key.2.columns.0);
-            self.is_packed.store(true, Release);
-        }
+        let &Some((_, panels)) = storage else { return Ok(None) };
+        seat.run(seat.threads(), self.pieces.len(), &|piece| {
+            let _unforked = Unforked::new();
+            // SAFETY: the source is still valid, and the storage has room for every piece.
+            self.pieces[piece].call_once(|| unsafe { (self.pack_piece)(self, piece, panels) });
+        })?;
+        self.release_source(0..self.key.2.groups.0, 0..self.key.2.columns.0);
+        self.is_packed.store(true, Release);
         Ok(Some(panels as *const u8))
     }
 
@@ -179,6 +187,7 @@ impl Constant {
 
 impl Drop for Constant {
     fn drop(&mut self) {
+        let _unforked = Unforked::new();
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
         if known.get(&self.key).is_some_and(|it| it.strong_count() == 0) {
             known.remove(&self.key);

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from anabranch.codegen.cuda.compiler import compile_cubins
 from anabranch.codegen.cuda.launch import Call
+from anabranch.concurrency import cached_property
 from anabranch.engines.cuda.driver.libraries import checked, ours, package
 from anabranch.errors import error
 from anabranch.ops.declaration import Array

@@ -110,6 +110,11 @@ impl Inference {
         result.inspect_err(|_| *self = Self::default())
     }
 
+    /// The nodes that the next update meets for the first time.
+    pub fn unseen(&self, model: &Model) -> usize {
+        model.id_limit() - self.entries.len()
+    }
+
     /// Whether an update would have nothing to do.
     pub fn is_current(&self, model: &Model, table: &Arc<OpTable>) -> bool {
         Arc::ptr_eq(&self.table, table)

@@ -4,8 +4,9 @@ use rustc_hash::FxHashMap;
 
 use super::FRAME_NAME;
 use super::sweep::sweep;
+use crate::limits::MOST_SUBGRAPH_NESTING;
 use crate::model::error::invalid;
-use crate::model::{Attribute, Edge, GraphId, MAX_DEPTH, Model, NodeId, Order, Result, op};
+use crate::model::{Attribute, Edge, GraphId, Model, NodeId, Order, Result, op};
 
 /// The graph itself, or one of its loops. Enters and Exits are members of their loop.
 #[derive(Default)]
@@ -118,8 +119,8 @@ impl<'a> Finder<'a> {
             }
         };
         let depth = self.frames[parent].depth + 1;
-        if depth > MAX_DEPTH {
-            return invalid(format!("loops may nest at most {MAX_DEPTH} deep"));
+        if depth > MOST_SUBGRAPH_NESTING {
+            return invalid(format!("loops may nest at most {MOST_SUBGRAPH_NESTING} deep"));
         }
         let frame = *self.by_name.entry((parent, name)).or_insert_with(|| {
             self.frames.push(Frame { parent: Some(parent), depth, ..Frame::default() });

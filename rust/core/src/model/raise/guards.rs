@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::GROUP;
 use super::frames::{Frame, Member, awaited, loop_inputs};
-use crate::ir::MOST_NESTING;
+use crate::limits::MOST_NESTING;
 use crate::model::error::invalid;
 use crate::model::{Attribute, Model, NodeId, Port, Result, op};
 

@@ -5,13 +5,11 @@ use rustc_hash::FxHashMap;
 use super::cursor::{Cursor, IDENTIFIER, PATH};
 use super::number::{NUMERAL, read_element, read_float};
 use crate::ir::DType;
+use crate::limits::{MOST_LIST_NESTING, MOST_OUTPUTS};
 use crate::model::{
-    Attribute, Attributes, GraphId, Layouts, MAX_LIST_DEPTH, MAX_PORTS, Model, NewNode, NodeId,
-    Port, Result, SharedBytes, Tensor, Variable,
+    Attribute, Attributes, GraphId, Layouts, Model, NewNode, NodeId, Port, Result, SharedBytes,
+    Tensor, Variable, check_rank,
 };
-
-/// NumPy's limit.
-const MAX_RANK: usize = 64;
 
 /// A mention of a node, which may be defined further on.
 struct Mention {
@@ -177,10 +175,10 @@ impl Parser<'_> {
         let word = &rest[..rest.find(|it| !NUMERAL(it)).unwrap_or(rest.len())];
         let digits = word.strip_prefix(['+', '-']).unwrap_or(word);
         Ok(if self.cursor.eat("(") {
-            if depth == MAX_LIST_DEPTH {
+            if depth == MOST_LIST_NESTING {
                 return self
                     .cursor
-                    .fail(start, &format!("lists may nest at most {MAX_LIST_DEPTH} deep"));
+                    .fail(start, &format!("lists may nest at most {MOST_LIST_NESTING} deep"));
             }
             let mut items = Vec::new();
             while self.cursor.goes_on(items.len(), ")")? {
@@ -238,7 +236,7 @@ fn mention(cursor: &mut Cursor) -> Result<Mention> {
     let place = cursor.place();
     let levels = cursor.word(|it| it == '^').len();
     let name = node_name(cursor)?;
-    let index = cursor.eat(":").then(|| cursor.natural((MAX_PORTS - 1).into())).transpose()?;
+    let index = cursor.eat(":").then(|| cursor.natural((MOST_OUTPUTS - 1).into())).transpose()?;
     Ok(Mention { place, levels, name, index: index.map(|it| it as u32) })
 }
 
@@ -270,7 +268,8 @@ fn tensor(cursor: &mut Cursor, apart: &mut Data, dtype: DType) -> Result<Tensor>
     let start = cursor.place();
     let shape = cursor.list(["[", "]"], |it| it.natural(i64::MAX))?;
     let reach = shape.iter().try_fold(dtype.size(), |bytes, &it| bytes.checked_mul(it.max(1)));
-    if reach.is_none() || shape.len() > MAX_RANK {
+    cursor.locate(start, check_rank(shape.len()))?;
+    if reach.is_none() {
         return cursor.fail(start, "no array can have this shape");
     }
     let size: i64 = shape.iter().product();
