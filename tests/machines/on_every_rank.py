@@ -162,6 +162,21 @@ def check_small_all_reduces_share_a_message():
         same(w, 0 - it.sum(0))
 
 
+def check_halos_leave_at_once_and_share_a_comparison():
+    @ab.jit(strict=True)
+    def step(small, large):
+        return [mpi.exchange(x, to=NEXT, source=PREVIOUS) for x in (large, small, -small)]
+
+    small, large = everyones((3,)), everyones((20_000,))
+    host = sys.modules["anabranch.mpi._host"] if SIZE > 1 else Mock()
+    calls = Mock(send=Mock(wraps=host.send), add_up=Mock(wraps=host.add_up))
+    with patch.multiple(host, send=calls.send, add_up=calls.add_up):
+        found = step(small[RANK], large[RANK])
+    for pair in zip(found, (large[PREVIOUS], small[PREVIOUS], -small[PREVIOUS]), strict=True):
+        same(*pair)
+    assert [it[0] for it in calls.mock_calls] == ["send", "send", "send", "add_up"] * (SIZE > 1)
+
+
 def check_ranks_may_be_planned_differently():
     """One rank needs a result before it can start the next collective, and the others do not."""
 

@@ -61,6 +61,9 @@ def test_ranks_that_disagree_all_get_an_error_at_the_first_call():
         "mpi.all_reduce(x.view('i8') if mpi.rank() else x)": "all_reduce(sum) of int64",
         "mpi.broadcast(x, root=mpi.rank())": "rank 1 is at broadcast(1)",
         "mpi.exchange(x, to=None, source=1 - mpi.rank())": "to None from 1, but rank 1",
+        "mpi.exchange(np.ones(10**6 + mpi.rank()), to=1 - mpi.rank(), source=1 - mpi.rank())": (
+            "rank 1 is at exchange of float64 (1000001,)"
+        ),
         "ab.jit(lambda x: [mpi.all_gather(x) for _ in range(2 + mpi.rank())])(x)": (
             "the compiled calls of rank 0 and rank 1"
         ),

@@ -1,65 +1,71 @@
 """Moves host arrays with mpi4py."""
 
 import functools
-from collections import defaultdict
+from array import array
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from anabranch.mpi._operations import EXIT, REDUCTIONS, Transfer
+from anabranch.mpi._operations import REDUCTIONS, Transfer
 from anabranch.ops.declaration import Array
 
 _LARGE_BYTES = 64 << 10
 """Copying more than this into a bucket and out again takes longer than another message."""
 
-
-def add_up(communicator: Any, totals: Array) -> Any:
-    return communicator.Iallreduce(MPI.IN_PLACE, totals, MPI.SUM)
+are_done = MPI.Request.Testall
 
 
-def move(communicator: Any, transfers: list[Transfer]) -> Iterator[Any]:
-    """Yields a request for each message, and goes on when that has completed."""
-    buckets: dict[object, list[Transfer]] = defaultdict(list)
-    for position, transfer in enumerate(transfers):
-        name, dtype, _, option, *_ = transfer.operation
-        is_small = name == "all_reduce" and transfer.data.nbytes <= _LARGE_BYTES
-        if transfer.operation != EXIT:
-            buckets[(dtype, option) if is_small else position].append(transfer)
-    for first, *others in buckets.values():
-        operation, data = first.operation, first.data
-        if operation.name == "all_reduce":
-            yield from _reduce(communicator, [first, *others])
-        elif operation.name == "broadcast":
-            yield communicator.Ibcast(_bytes(data), operation.option)
-        elif operation.name == "all_gather":
-            first.data = np.empty(operation.result_shape(communicator.Get_size()), data.dtype)
-            yield communicator.Iallgather(_bytes(data), _bytes(first.data))
-        else:
-            to, source = (MPI.PROC_NULL if it is None else it for it in operation.peers)
-            first.data = np.zeros(data.shape, data.dtype)
-            received = communicator.Irecv(_bytes(first.data), source)
-            yield _Both(communicator.Isend(_bytes(data), to), received)
+def add_up(communicator: Any, totals: "array[int]") -> Any:
+    return communicator.Iallreduce(MPI.IN_PLACE, totals)
 
 
-class _Both:
-    def __init__(self, *requests: Any) -> None:
-        self.Test = functools.partial(MPI.Request.Testall, requests)
+def send(communicator: Any, exchange: Transfer) -> None:
+    """It need not wait for the ranks to agree, since nothing is received before they have."""
+    if (to := exchange.operation.peers[0]) is not None:
+        exchange.sending = communicator.Isend((exchange.data, MPI.BYTE), to)
 
 
-def _bytes(array: Array) -> Array:
-    return array.reshape(-1).view(np.uint8)
+def move(communicator: Any, transfers: list[Transfer]) -> Iterator[list[Any]]:
+    """Yields the requests of all the messages, and goes on when they have completed."""
+    requests = []
+    buckets: dict[tuple[Any, Any], list[Array]] = {}
+    for transfer in transfers:
+        (name, dtype, shape, option, _, (_, source)), data = transfer.operation, transfer.data
+        if name == "exchange":
+            if transfer.sending is not None:
+                requests.append(transfer.sending)
+            if source is None:
+                transfer.data = np.zeros(shape, dtype)
+            else:
+                transfer.data = np.empty(shape, dtype)
+                requests.append(communicator.Irecv((transfer.data, MPI.BYTE), source))
+        elif name == "all_reduce" and data.nbytes <= _LARGE_BYTES:
+            buckets.setdefault((dtype, option), []).append(data.ravel())
+        elif name == "all_reduce":
+            requests.append(_reduce(communicator, data, option))
+        elif name == "broadcast":
+            requests.append(communicator.Ibcast((data, MPI.BYTE), option))
+        elif name == "all_gather":
+            transfer.data = np.empty((communicator.Get_size(), *shape), dtype)
+            requests.append(communicator.Iallgather((data, MPI.BYTE), (transfer.data, MPI.BYTE)))
+    joined = []
+    for (_, option), parts in buckets.items():
+        whole = parts[0]
+        if len(parts) > 1:
+            joined.append((whole := np.concatenate(parts), parts))
+        requests.append(_reduce(communicator, whole, option))
+    yield requests
+    for whole, parts in joined:
+        start = 0
+        for part in parts:
+            part[...] = whole[start : (start := start + len(part))]
 
 
-def _reduce(communicator: Any, transfers: list[Transfer]) -> Iterator[Any]:
-    parts = [it.data.reshape(-1) for it in transfers]
-    flat = np.concatenate(parts) if len(parts) > 1 else parts[0]
-    kind, reduction = _reduction(flat.dtype, transfers[0].operation.option)
-    yield communicator.Iallreduce(MPI.IN_PLACE, [_bytes(flat), kind], reduction)
-    start = 0
-    for part in parts if len(parts) > 1 else ():
-        part[...] = flat[start : (start := start + part.size)]
+def _reduce(communicator: Any, data: Array, name: Any) -> Any:
+    kind, reduction = _reduction(data.dtype, name)
+    return communicator.Iallreduce(MPI.IN_PLACE, (data, kind), reduction)
 
 
 @functools.cache

@@ -43,13 +43,15 @@ class Operation(NamedTuple):
 EXIT = Operation("the end of the program", np.dtype(np.uint8), ())
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Transfer:
     operation: Operation
     data: Any
     """A private copy of the operand, and in the end the result."""
     program: int | None = None
     """Stands for all the collectives of the compiled call that it is part of, if they are known."""
+    sending: Any = None
+    """The request of an exchange's message. It keeps the operand alive."""
     is_done: bool = False
 
 

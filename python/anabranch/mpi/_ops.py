@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from anabranch.mpi import _recording
-from anabranch.mpi._transfers import RANK, SIZE, begin, end
+from anabranch.mpi._transfers import RANK, SIZE, run
 from anabranch.ops.declaration import Declaration, Function
 from anabranch.ops.parameters import Parameters
 from anabranch.ops.rules import ArrayType, TypeRule
@@ -62,19 +62,19 @@ SELF_RECORDING.add(Collective)
 @Collective
 def all_reduce(x: Any, *, op: str = "sum") -> Any:
     """The "sum", "max" or "min" of every rank's `x`, element by element, in the dtype of `x`."""
-    return end(begin("all_reduce", x, {"op": op}, in_background=False))
+    return run("all_reduce", x, op=op)
 
 
 @Collective
 def broadcast(x: Any, *, root: int = 0) -> Any:
     """The `x` of the root. On the other ranks `x` only gives the shape and dtype."""
-    return end(begin("broadcast", x, {"root": root}, in_background=False))
+    return run("broadcast", x, root=root)
 
 
 @Collective
 def all_gather(x: Any) -> Any:
     """Every rank's `x`, stacked along a new first axis."""
-    return end(begin("all_gather", x, {}, in_background=False))
+    return run("all_gather", x)
 
 
 @Collective
@@ -83,7 +83,7 @@ def exchange(x: Any, *, to: int | None, source: int | None) -> Any:
 
     Every rank takes part. With `to=None` it sends nothing, and with `source=None` it gets zeros.
     """
-    return end(begin("exchange", x, {"to": to, "source": source}, in_background=False))
+    return run("exchange", x, to=to, source=source)
 
 
 class _Question:

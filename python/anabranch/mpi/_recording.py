@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from anabranch.errors import error
-from anabranch.mpi._operations import Operation, Transfer, describe, digest
+from anabranch.mpi._operations import Operation, describe, digest
 from anabranch.mpi._transfers import SIZE, begin, end
 from anabranch.trace import fallback
 from anabranch.trace.arrays import nodes
@@ -31,10 +31,12 @@ class _Sequence:
 
     fingerprint: int | None = 0
     """None if a branch or loop decides which of them run."""
+    length: int = 0
 
     def extend(self, operation: Operation, is_certain: bool) -> None:
         known = self.fingerprint is not None and is_certain
         self.fingerprint = digest(self.fingerprint, str(operation.shared)) if known else None
+        self.length += 1
 
 
 @dataclass(eq=False)
@@ -42,17 +44,23 @@ class _Pair:
     """What a start hands to its wait. In a recorder it is the key that ties the two together."""
 
     operation: Operation
-    options: dict[str, Any]
     sequence: _Sequence = field(default_factory=partial(_Sequence, None), repr=False)
-    transfers: list[Transfer] = field(default_factory=list, repr=False)
-    """At most one. If an error skips its wait, the next start lets it go."""
+    number: int | None = field(default=None, repr=False)
+    """In the sequence, from 1."""
+    transfer: Any = field(default=None, repr=False)
+    """If an error skips its wait, the next start lets it go."""
 
-    def start(self, value: Any) -> None:
-        known, program = self.operation, self.sequence.fingerprint
-        self.transfers[:] = [begin(known.name, value, self.options, program, known=known)]
+    def start(self, value: Any, ticket: object = None) -> None:
+        sequence = self.sequence
+        is_last = self.number == sequence.length
+        self.transfer = begin(self.operation, value, sequence.fingerprint, True, is_last)
+
+    def result(self, ticket: object = None) -> Any:
+        transfer, self.transfer = self.transfer, None
+        return end(transfer)
 
     def wait(self, target: Any) -> None:
-        target[...] = end(self.transfers.pop())
+        target[...] = self.result()
 
 
 _sequences: WeakKeyDictionary[Record, _Sequence] = WeakKeyDictionary()
@@ -79,14 +87,15 @@ def trace(name: str, value: Any, options: dict[str, Any]) -> Any:
     sequence = _sequences.setdefault(record, _Sequence())
     sequence.extend(operation, record.region.depth == 0)
     # The ticket's value means nothing. As an array of the plan, it ties the wait to its start.
-    pair, ticket = _Pair(operation, options, sequence), record.allocate((), nodes.INT64)
+    pair = _Pair(operation, sequence, sequence.length)
+    ticket = TracedArray(record.allocate((), nodes.INT64))
     outer, record.stream = record.stream, STREAM
     try:
+        fallback.emit(pair.start, ((array, ticket), {}), [ticket], [])
         if record.device is not None and array.window.storage.place is Place.DEVICE:
-            _add_on_device(pair, array, TracedArray(ticket), TracedArray(result))
+            _wait_on_device(pair, ticket, TracedArray(result))
         else:
-            fallback.emit(partial(_start, pair), ((array,), {}), [], [ticket])
-            fallback.emit(partial(_wait, pair), ((TracedArray(ticket),), {}), [], [result])
+            fallback.emit(pair.result, ((ticket,), {}), [], [result])
     finally:
         record.stream = outer
     record.graph.pair_calls(*_latest_calls())
@@ -99,25 +108,13 @@ def _latest_calls() -> range:
     return range(count - 2, count)
 
 
-def _add_on_device(
-    pair: _Pair, array: TracedArray, ticket: TracedArray, result: TracedArray
-) -> None:
-    """The two calls get the device's own arrays, where others would get copies on the host."""
-    steps = lambda value, _: pair.start(value), lambda _, target: pair.wait(target)
-    for step, (source, target) in zip(steps, [(array, ticket), (ticket, result)], strict=True):
-        fallback.emit(step, ((source, target), {}), [target], [])
+def _wait_on_device(pair: _Pair, ticket: TracedArray, result: TracedArray) -> None:
+    """Both calls get the device's own arrays, where others would get copies on the host."""
+    steps = pair.start, lambda _, target: pair.wait(target)
+    fallback.emit(steps[1], ((ticket, result), {}), [result], [])
     calls = current().calls
     for step, number in zip(steps, _latest_calls(), strict=True):
         calls[number] = calls[number]._replace(function=step, place="device")
-
-
-def _start(pair: _Pair, value: Any) -> np.int64:
-    pair.start(value)
-    return np.int64(0)
-
-
-def _wait(pair: _Pair, ticket: Any) -> Any:
-    return end(pair.transfers.pop())
 
 
 def add(
@@ -134,7 +131,7 @@ def add(
         raise error(ValueError, f"{kind} gives {operation.dtype} {shape}, but writes {found}")
     if isinstance(target, np.ndarray) and not target.flags.writeable:
         raise error(ValueError, f"{kind} cannot write a read-only array")
-    pair, add = _Pair(operation, options), partial(recorder.add, stream=STREAM)
+    pair, add = _Pair(operation), partial(recorder.add, stream=STREAM)
     start = add(pair.start, reads=reads, writes=[pair, "mpi starts"], name=f"start {name or kind}")
     wait: int = add(pair.wait, reads=[pair], writes=[target, "mpi waits"], name=name or kind)
     recorder._recording.pair(start, wait)

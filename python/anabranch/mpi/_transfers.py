@@ -14,36 +14,49 @@ CHANNEL = join()
 RANK, SIZE = (0, 1) if CHANNEL is None else (CHANNEL.rank, CHANNEL.size)
 
 
+def run(name: str, value: Any, **options: Any) -> Any:
+    """Blocks until the result is there."""
+    array = value if _is_on_device(value) else np.asanyarray(value)
+    operation = describe(name, array.dtype, array.shape, SIZE, **options)
+    return end(begin(operation, array, in_background=False))
+
+
 def begin(
-    name: str,
-    value: Any,
-    options: dict[str, Any],
+    operation: Operation,
+    array: Any,
     program: int | None = None,
     in_background: bool = True,
-    known: Operation | None = None,
+    is_last: bool = False,
 ) -> Transfer:
-    """The value is copied, so the caller may change it at once. `known` saves describing it."""
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(value, cupy.ndarray):
+    """The array is copied, so the caller may change it at once."""
+    if type(array) is np.ndarray:
+        transfer = Transfer(operation, array.astype(operation.dtype, "C"), program)
+    else:
+        transfer = _prepare(operation, array)
+        transfer.program = program
+    if CHANNEL is not None:
+        CHANNEL.start(transfer, in_background, is_last)
+    return transfer
+
+
+def _is_on_device(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def _prepare(operation: Operation, value: Any) -> Transfer:
+    if _is_on_device(value):
         from anabranch.mpi import _device
 
-        operation = describe(name, value.dtype, value.shape, SIZE, **options)
-        transfer = _device.prepare(operation._replace(on_device=True), value, SIZE)
-    else:
-        if is_masked(value):
-            raise error(TypeError, f"{name} cannot take a masked array, whose mask would be lost")
-        array = np.asarray(value)
-        operation = known or describe(name, array.dtype, array.shape, SIZE, **options)
-        transfer = Transfer(operation, array.astype(operation.dtype, order="C"))
-    transfer.program = program
-    if CHANNEL is not None:
-        CHANNEL.start(transfer, in_background)
-    return transfer
+        return _device.prepare(operation._replace(on_device=True), value, SIZE)
+    if is_masked(value):
+        message = f"{operation.name} cannot take a masked array, whose mask would be lost"
+        raise error(TypeError, message)
+    return Transfer(operation, np.asarray(value).astype(operation.dtype, "C"))
 
 
 def end(transfer: Transfer) -> Any:
     operation = transfer.operation
-    if CHANNEL is not None:
+    if CHANNEL is not None and not transfer.is_done:
         CHANNEL.finish(transfer)
     if operation.on_device:
         return transfer.data.result()

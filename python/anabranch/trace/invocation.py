@@ -1,6 +1,7 @@
 """The run-time half of an opaque call: its arguments put back together, its results checked."""
 
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,23 @@ class Invocation:
         self._args = [_getter(argument, getters) for argument in arguments[0]]
         self._kwargs = {name: _getter(value, getters) for name, value in arguments[1].items()}
         self._first_array = sum(not isinstance(it, TracedArray) for it in operands)
+        self._only_result = results[0] if results and len(results) == 1 else None
+        self._takes_operands = (
+            not self._kwargs
+            and [*map(id, arguments[0])] == [*map(id, operands)]
+            and all(map(_is_passed_as_it_is, operands))
+        )
 
     def __call__(self, *operands: Any) -> Any:
-        kwargs = self._kwargs and {name: get(operands) for name, get in self._kwargs.items()}
-        result = self._function(*[get(operands) for get in self._args], **kwargs)
+        if self._takes_operands:
+            result = self._function(*operands)
+        else:
+            kwargs = self._kwargs and {name: get(operands) for name, get in self._kwargs.items()}
+            result = self._function(*[get(operands) for get in self._args], **kwargs)
+        if self._results == []:
+            return []
+        if self._only_result is not None and type(result) is np.ndarray:
+            return [self._buffer(result, self._only_result)]
         found = leaves(result) if isinstance(result, tuple | list) else (result,)
         if self._results is not None:
             pairs = zip(self._results, found, strict=False)
@@ -63,12 +77,16 @@ class Invocation:
         return buffer
 
 
-def _operand_getter(operand: Traced, position: int) -> Getter:
-    if not isinstance(operand, TracedArray):
-        return lambda operands: operands[position]
+def _is_passed_as_it_is(operand: Traced) -> bool:
+    return not isinstance(operand, TracedArray) or (
+        operand.kind is Kind.ARRAY and operand.dtype.isnative
+    )
+
+
+def _operand_getter(operand: Any, position: int) -> Getter:
+    if _is_passed_as_it_is(operand):
+        return itemgetter(position)
     dtype, kind = operand.dtype, operand.kind
-    if kind is Kind.ARRAY and dtype.isnative:
-        return lambda operands: operands[position]
     return lambda operands: kind.present(operands[position].view(dtype))
 
 

@@ -35,6 +35,8 @@ impl Model {
     pub fn new(name: &str) -> Self {
         let mut model = Self {
             nodes: Default::default(),
+            details: Default::default(),
+            long_inputs: Default::default(),
             links: Default::default(),
             graphs: Default::default(),
             ops: Default::default(),
@@ -109,9 +111,7 @@ impl Model {
         for &[source, target] in edges {
             let (source, target) = (node(source), node(target));
             let id = EdgeId(self.links.as_slice().len() as u32);
-            let inputs = &mut self.nodes[target].inputs;
-            let target = target.port(inputs.len() as u32);
-            inputs.push(id);
+            let target = target.port(self.push_input_edge(target, id));
             self.enter_uses(Edge { source: source.port(0), target });
         }
         Ok(NodeId::new(first))

@@ -47,8 +47,10 @@ impl Model {
             }
             self.graphs[to].inputs = source.graph_inputs(from).map(|it| nodes[&it]).collect();
             for node in source.nodes(from).chain([source.sink(from)]) {
-                let inputs = &source.nodes[node].inputs;
-                self.nodes[nodes[&node]].inputs.resize(inputs.len(), EdgeId::NONE);
+                let inputs = source.input_edges(node);
+                while self.input_edges(nodes[&node]).len() < inputs.len() {
+                    self.push_input_edge(nodes[&node], EdgeId::NONE);
+                }
                 edges.extend(inputs.iter().chain(source.details(node).after.values()));
             }
         }

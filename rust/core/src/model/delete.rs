@@ -82,9 +82,11 @@ impl Model {
             self.graphs[graph].len -= usize::from(!self.is_sink(node));
             self.forget_name(node);
             self.leave_ring(node);
-            let entry = &mut self.nodes[node];
-            (entry.graph, entry.inputs, entry.details) =
-                (GraphId::REMOVED, Default::default(), None);
+            self.truncate_inputs(node, 0);
+            self.nodes[node].graph = GraphId::REMOVED;
+            if let Some(details) = self.details.get_mut(node.0 as usize) {
+                *details = None;
+            }
         }
     }
 

@@ -15,11 +15,11 @@ use crate::ops::OpTable;
 impl Model {
     /// What each data input reads, or `None` where it is not connected.
     pub fn inputs(&self, node: NodeId) -> impl ExactSizeIterator<Item = Option<Port>> {
-        self.nodes[node].inputs.iter().map(|&id| self.links.get(id).map(|it| it.edge.source))
+        self.input_edges(node).iter().map(|&id| self.links.get(id).map(|it| it.edge.source))
     }
 
     pub fn input(&self, node: NodeId, index: usize) -> Option<Port> {
-        self.links.get(*self.nodes[node].inputs.get(index)?).map(|it| it.edge.source)
+        self.links.get(*self.input_edges(node).get(index)?).map(|it| it.edge.source)
     }
 
     /// The sources of the node's control edges, in link order.
@@ -52,7 +52,7 @@ impl Model {
     /// The edges to the node's data inputs, to its control input, and into its subgraphs.
     pub fn incoming(&self, node: NodeId) -> impl Iterator<Item = Edge> {
         let details = self.details(node);
-        let own = self.nodes[node].inputs.iter().chain(details.after.values());
+        let own = self.input_edges(node).iter().chain(details.after.values());
         let captured = details.subgraphs.iter().flat_map(|&graph| self.entering(graph));
         own.filter_map(|&id| self.links.get(id)).map(|it| it.edge).chain(captured)
     }
@@ -66,7 +66,7 @@ impl Model {
 
     /// Makes a data input read `source`, or nothing. The index after the last adds an input.
     pub fn connect(&mut self, source: Option<Port>, target: Port) -> Result<()> {
-        let count = self.nodes[target.node].inputs.len();
+        let count = self.input_edges(target.node).len();
         if target.index as usize > count {
             let (node, index) = (self.describe(target.node), target.index);
             let message = format!("{node} has {count} inputs, so input {index} would leave a gap");
@@ -82,10 +82,10 @@ impl Model {
     pub fn set_inputs(&mut self, node: NodeId, sources: &[Option<Port>]) -> Result<()> {
         let graph = self.graph_of(node);
         sources.iter().flatten().try_for_each(|&source| self.check_value(source, graph))?;
-        for index in sources.len()..self.nodes[node].inputs.len() {
+        for index in sources.len()..self.input_edges(node).len() {
             self.set_input(None, node.port(index as u32));
         }
-        self.nodes[node].inputs.truncate(sources.len());
+        self.truncate_inputs(node, sources.len());
         for (index, &source) in (0..).zip(sources) {
             self.set_input(source, node.port(index));
         }
@@ -101,8 +101,7 @@ impl Model {
 
     /// Whether there was such an edge.
     pub fn remove_control(&mut self, source: Port, node: NodeId) -> bool {
-        let details = self.nodes[node].details.as_mut();
-        let found = details.and_then(|it| it.after.remove(&source));
+        let found = self.existing_details(node).and_then(|it| it.after.remove(&source));
         found.inspect(|&id| self.unlink(id)).is_some()
     }
 
@@ -191,13 +190,13 @@ impl Model {
 
     pub(super) fn set_input(&mut self, source: Option<Port>, target: Port) {
         let index = target.index as usize;
-        if index == self.nodes[target.node].inputs.len() {
-            self.nodes[target.node].inputs.push(EdgeId::NONE);
+        if index == self.input_edges(target.node).len() {
+            self.push_input_edge(target.node, EdgeId::NONE);
         } else if self.input(target.node, index) == source {
             return self.touch(target.node);
         }
         let new = source.map_or(EdgeId::NONE, |source| self.link(Edge { source, target }));
-        let old = std::mem::replace(&mut self.nodes[target.node].inputs[index], new);
+        let old = self.replace_input_edge(target.node, index, new);
         if old != EdgeId::NONE {
             self.unlink(old);
         }

@@ -8,6 +8,7 @@ mod edit;
 mod equal;
 mod error;
 mod infer;
+mod inputs;
 mod layout;
 mod names;
 mod nesting;

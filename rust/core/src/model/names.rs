@@ -127,7 +127,7 @@ impl Model {
     }
 
     pub(super) fn forget_name(&mut self, node: NodeId) {
-        if let Some(name) = self.nodes[node].details.as_mut().and_then(|it| it.name.take()) {
+        if let Some(name) = self.existing_details(node).and_then(|it| it.name.take()) {
             self.graphs[self.nodes[node].graph].names.remove(&name);
         }
     }

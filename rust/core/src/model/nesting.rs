@@ -16,7 +16,7 @@ impl Model {
         let mut edges = BTreeSet::<EdgeId>::new();
         for &node in nodes {
             let details = self.details(node);
-            edges.extend(self.nodes[node].inputs.iter().filter(|&&id| id != EdgeId::NONE));
+            edges.extend(self.input_edges(node).iter().filter(|&&id| id != EdgeId::NONE));
             edges.extend(details.after.values());
             edges.extend(details.subgraphs.iter().flat_map(|&it| &self.graphs[it].captures));
         }

@@ -49,18 +49,23 @@ impl Model {
 
     /// Makes [`Self::sorted`] the program order, in subgraphs too, or changes nothing.
     pub fn sort(&mut self, graph: GraphId, order: Order, inputs: Option<&[NodeId]>) -> Result<()> {
-        for (graph, nodes) in self.all_sorted(graph, order, inputs)? {
+        let mut sorter = Sorter::new(self, order);
+        let (sorted, positions) = (sorter.sort_all(graph, inputs)?, sorter.positions);
+        for (graph, nodes) in sorted {
             let sink = self.sink(graph);
-            let mut previous = sink;
-            for node in nodes.into_iter().chain([sink]) {
-                self.join(std::mem::replace(&mut previous, node), node);
+            self.join(sink, *nodes.first().unwrap_or(&sink));
+            self.join(*nodes.last().unwrap_or(&sink), sink);
+            for pair in nodes.windows(2) {
+                if positions[pair[0].index()] + 1 != positions[pair[1].index()] {
+                    self.join(pair[0], pair[1]);
+                }
             }
         }
         Ok(())
     }
 
     pub fn check_acyclic(&self, graph: GraphId) -> Result<()> {
-        self.all_sorted(graph, Order::Stable, None).map(drop)
+        Sorter::new(self, Order::Stable).sort_all(graph, None).map(drop)
     }
 
     /// Moves each `Recv` just before the first node that waits for it, and each `Send` just
@@ -69,7 +74,7 @@ impl Model {
         let mut sorter = Sorter::new(self, Order::Stable);
         let mut moves = Vec::new();
         for graph in self.all_graphs(graph) {
-            for node in sorter.number(graph) {
+            for node in sorter.survey(graph).0 {
                 let here = |it: &NodeId| self.graph_of(*it) == graph && !self.is_sink(*it);
                 let position = |it: &NodeId| sorter.positions[it.index()];
                 if self.op(node) == op::RECV {
@@ -90,17 +95,6 @@ impl Model {
         let mut moves = sends.into_iter().rev().chain(receives);
         moves.try_for_each(|(node, position)| self.reposition(node, position))
     }
-
-    fn all_sorted(
-        &self,
-        top: GraphId,
-        order: Order,
-        inputs: Option<&[NodeId]>,
-    ) -> Result<Vec<(GraphId, Vec<NodeId>)>> {
-        let mut sorter = Sorter::new(self, order);
-        let sorted = |graph| Ok((graph, sorter.sort(graph, inputs.filter(|_| graph == top))?));
-        self.all_graphs(top).into_iter().map(sorted).collect()
-    }
 }
 
 impl<'a> Sorter<'a> {
@@ -108,18 +102,17 @@ impl<'a> Sorter<'a> {
         Self { model, order, positions: vec![0; model.id_limit()] }
     }
 
-    fn number(&mut self, graph: GraphId) -> Vec<NodeId> {
-        let mut nodes = Vec::with_capacity(self.model.node_count(graph));
-        for (position, node) in (0..).zip(self.model.nodes(graph)) {
-            self.positions[node.index()] = position;
-            nodes.push(node);
-        }
-        nodes
+    fn sort_all(
+        &mut self,
+        top: GraphId,
+        inputs: Option<&[NodeId]>,
+    ) -> Result<Vec<(GraphId, Vec<NodeId>)>> {
+        let graphs = self.model.all_graphs(top).into_iter();
+        graphs.map(|it| Ok((it, self.sort(it, inputs.filter(|_| it == top))?))).collect()
     }
 
     fn sort(&mut self, graph: GraphId, inputs: Option<&[NodeId]>) -> Result<Vec<NodeId>> {
-        let nodes = self.number(graph);
-        let mut dag = self.dag(graph, &nodes);
+        let (nodes, mut dag) = self.survey(graph);
         let sorted = if self.order == Order::Stable {
             if let Some(inputs) = inputs {
                 let sources = self.requested(graph, inputs, &dag.in_degrees())?;
@@ -145,33 +138,33 @@ impl<'a> Sorter<'a> {
         }
     }
 
-    /// Between positions, each node's edges in the order in which it releases its users.
-    fn dag(&self, graph: GraphId, nodes: &[NodeId]) -> Dag {
-        let model = self.model;
+    /// Numbers the nodes, and gives each its edges in the order in which it releases its users.
+    /// It is the only pass over the model's tables, which are far larger than its result.
+    fn survey(&mut self, graph: GraphId) -> (Vec<NodeId>, Dag) {
+        let (model, count) = (self.model, self.model.node_count(graph));
         let (sink, is_flat) = (model.sink(graph), model.graphs.as_slice().len() == 1);
         let next_iteration = model.op_names.get(op::NEXT_ITERATION).copied();
-        let edges = if is_flat { model.links.as_slice().len() } else { nodes.len() };
-        let mut successors = Lists::with_capacity(nodes.len(), edges);
+        let edges = if is_flat { model.links.as_slice().len() } else { count };
         let keeps_link_order = matches!(self.order, Order::Stable | Order::Dfs);
-        let mut users = Vec::new();
-        for &node in nodes {
+        let (mut nodes, mut users) = (Vec::with_capacity(count), Vec::new());
+        let mut successors = Lists::with_capacity(count, edges);
+        for node in model.nodes(graph) {
+            self.positions[node.index()] = nodes.len() as u32;
+            nodes.push(node);
             // Most nodes feed their first output to nodes beside them, which leaves nothing to sort.
-            let is_plain = |edge: Edge| {
-                let Edge { source, target } = edge;
-                (source.index == 0 && !target.is_control() && target.node != sink)
-                    && (is_flat || model.graph_of(target.node) == graph)
-            };
-            if keeps_link_order
-                && Some(model.nodes[node].op) != next_iteration
-                && model.uses(node).all(is_plain)
-            {
-                successors.push(model.uses(node).map(|it| self.positions[it.target.node.index()]));
-            } else {
+            let mut is_plain = keeps_link_order && Some(model.nodes[node].op) != next_iteration;
+            successors.push(model.uses(node).map(|Edge { source, target }| {
+                is_plain &= (source.index == 0 && !target.is_control() && target.node != sink)
+                    && (is_flat || model.graph_of(target.node) == graph);
+                target.node.0
+            }));
+            if !is_plain {
+                successors.pop();
                 self.find_users(graph, node, &mut users);
-                successors.push(users.drain(..).map(|(_, user)| self.positions[user.index()]));
+                successors.push(users.drain(..).map(|(_, user)| user.0));
             }
         }
-        successors.into()
+        (nodes, successors.map_items(|node| self.positions[node as usize]).into())
     }
 
     /// The nodes of `graph` that wait for `node`, in the order in which it releases them.

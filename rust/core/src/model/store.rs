@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::successors;
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
+use super::inputs::Inputs;
 use super::{Attribute, Attributes, Layouts, Symbols, Tensor, TensorType, Variable, op};
 use crate::ir::{Id, IdVec, ids};
 
@@ -37,12 +37,14 @@ pub struct Port {
 impl Port {
     pub const CONTROL: u32 = u32::MAX;
 
+    #[inline]
     pub fn is_control(self) -> bool {
         self.index == Self::CONTROL
     }
 }
 
 impl NodeId {
+    #[inline]
     pub fn port(self, index: u32) -> Port {
         Port { node: self, index }
     }
@@ -75,15 +77,13 @@ pub(super) struct Node {
     pub previous: NodeId,
     pub next: NodeId,
     pub first_use: EdgeId,
-    pub inputs: SmallVec<[EdgeId; 2]>,
-    pub details: Option<Box<Details>>,
+    pub inputs: Inputs,
 }
 
 impl Node {
     #[inline]
     pub fn new(op: OpName, graph: GraphId, previous: NodeId, next: NodeId) -> Self {
-        let (first_use, inputs) = (EdgeId::NONE, SmallVec::new());
-        Self { op, graph, previous, next, first_use, inputs, details: None }
+        Self { op, graph, previous, next, first_use: EdgeId::NONE, inputs: Inputs::EMPTY }
     }
 }
 
@@ -139,6 +139,9 @@ pub(super) struct Journal {
 #[derive(Clone, Debug)]
 pub struct Model {
     pub(super) nodes: IdVec<NodeId, Node>,
+    /// By node, as far as the last that has any.
+    pub(super) details: Vec<Option<Box<Details>>>,
+    pub(super) long_inputs: Vec<Vec<EdgeId>>,
     pub(super) links: IdVec<EdgeId, Link>,
     pub(super) graphs: IdVec<GraphId, Graph>,
     pub(super) ops: IdVec<OpName, Box<str>>,
@@ -296,11 +299,18 @@ impl Model {
 
     pub(super) fn details(&self, node: NodeId) -> &Details {
         static EMPTY: Details = NO_DETAILS;
-        self.nodes[node].details.as_deref().unwrap_or(&EMPTY)
+        self.details.get(node.index()).and_then(Option::as_deref).unwrap_or(&EMPTY)
+    }
+
+    pub(super) fn existing_details(&mut self, node: NodeId) -> Option<&mut Details> {
+        self.details.get_mut(node.index())?.as_deref_mut()
     }
 
     pub(super) fn details_mut(&mut self, node: NodeId) -> &mut Details {
-        self.nodes[node].details.get_or_insert_with(|| Box::new(NO_DETAILS))
+        if self.details.len() <= node.index() {
+            self.details.resize_with(node.index() + 1, || None);
+        }
+        self.details[node.index()].get_or_insert_with(|| Box::new(NO_DETAILS))
     }
 
     /// Notes that the node's types may have changed.

@@ -15,7 +15,8 @@ mod tests;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use rustc_hash::FxHashMap;
+use indexmap::{IndexMap, IndexSet};
+use rustc_hash::FxBuildHasher;
 
 use crate::limits::MOST_NODES;
 use crate::schedule::Phase;
@@ -35,9 +36,8 @@ pub struct Recording {
     /// The region of each access, op after op.
     accesses: Vec<u32>,
     /// Regions and blocks are numbered by first appearance, so nothing depends on addresses.
-    regions: FxHashMap<Region, u32>,
-    block_numbers: FxHashMap<Block, u32>,
-    blocks: Vec<(Block, Written)>,
+    regions: IndexSet<Region, FxBuildHasher>,
+    blocks: IndexMap<Block, Written, FxBuildHasher>,
     block_bytes: i64,
 }
 
@@ -100,21 +100,15 @@ impl Recording {
             return Err(Refusal::TooLarge);
         }
         for (block, region) in blocks() {
-            let number = *self.block_numbers.entry(block).or_insert_with(|| {
-                self.blocks.push((block, Written::default()));
+            let written = self.blocks.entry(block).or_insert_with(|| {
                 self.block_bytes += block.bytes;
-                self.blocks.len() as u32 - 1
+                Written::default()
             });
-            self.blocks[number as usize].1.insert(region.footprint.span());
+            written.insert(region.footprint.span());
         }
         let start = self.accesses.len();
         for region in reads.iter().chain(writes) {
-            let number = self.region_number(region).unwrap_or_else(|| {
-                let next = self.regions.len() as u32;
-                self.regions.insert(region.clone(), next);
-                next
-            });
-            self.accesses.push(number);
+            self.accesses.push(self.regions.insert_full(region.clone()).0 as u32);
         }
         let (middle, end) = (start + reads.len(), self.accesses.len());
         self.ops.push(Op { reads: start..middle, writes: middle..end, hints });
@@ -131,29 +125,26 @@ impl Recording {
     }
 
     pub fn region_number(&self, region: &Region) -> Option<u32> {
-        self.regions.get(region).copied()
+        self.regions.get_index_of(region).map(|it| it as u32)
     }
 
     pub fn block_number(&self, block: &Block) -> Option<u32> {
-        self.block_numbers.get(block).copied()
+        self.blocks.get_index_of(block).map(|it| it as u32)
     }
 
     /// By number.
     pub fn blocks(&self) -> impl Iterator<Item = Block> {
-        self.blocks.iter().map(|entry| entry.0)
+        self.blocks.keys().copied()
     }
 
     fn regions(&self) -> Vec<&Region> {
-        let mut numbered: Vec<_> = self.regions.iter().map(|(it, &number)| (number, it)).collect();
-        numbered.sort_unstable_by_key(|entry| entry.0);
-        numbered.into_iter().map(|entry| entry.1).collect()
+        self.regions.iter().collect()
     }
 
     /// False only for bytes of a block that no op writes.
     pub fn is_written(&self, region: &Region) -> bool {
         region.block().is_none_or(|block| {
-            self.block_number(&block)
-                .is_some_and(|it| self.blocks[it as usize].1.contains(region.footprint.span()))
+            self.blocks.get(&block).is_some_and(|it| it.contains(region.footprint.span()))
         })
     }
 }

@@ -23,6 +23,17 @@ impl Lists {
         self.starts.push(self.items.len() as u32);
     }
 
+    /// Takes back the last list.
+    pub fn pop(&mut self) {
+        self.starts.pop();
+        self.items.truncate(self.starts[self.keys()] as usize);
+    }
+
+    pub fn map_items(mut self, change: impl Fn(u32) -> u32) -> Self {
+        self.items.iter_mut().for_each(|item| *item = change(*item));
+        self
+    }
+
     /// Groups `(key, item)` pairs by their key, which is below `keys`. Items keep their order.
     pub fn new(keys: usize, pairs: impl Iterator<Item = (u32, u32)> + Clone) -> Self {
         // Counts sit two places up and cursors one, so that filling leaves each start in place.
