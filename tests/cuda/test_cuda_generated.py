@@ -176,4 +176,4 @@ def test_python_loops(source, seed):
 @given(st.data())
 def test_graphs(data):
     with open_gpu(), patch.object(ab, "compile", partial(ab.compile, device="cuda")):
-        graphs.test_random_graphs.hypothesis.inner_test(data, None)
+        graphs.test_random_graphs.hypothesis.inner_test(data, False)
