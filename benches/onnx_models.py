@@ -12,6 +12,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
@@ -27,7 +28,7 @@ from benches.timing import time_interleaved
 SIDES = ("anabranch", "onnxruntime")
 TOLERANCE = 1e-4
 """Relative to the largest element of each output."""
-MOST_ARENA, MOST_LOADING = 1.05, 2.0
+MOST_ARENA, MOST_LOADING, MOST_NEW_SHAPE = 1.05, 2.0, 0.05
 PROFILED_RUNS = 20
 
 
@@ -78,6 +79,17 @@ def loading(name: str, rounds: int, targets: list[Target]) -> list[str]:
         f"{megabytes(ours.peak_bytes)} / {megabytes(theirs.peak_bytes)}",
         format_ratio(memory),
     ]
+
+
+def new_shapes(case: Case, targets: list[Target]) -> None:
+    program, times = ab.compile(case.path, threads=THREADS), []
+    for shape in [(batch, length) for batch in (1, 2, 3) for length in range(20, 28)]:
+        started = time.perf_counter()
+        program.explain({name: np.ones(shape, np.int64) for name in case.feeds})
+        times.append(time.perf_counter() - started)
+    median = statistics.median(times)
+    goal = "minilm: a plan for a new shape in under 50 ms"
+    targets.append(Target(goal, format_seconds(median), median < MOST_NEW_SHAPE))
 
 
 def peer_profile(case: Case) -> Counter[str]:
@@ -136,6 +148,8 @@ def main() -> None:
             ("Ours / ONNX Runtime's", "Loaded", "First result", "Ratio", "Peak memory", "Ratio"),
             (loading(name, options.rounds, targets) for name in cases),
         )
+        if "minilm-16" in cases:
+            new_shapes(cases["minilm-16"], targets)
     print_targets(targets)
 
 

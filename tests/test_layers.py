@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 PACKAGE = """
     concurrency spans timing patience scoping
     pickles
-    errors naming
+    decorated errors naming
     devices files codegen
     options ops
     engines graph plan report

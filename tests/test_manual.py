@@ -76,6 +76,11 @@ def test_links_lead_to_files_and_headings(page):
     assert [it for it in links(page) if it[1] and it[1] not in anchors(it[0])] == []
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_no_section_is_empty(page):
+    assert not re.findall(r"^(##+) (.*)\n+(?:\1 |\Z)", text_of(page), re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", PAGES[1:])
 def test_a_page_is_linked_from_the_one_above_it(page):
     folder = page.rpartition("/")[0]

@@ -1,7 +1,9 @@
-"""The one private name that pickles hold: `anabranch._pickles.restore`.
+"""The one private function that pickles hold: `anabranch._pickles.restore`.
 
-It may never move, and must go on reading every version of every kind. Whatever else a pickle names
-is public. A change to what a kind holds raises `VERSION`, so that older releases refuse it.
+It may never move, and must go on reading every version of every kind. Every other function or class
+that a pickle names is public. A change to what a kind holds raises `VERSION`, so that older
+releases refuse it. These private attributes must stay too: `_twin` and `_decorate` of a decorated
+function, `Report._details` and `Profile._spans`.
 """
 
 from collections import OrderedDict
@@ -34,7 +36,7 @@ def restore(version: int, kind: Kind, *contents: Any) -> Any:
         case "function":
             from anabranch.function_copies import unpickled as read
         case "function of main":
-            from anabranch.naming import unpickled as read
+            from anabranch.decorated import unpickled as read
         case "graph":
             from anabranch.graph import Graph
 

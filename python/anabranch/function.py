@@ -10,9 +10,10 @@ from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Self, TypeVar, overload
 
 from anabranch import _native, _pickles
+from anabranch.decorated import Decorated
 from anabranch.errors import FallbackWarning, error
 from anabranch.files import AnyPath
-from anabranch.naming import Decorated, describe
+from anabranch.naming import describe
 from anabranch.options import (
     Options,
     checked_options,

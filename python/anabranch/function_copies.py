@@ -10,8 +10,9 @@ from types import MethodType
 from typing import TYPE_CHECKING, Any
 
 from anabranch import _pickles
+from anabranch.decorated import Decorated
 from anabranch.function import JittedFunction, jit, unpickler
-from anabranch.naming import Decorated, describe
+from anabranch.naming import describe
 from anabranch.trace.conversion import source
 from anabranch.trace.registry import records_calls_of
 

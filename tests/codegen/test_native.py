@@ -9,10 +9,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from anabranch.codegen import cache, native
+from kernel_counts import statistics
 
 PRELUDE = """
 import ctypes
 from anabranch.codegen import native
+from kernel_counts import statistics
 
 def render(description, symbol):
     return f"define i64 @{symbol}() {{ ret i64 {description} }}"
@@ -25,8 +27,9 @@ def use(*numbers, render=render):
 
 def start(folder, script="use(*range(6))"):
     return subprocess.Popen(
-        [sys.executable, "-c", f"{PRELUDE}\n{script}\nprint(*native.statistics())"],
-        env=os.environ | {"ANABRANCH_CACHE_DIR": str(folder)},
+        [sys.executable, "-c", f"{PRELUDE}\n{script}\nprint(*statistics())"],
+        env=os.environ
+        | {"ANABRANCH_CACHE_DIR": str(folder), "PYTHONPATH": os.pathsep.join(sys.path)},
         stdout=subprocess.PIPE,
     )
 
@@ -102,7 +105,7 @@ def test_threads_compile_once_and_bad_ir_raises(tmp_path, monkeypatch):
     monkeypatch.setenv("ANABRANCH_CACHE_DIR", str(tmp_path))
     with pytest.raises(RuntimeError):
         native.load_kernels([str(tmp_path)], lambda description, symbol: "not IR")
-    before = native.statistics().compilations
+    before = statistics().compilations
 
     def load(_):
         return native.load_kernels([str(tmp_path)], lambda _, s: f"define i8 @{s}() {{ret i8 7}}")[
@@ -112,7 +115,7 @@ def test_threads_compile_once_and_bad_ir_raises(tmp_path, monkeypatch):
     with ThreadPoolExecutor(4) as pool:
         (code,) = set(pool.map(load, range(8)))
     assert ctypes.CFUNCTYPE(ctypes.c_int8)(code.address)() == 7
-    assert native.statistics().compilations == before + 1
+    assert statistics().compilations == before + 1
 
 
 def test_size_is_bounded_and_other_files_are_left(tmp_path):

@@ -16,6 +16,7 @@ from agreement import assert_agrees
 from anabranch.codegen import native
 from anabranch.trace import binding
 from benches.suite.loops import LOOPS
+from kernel_counts import statistics
 from sources import function_from
 
 ROWS = 600
@@ -49,10 +50,10 @@ def test_a_benchmark_agrees_with_numpy_and_is_a_few_kernels(program):
 def test_neither_sizes_nor_trip_counts_are_part_of_the_code():
     jitted = ab.jit(lambda u: LOOPS["gauss_seidel"].function(u, len(u) - 40), strict=True)
     jitted(square(50))
-    before = native.statistics()
+    before = statistics()
     for size in (61, 150):
         jitted(square(size))
-    assert native.statistics() == before
+    assert statistics() == before
 
 
 def test_large_ops_stay_instructions_around_a_nest():

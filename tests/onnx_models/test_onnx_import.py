@@ -11,8 +11,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx_cases import agreeing, assert_same, dense_layer, model, numbers, with_external_data
 
 import anabranch as ab
-from anabranch.codegen.native import statistics
 from anabranch.onnx._ops import lowering
+from kernel_counts import statistics
 
 X = {"x": np.float32([1, -2, 3])}
 

@@ -7,6 +7,7 @@ model of the corpus runs.
 import os
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,8 @@ def test_resnet50(tmp_path):
     path = outside("ANABRANCH_MODELS", "resnet50/model.onnx")
     runs = [{"pixel_values": numbers(batch, 3, 224, 224)} for batch in (1, 2)]
     assert_native(path, runs, tmp_path, 1e-4)
+    fusions = ab.compile(path).explain(runs[0]).scope_fusions
+    assert Counter(it.pass_name for it in fusions)["product"] >= 49
     scopes = {it.attributes.get("scope") for it in ab.onnx.load(path)}
     assert "resnet/encoder/stages.0/layers.0/layer/0/activation" in scopes
 
@@ -71,6 +74,16 @@ def test_resnet50(tmp_path):
 def test_distilgpt2(tmp_path):
     path = outside("ANABRANCH_MODELS", "distilgpt2/model.onnx")
     assert_native(path, [tokens(1, 8), tokens(2, 5), tokens(1, 1)], tmp_path, 1e-4)
+
+
+@pytest.mark.parametrize(("name", "length"), [("minilm", 16), ("minilm", 128), ("distilgpt2", 32)])
+def test_transformers_fuse_and_pack_tightly(name, length):
+    program = ab.compile(outside("ANABRANCH_MODELS", f"{name}/model.onnx"), threads=2)
+    report = program.explain({it: np.ones((1, length), np.int64) for it in program.input_names})
+    made = Counter(it.pass_name for it in report.scope_fusions if it.refusal is None)
+    assert (made["attention"], made["gelu"]) == (6, 6)
+    assert report.kernels <= 80
+    assert report.arena_bytes <= 1.05 * report.lower_bound_bytes
 
 
 def test_the_example_ranks_the_answer_first():

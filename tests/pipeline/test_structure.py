@@ -8,7 +8,7 @@ import pytest
 
 import anabranch as ab
 from agreement import assert_agrees
-from anabranch.codegen.native import statistics
+from kernel_counts import statistics
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.random((2, 64, 64))

@@ -88,7 +88,15 @@ def test_the_search_recovers_a_hidden_layout(seed, pieces):
     assert layout.size <= min(1000, ab.plan.pack(*lifetimes).size)
 
 
-@pytest.mark.parametrize("name", "ABEFGHK")
+@pytest.mark.parametrize("name", "AB")
+def test_the_brief_search_solves_easier_instances(name):
+    if not (lifetimes := corpus().get(name)):
+        pytest.skip("ANABRANCH_CORPUS is not set")
+    assert_valid(layout := ab.plan.pack(*lifetimes), *lifetimes)
+    assert layout.size == CAPACITY < better_greedy(lifetimes)
+
+
+@pytest.mark.parametrize("name", "EFGHK")
 def test_the_search_solves_hard_instances(name):
     if not (lifetimes := corpus().get(name)):
         pytest.skip("ANABRANCH_CORPUS is not set")

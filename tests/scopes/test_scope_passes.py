@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from formulas import made, refusals
+from formulas import Builder, gelu, made, refusals
 
 import anabranch as ab
 from anabranch.scopes import Pattern, Replacement, _passes, rewrite, tree
@@ -170,6 +170,14 @@ def test_a_general_pass_that_was_off_stays_off_in_a_pickle():
     assert ab.compile(softplus_graph()).run(FEEDS)[0][2] == 1000
 
 
+def test_a_pass_takes_the_place_of_a_built_in_one():
+    builder = Builder()
+    graph = builder.finish(gelu(builder))
+    assert made(ab.compile(graph).explain(builder.feeds).scope_fusions) == ["gelu"]
+    ab.register_scope_pass("gelu", Pattern(suffix="absent"), lambda match: None)
+    assert ab.compile(graph).explain(builder.feeds).scope_fusions == []
+
+
 def test_check_compares_with_the_graph_as_it_was_written():
     register_softplus("absolute")
     with pytest.raises(AssertionError, match="differs"):
@@ -323,7 +331,7 @@ def test_subgraphs_have_scopes_too():
         (lambda: Pattern(attributes={"A": {"b": [1]}}), TypeError, "a number or a str"),
         (lambda: Replacement("A", inputs={"x": 0}), TypeError, "must be a list"),
         (lambda: Replacement(ab.Graph(), attributes={"a": 1}), ValueError, "its own nodes"),
-        (lambda: ab.register_scope_pass("gelu", Pattern()), ValueError, "cannot be the name"),
+        (lambda: ab.register_scope_pass("*", Pattern()), ValueError, "cannot be the name"),
         (lambda: ab.register_scope_pass("new", [[]]), ValueError, "cannot be empty"),
         (lambda: ab.register_scope_pass("new", "Decode"), TypeError, "expected a Pattern"),
         (lambda: ab.register_op("anabranch.gelu", softplus), ValueError, "reserved"),

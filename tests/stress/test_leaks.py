@@ -14,6 +14,7 @@ from workloads import X, Y
 
 import anabranch as ab
 from anabranch.codegen import native
+from kernel_counts import statistics
 
 pytestmark = marks
 counted = isolated(PYTHONMALLOC="malloc")
@@ -94,9 +95,9 @@ def test_compilations():
         uses, native._recent = {workloads.use_jit: 32}, deque(maxlen=2)
     count = 1024 if IS_FULL else 32
     for use, warm_up in uses.items():
-        before = sum(native.statistics())
+        before = sum(statistics())
         heap, code = growth(use, warm_up, count)
-        assert sum(native.statistics()) - before >= warm_up + count
+        assert sum(statistics()) - before >= warm_up + count
         # llvmlite never frees 1.5 kB of each pass builder. A kernel that stayed would be 35 kB.
         assert heap < 2500 * count + 50_000 and code <= 0, use
 
@@ -106,8 +107,8 @@ def test_a_plan_keeps_its_code_while_others_are_unloaded(monkeypatch):
     kept = ab.jit(program := workloads.expression(9000))
     kept(X, Y)
     for number in (9001, 9002, 9001):
-        before = sum(native.statistics())
+        before = sum(statistics())
         workloads.use_jit(number)
         gc.collect()
-        assert sum(native.statistics()) == before + 1
+        assert sum(statistics()) == before + 1
         np.testing.assert_array_equal(kept(X, Y), program(X, Y))

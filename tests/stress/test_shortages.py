@@ -14,7 +14,7 @@ from processes import IS_FULL, cap_memory, in_child, isolated, marks
 from workloads import integers
 
 import anabranch as ab
-from anabranch.codegen import native
+from kernel_counts import statistics
 
 pytestmark = marks
 NOBODY = 65534
@@ -182,11 +182,11 @@ def test_a_cache_folder_that_is_full_or_read_only_or_damaged():
         in_child(workloads.use_jit, 7001)
         assert len(entries(folder)) == 1
         damage(folder)
-        before = native.statistics()
+        before = statistics()
         workloads.use_jit(7001), workloads.use_jit(7002)
         assert all(it.suffix == ".kernel" or not it.stat().st_size for it in entries(folder))
-        assert sum(native.statistics()) == sum(before) + 2
-        return native.statistics().disk_hits - before.disk_hits
+        assert sum(statistics()) == sum(before) + 2
+        return statistics().disk_hits - before.disk_hits
 
     workloads.use_jit(7000)
     unusable = (os.mkfifo, os.mkdir, lambda path: path.symlink_to(path))

@@ -16,7 +16,15 @@ import pytest
 
 from manual import ROOT
 
-PROTOCOLS = ("__contains__", "__enter__", "__getitem__", "__iter__", "__len__")
+PROTOCOLS = (
+    "__bool__",
+    "__call__",
+    "__contains__",
+    "__enter__",
+    "__getitem__",
+    "__iter__",
+    "__len__",
+)
 
 
 class Text(str):

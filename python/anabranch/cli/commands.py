@@ -62,7 +62,7 @@ def explain(arguments: Namespace) -> Result:
     if arguments.output is not None:
         report.save(arguments.output)
     counts = "name kernels partitions streams events arena_bytes lower_bound_bytes".split()  # noqa: SIM905
-    lists = ("fallbacks", "refused_fusions", "loops", "boundaries")
+    lists = ("fallbacks", "refused_fusions", "scope_fusions", "loops", "boundaries")
     fields = {name: getattr(report, name) for name in counts}
     fields |= {name: [*map(asdict, getattr(report, name))] for name in lists}
     return fields, str(report) if arguments.output is None else f"wrote {arguments.output}"

@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -20,7 +20,7 @@ from anabranch.concurrency import uninterrupted
 if TYPE_CHECKING:
     from anabranch.codegen.llvm.machine import Library, Linker
 
-__all__ = ["Code", "Statistics", "Target", "load_kernels", "statistics", "target"]
+__all__ = ["Code", "Target", "load_kernels", "target"]
 
 _KEPT_FOR_LATER = 128
 """The latest kernels stay loaded, at about 35 kB each, since the next plan may need them."""
@@ -45,24 +45,12 @@ class _Entry(NamedTuple):
 _lock = threading.RLock()
 _loaded: dict[str, _Entry] = {}
 _recent: deque[Code] = deque(maxlen=_KEPT_FOR_LATER)
-_counts: Counter[str] = Counter()
 
 if hasattr(os, "register_at_fork"):
     # A fork waits for the compilation in progress, so the child inherits LLVM in a sound state.
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
-
-
-class Statistics(NamedTuple):
-    """How this process came by its kernels."""
-
-    compilations: int
-    disk_hits: int
-
-
-def statistics() -> Statistics:
-    return Statistics(_counts["compilations"], _counts["disk_hits"])
 
 
 @cache
@@ -109,10 +97,8 @@ def _load(description: str, render: Callable[[str, str], str], disk: DiskCache) 
     key = digest(_toolchain(), description)
     symbol = f"kernel_{key[:16]}"
     if (contents := disk.read(key)) is not None:
-        _counts["disk_hits"] += 1
         return _link(description, contents, symbol)
     contents = _compile(render(description, symbol))
-    _counts["compilations"] += 1
     code = _link(description, contents, symbol)
     disk.write(key, contents)  # After linking, so that only code known to load is kept.
     return code

@@ -24,7 +24,7 @@ class LayoutConflict:
         return f"{where} is given {self.given}, but wants {self.wanted}"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, match_args=False)
 class Layouts:
     """`layouts[port]` is the layout of an output, or None. Later edits do not change it."""
 

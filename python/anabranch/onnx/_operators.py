@@ -13,15 +13,13 @@ from anabranch.onnx import _ops
 from anabranch.onnx._control import CONTROL
 from anabranch.onnx._evaluator import Evaluator
 from anabranch.onnx._types import Feed
-from anabranch.program.operators import Cut, Operator, Padded, RunBlock
+from anabranch.program.operators import MOST_FOLDED_ELEMENTS, Cut, Operator, Padded, RunBlock
 from anabranch.program.steps import Block
 from anabranch.program.tracing import Tracing
 from anabranch.trace.values import TracedArray
 
 _MOST_LITERAL_ELEMENTS = 16
 """A lowering sees the contents of constants up to this size. Larger ones are shared, not copied."""
-_MOST_FOLDED_ELEMENTS = 2**14
-"""What is folded for one shape is kept with its plan, so larger work is left to the kernels."""
 
 
 def feed_converter(node: Node) -> Callable[[Any], Any]:
@@ -127,7 +125,7 @@ class _Plain(Operator):
                 if type(value) is TracedArray:
                     folds = False
                 elif value.size > _MOST_LITERAL_ELEMENTS:
-                    folds &= value.size <= _MOST_FOLDED_ELEMENTS
+                    folds &= value.size <= MOST_FOLDED_ELEMENTS
                     shared.append(position)
         for position in () if folds else shared:
             inputs[position] = tracing.stand_in(inputs[position])

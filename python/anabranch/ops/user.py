@@ -10,8 +10,8 @@ import numpy as np
 
 from anabranch import devices
 from anabranch._native.limits import MOST_OUTPUTS
+from anabranch.decorated import Decorated
 from anabranch.errors import error
-from anabranch.naming import Decorated
 from anabranch.ops import journal, registry
 from anabranch.ops.declaration import Array, Declaration, Function, is_masked
 from anabranch.ops.engines import ENGINES, REGISTERED

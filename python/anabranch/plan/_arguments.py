@@ -11,9 +11,9 @@ from anabranch.errors import error
 from anabranch.options import integer as integer
 from anabranch.options import shown
 
-MAX_BYTES = 2**62
+MOST_BYTES = 2**62
 """Of all sizes together, each rounded up to the alignment."""
-MAX_DURATION = 1e290
+MOST_DURATION = 1e290
 
 INT64 = np.iinfo(np.int64)
 
@@ -23,7 +23,7 @@ def node_count(n: Any) -> int:
 
 
 def power_of_two(name: str, value: Any) -> int:
-    number = integer(name, value, 1, MAX_BYTES)
+    number = integer(name, value, 1, MOST_BYTES)
     if number & (number - 1):
         raise error(ValueError, f"{name} must be a power of two, not {number}")
     return number
@@ -55,7 +55,7 @@ def sizes(
         raise error(ValueError, f"{name} must not be negative, but {name}[{at}] is {array[at]}")
     units = -(-array // alignment)
     total = (int((units >> 32).sum()) << 32) + int((units & 0xFFFFFFFF).sum())
-    if total * alignment > MAX_BYTES:
+    if total * alignment > MOST_BYTES:
         raise error(OverflowError, f"{name} add up to more than the limit of 2**62")
     return array
 
@@ -75,8 +75,8 @@ def durations(name: str, values: ArrayLike, length: int | None = None) -> NDArra
             at = int(np.argmax(bad))
             cause = f"{name} must be finite and not negative, but {name}[{at}] is {array[at]}"
             raise error(ValueError, cause)
-        if array.sum() > MAX_DURATION:
-            raise error(OverflowError, f"the sum of {name} is past the limit of {MAX_DURATION}")
+        if array.sum() > MOST_DURATION:
+            raise error(OverflowError, f"the sum of {name} is past the limit of {MOST_DURATION}")
     # The planners sort times by their bits, and those of -0.0 would come last.
     array += 0.0
     return array

@@ -10,7 +10,7 @@ from anabranch._native import checker
 from anabranch._native.limits import MOST_NODES
 from anabranch.errors import error
 from anabranch.plan import _arguments
-from anabranch.plan._workload import MAX_DEVICES, result_uses
+from anabranch.plan._workload import MOST_DEVICES, result_uses
 
 Accesses = Sequence[Collection[int | Sequence[int]]]
 
@@ -140,7 +140,7 @@ def _place(
     buffers = np.zeros((count, 3), np.int64)
     buffers[:, 0] = sizes
     if devices is not None:
-        buffers[:, 1] = _arguments.ids("devices", devices, "device", MAX_DEVICES, count)
+        buffers[:, 1] = _arguments.ids("devices", devices, "device", MOST_DEVICES, count)
     buffers[_arguments.ids("external", external, "buffer", count), 1] = -1
     if offsets is not None:
         buffers[:, 2] = _arguments.integers("offsets", offsets, count)
@@ -151,7 +151,7 @@ def _place(
     if isinstance(capacity, Sequence | np.ndarray):
         return buffers, _arguments.sizes("capacity", capacity).tolist()
     limit = _arguments.INT64.max if capacity is None else _arguments.integer("capacity", capacity)
-    return buffers, [limit] * MAX_DEVICES
+    return buffers, [limit] * MOST_DEVICES
 
 
 def _rows(name: str, accesses: Accesses | None, n: int, sizes: list[int]) -> NDArray[np.int64]:

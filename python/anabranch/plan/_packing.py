@@ -10,7 +10,7 @@ from anabranch.errors import error
 from anabranch.plan import _arguments
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, match_args=False)
 class Packing:
     __module__ = "anabranch.types"
 
@@ -39,7 +39,7 @@ def pack(
         time_limit: Seconds in which to search on for a smaller arena. The search ends early when
             it proves that there is none. Without a limit, the result is deterministic.
     """
-    alignment = _arguments.integer("alignment", alignment, 1, _arguments.MAX_BYTES)
+    alignment = _arguments.integer("alignment", alignment, 1, _arguments.MOST_BYTES)
     if time_limit is not None:
         time_limit = _arguments.duration("time_limit", time_limit)
     lower = _arguments.integers("lower", lower)

@@ -11,10 +11,10 @@ from anabranch._native import algorithms
 from anabranch._native.limits import MOST_NODES
 from anabranch.errors import error
 from anabranch.plan import _arguments
-from anabranch.plan._workload import MAX_THREADS, describe
+from anabranch.plan._workload import MOST_THREADS, describe
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, match_args=False)
 class Streams:
     __module__ = "anabranch.types"
 
@@ -24,7 +24,7 @@ class Streams:
     """Rows of (sender, receiver). None is implied by the others and the order of the streams."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, match_args=False)
 class Arena:
     __module__ = "anabranch.types"
 
@@ -33,7 +33,7 @@ class Arena:
     """The most bytes live in it at once."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, match_args=False)
 class Schedule(Streams):
     __module__ = "anabranch.types"
 
@@ -128,7 +128,7 @@ def schedule(
     alignment = _arguments.power_of_two("alignment", alignment)
     event_cost = _arguments.duration("event_cost", event_cost)
     most = _most_streams(max_streams, threads)
-    threads = MAX_THREADS if threads is None else _arguments.integer("threads", threads, 1)
+    threads = MOST_THREADS if threads is None else _arguments.integer("threads", threads, 1)
     if memory_limit is not None:
         memory_limit = _arguments.integer("memory_limit", memory_limit)
     workload = describe(

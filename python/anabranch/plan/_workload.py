@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from anabranch.errors import error
 from anabranch.plan import _arguments
 
-MAX_DEVICES = 256
-MAX_THREADS = 2**32 - 1
+MOST_DEVICES = 256
+MOST_THREADS = 2**32 - 1
 
 
 class Workload(NamedTuple):
@@ -66,7 +66,7 @@ def describe(
         sizes=sizes,
         devices=np.zeros(len(sizes), np.uint32)
         if devices is None
-        else _arguments.ids("devices", devices, "device", MAX_DEVICES, len(sizes)),
+        else _arguments.ids("devices", devices, "device", MOST_DEVICES, len(sizes)),
         uses=result_uses(n, edges) if uses is None else _arguments.rows("uses", uses, node, block),
         overwrites=_arguments.rows("overwrites", overwrites, node, block, block),
     )
@@ -84,7 +84,7 @@ def _widths(values: ArrayLike, n: int) -> NDArray[np.uint32]:
     widths = _arguments.integers("widths", values, n)
     if (widths < 1).any():
         raise error(ValueError, f"widths must be at least 1, not {widths.min()}")
-    return np.minimum(widths, MAX_THREADS).astype(np.uint32)
+    return np.minimum(widths, MOST_THREADS).astype(np.uint32)
 
 
 def _engines(values: ArrayLike, n: int) -> NDArray[np.uint32]:

@@ -12,14 +12,12 @@ import numpy as np
 from anabranch import ops
 from anabranch.graph import Graph
 from anabranch.ops import layers
-from anabranch.program.operators import Operator, RunBlock
+from anabranch.program.operators import MOST_FOLDED_ELEMENTS, Operator, RunBlock
 from anabranch.trace.arrays.special import gelu, special
 from anabranch.trace.values import TracedArray
 
 _Axes = tuple[int, ...] | None
 _Steps = Sequence[str]
-
-_MOST_FOLDED_ELEMENTS = 2**14
 
 _STEPS: dict[str, tuple[int, Callable[..., Any]]] = {
     "add": (1, np.add),
@@ -92,7 +90,7 @@ class _Formula(Operator):
         self._function = function
 
     def record(self, tracing: Any, inputs: list[Any]) -> Sequence[Any]:
-        if all(type(it) is np.ndarray and it.size <= _MOST_FOLDED_ELEMENTS for it in inputs):
+        if all(type(it) is np.ndarray and it.size <= MOST_FOLDED_ELEMENTS for it in inputs):
             return self.fold(inputs)
         first, *others = map(tracing.stand_in, inputs)
         result = self._function(first, *others)

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
 
 RunBlock = Callable[["Block", Sequence[Any]], list[Any]]
 
+MOST_FOLDED_ELEMENTS = 2**14
+"""What is folded for one shape is kept with its plan, so larger work is left to the kernels."""
+
 
 class Cut(BaseException):
     """One plan cannot hold a step together with those before it, or cannot hold it at all.

@@ -17,7 +17,7 @@ def sync() -> None:
     """The op of a barrier. All its work is done by its edges."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, match_args=False)
 class RecordedOp:
     __module__ = "anabranch.types"
 
@@ -28,7 +28,7 @@ class RecordedOp:
     successors: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, match_args=False)
 class RecordedEdge:
     __module__ = "anabranch.types"
 
@@ -40,7 +40,7 @@ class RecordedEdge:
     """One of "read after write", "write after read", "write after write" and "barrier"."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, match_args=False)
 class RecordedBuffer:
     __module__ = "anabranch.types"
 

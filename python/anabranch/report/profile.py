@@ -15,7 +15,7 @@ from anabranch.timing import Span, device_spans
 _MOST_ROWS = 30
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, match_args=False)
 class Profile:
     """The tuples have one entry for each instruction, or each op of a recorder."""
 

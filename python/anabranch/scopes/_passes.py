@@ -96,7 +96,7 @@ def register_scope_pass(
     group: Group | None = None,
     general: bool = True,
 ) -> Any:
-    """Declare a pass for later compilations, in place of an earlier one of its name.
+    """Declare a pass for later compilations, in place of any other of its name.
 
     Args:
         patterns: A pattern, or a list of alternatives. An alternative may be a list of batches,
@@ -107,8 +107,8 @@ def register_scope_pass(
             loose nodes for each match. By default each scope is one.
         general: Whether it runs without being asked for in `scope_passes`.
     """
-    if text("a pass's name", name) in (*_BUILT_IN, _OTHERS, ""):
-        raise error(ValueError, f"{name!r} cannot be the name of a new scope pass")
+    if text("a pass's name", name) in (_OTHERS, ""):
+        raise error(ValueError, f"{name!r} cannot be the name of a scope pass")
     if not isinstance(general, bool):
         raise error(TypeError, f"general must be True or False, not {general!r}")
     if not (group is None or callable(group)):
@@ -135,7 +135,7 @@ class Selection:
         general = dict.fromkeys(_BUILT_IN, True) | {name: users[name].is_general for name in users}
         switches = _switches(choice, [*general])
         chosen = [it for it in general if switches.get(it, switches.get(_OTHERS, general[it]))]
-        self._users = {it: users[it] for it in chosen if it in users}
+        self._users = {it: users[it] for it in users if it in chosen}
         self._built_in = [it for it in chosen if it not in users]
         self.fusions: list[ScopeFusion] = []
 

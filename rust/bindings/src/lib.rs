@@ -22,6 +22,8 @@ mod plan;
 mod plan_data;
 mod program;
 mod recorder;
+#[cfg(target_os = "linux")]
+mod reserve;
 mod room;
 mod script;
 mod signals;

@@ -6,9 +6,9 @@
 use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 
-#[cfg(target_os = "linux")]
-use crate::allocator::has_room;
 use crate::convert::error;
+#[cfg(target_os = "linux")]
+use crate::reserve::has_room;
 
 /// Bytes per node or edge, for a sweep that keeps a few numbers about each.
 pub const SWEEP: usize = 64;

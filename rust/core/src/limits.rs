@@ -1,4 +1,5 @@
-//! The sizes past which a door refuses, as `docs/limits.md` states them. Python reads them here.
+//! The sizes past which the doors refuse, as `docs/limits.md` states them. Python reads them here.
+//! Those of a single Python module stand in it.
 //!
 //! A release may raise one, but never lower it. Thresholds that only choose between two ways of
 //! doing the same thing belong with their pass.

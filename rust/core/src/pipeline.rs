@@ -1,4 +1,4 @@
-//! From a graph to a Plan. Every door and every engine goes through [`plan`].
+//! From a graph to a Plan. Every traced or compiled graph goes through [`plan`].
 
 use crate::assemble::{Part, Unit, assemble, finish};
 use crate::cluster::Clusters;
@@ -34,6 +34,7 @@ pub fn plan(mut graph: Graph, options: Options, evaluate: &mut Evaluate) -> Resu
     if graph.engine != REFERENCE {
         trust_counters(&mut graph);
         remove_unread(&mut graph);
+        (options.watch)("remove-unread", &graph);
     }
     let has_regions = graph.nodes.iter().any(Node::has_open_regions);
     if options.memory_limit.is_none() || !has_regions {

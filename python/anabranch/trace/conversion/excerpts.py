@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType, MethodType
 from typing import Any
 
-from anabranch.naming import Decorated
+from anabranch.decorated import Decorated
 from anabranch.trace.conversion import source
 
 _HOLDERS = (MethodType, functools.partial, staticmethod, classmethod, property, tuple, list, dict)

@@ -174,6 +174,8 @@ impl AsRef<[u8]> for Adopted {
 
 /// The same bytes, which must never change, as an array that graphs share instead of copying.
 pub fn unchanging<'py>(array: &Bound<'py, PyArray1<u8>>, mapped: bool) -> PyResult<Any<'py>> {
+    // Releasing pages that can be written would lose their contents.
+    assert!(!mapped || array.try_readwrite().is_err(), "a mapped file is read-only");
     let borrowed = array.try_readonly()?;
     let bytes = borrowed.as_slice()?;
     let (address, length) = (bytes.as_ptr() as usize, bytes.len());

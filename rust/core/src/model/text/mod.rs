@@ -1,4 +1,4 @@
-//! The text form of a graph, which parses back to an equal graph. `docs/graph.md` has its grammar.
+//! The text form of a graph, which parses back to an equal graph. `docs/framework/graph.md` has its grammar.
 
 pub(super) mod cursor;
 mod number;

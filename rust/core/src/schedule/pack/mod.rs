@@ -43,6 +43,9 @@ const SKYLINE_BLOCKS: usize = 1_000_000;
 const GREEDY_WORK: u64 = 100_000_000;
 /// A greedy that sees no more than this for each block is quicker than a skyline.
 const LIGHT_WORK: u64 = 256;
+/// A poor layout of up to so many blocks is worth a few milliseconds more.
+const BRIEFLY_SEARCHED_BLOCKS: usize = 1_000;
+const BRIEF_SEARCH_PERIODS: usize = 8;
 
 /// Sizes count as rounded up to the alignment, and must then add up to at most 2^62.
 pub fn pack(lifetimes: &[Lifetime], alignment: i64) -> Layout {
@@ -63,6 +66,7 @@ pub fn pack_until(
     let mut best = Best { problem, offsets: Vec::new(), height };
     let watch = Watch::new(interrupted);
     try_quick_strategies(&mut best, lifetimes, &watch)?;
+    search_briefly(&mut best, &watch)?;
     if let Some(limit) = time_limit {
         let is_over = || watch.spend(Watch::PERIOD).is_none() || started.elapsed() >= limit;
         if best.height > best.problem.lower_bound && !is_over() {
@@ -85,8 +89,7 @@ fn try_quick_strategies(best: &mut Best, lifetimes: &[Lifetime], watch: &Watch) 
         try_greedy(best, lifetimes, bound, watch);
         return watch.spend(0);
     }
-    // Within 3% of the bound is within 3% of whatever else might be tried.
-    let enough = bound + bound / 34;
+    let enough = close_enough(bound);
     let work = by_size::work(problem);
     if work <= LIGHT_WORK * count as u64 {
         // Optimal when all sizes are equal, and often good enough when there are few.
@@ -98,6 +101,26 @@ fn try_quick_strategies(best: &mut Best, lifetimes: &[Lifetime], watch: &Watch) 
         try_greedy(best, lifetimes, enough, watch);
     }
     watch.spend(0)
+}
+
+/// Its budget is work and not time, so the result repeats.
+fn search_briefly(best: &mut Best, watch: &Watch) -> Option<()> {
+    if best.problem.blocks.len() <= BRIEFLY_SEARCHED_BLOCKS
+        && best.height > close_enough(best.problem.lower_bound)
+    {
+        let periods = Cell::new(0);
+        let is_over = || {
+            periods.set(periods.get() + 1);
+            watch.spend(Watch::PERIOD).is_none() || periods.get() >= BRIEF_SEARCH_PERIODS
+        };
+        anytime::improve(best, &Watch::new(&is_over));
+    }
+    watch.spend(0)
+}
+
+/// Within 3% of the bound is within 3% of whatever else might be tried.
+fn close_enough(bound: i64) -> i64 {
+    bound + bound / 34
 }
 
 fn try_skylines(best: &mut Best, enough: i64, watch: &Watch) {
