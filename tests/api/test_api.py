@@ -151,7 +151,7 @@ def test_the_reference_has_every_signature_and_no_other():
     expected["environment"] = pinned("command")["environment"]
     del expected["anabranch.onnx.backend.Backend"]  # Its methods are the module's functions.
     assert {title: names for title, names in found.items() if names} == {
-        title.lower(): {it for it in lines if not re.match(r"__\w+(\(|__$)", it)}
+        title.lower(): {it for it in lines if not re.match(r"__\w+\(|__call__", it)}
         for title, lines in expected.items()
     }
 

@@ -233,6 +233,22 @@ def test_the_check_notices_a_wrong_lowering(monkeypatch):
         ab.compile(dense_layer(), check=True, scope_passes=False).run({"x": numbers(2, 64)})
 
 
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ("ConvTranspose<group = 2>(x, w, b)", [11, 22]),
+        ("Gelu(x)", [0.8413447460685429] * 2),
+        ("HardSwish(x)", [2 / 3] * 2),
+    ],
+)
+def test_the_check_does_not_follow_the_evaluators_faults(node, expected):
+    source = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 20]>
+        g (double[1, 2, 1] x) => (double[1, 2, 1] y)
+        <double[2, 1, 1] w = {{1, 2}}, double[2] b = {{10, 20}}> {{ y = {node} }}""")
+    (y,) = ab.compile(source, check=True).run({"x": np.ones((1, 2, 1))})
+    np.testing.assert_allclose(y.ravel(), expected, rtol=1e-14)
+
+
 def test_an_op_of_another_domain_can_be_registered():
     source = model(
         "g (float[3] x) => (float[3] y) { y = test.ops.Shift<by = 2.0>(x) }", **{"test.ops": 1}

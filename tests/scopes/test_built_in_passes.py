@@ -198,6 +198,31 @@ def test_a_write_between_two_reads_is_not_crossed():
     assert (program.run()[0] == 1.5).all()
 
 
+def test_a_wait_for_one_side_of_a_switch_does_not_spread():
+    b, count = Builder(), np.zeros((), np.float32)
+    graph, x = b.graph, b.input()
+    no, yes = graph.add("Switch", [x.port, graph.input("p", (), bool)]).outputs
+    product = b.op("convolution", x, b.weights(SIDE, SIDE, 1)).port.node
+    (scaled := (Value(b, product) * 2).port.node).wait_for(yes)
+    graph.add("assign_add", [graph.variable(count), b.constant(1).port], after=[product])
+    graph.outputs = [graph.add("Merge", [no, scaled])]
+    program, feeds = ab.compile(graph), b.feeds | {"p": False}
+    program.run(feeds)
+    assert count == 1 and "Switch" in refusals(program.explain(feeds).scope_fusions)[0]
+
+
+def test_a_rank_that_is_declared_wrongly_is_noticed():
+    parser = pytest.importorskip("onnx.parser")
+    model = parser.parse_model("""<ir_version: 8, opset_import: ["": 13]>
+        g (float[3, 3] q, float[3, 3] k) => (float[3, 3] y) {
+            s = MatMul(q, k) w = Softmax<axis=1>(s) y = MatMul(w, k) }""")
+    graph, k = ab.onnx.load(model), np.eye(3, dtype=np.float32)
+    assert made(ab.compile(graph).explain({"q": k, "k": k}).scope_fusions) == ["attention"]
+    graph["s"].connect(0, graph.input("batch", (2, 3, 3), np.float32))
+    with pytest.raises(ab.Error, match="declared number of axes"):
+        ab.compile(graph).run({"batch": np.stack([k, k]), "k": k})
+
+
 def test_the_body_of_a_loop_is_fused():
     b = Builder()
     root, x = b.graph, b.input()

@@ -311,6 +311,42 @@ def test_effects_and_streams_are_kept_apart():
     assert "differ in their attribute 'stream'" in first and "has effects" in second
 
 
+def guarded(scopes):
+    """`-x` or else `x**2`, with each node in the scope that is given for it."""
+    graph = ab.Graph()
+    x, flag = graph.input("x", (), float), graph.input("flag", (), bool)
+    no, yes = graph.add("Switch", [x, flag], name=f"{scopes[0]}/switch").outputs
+    first = graph.add("negative", [no], name=f"{scopes[1]}/first")
+    second = graph.add("square", [yes], name=f"{scopes[2]}/second")
+    graph.outputs = [graph.add("Merge", [first, second], name=f"{scopes[3]}/merge")]
+    return graph
+
+
+@pytest.mark.parametrize(
+    ("scopes", "inputs", "outputs", "is_made"),
+    [
+        ("ssss", {"switch": [0, 1]}, {"merge": [0]}, True),
+        ("osoo", {"first": [0]}, {"first": [0]}, True),
+        ("osoo", {"first": [None]}, {"first": [0]}, False),
+        ("osso", {"first": [0], "second": [1]}, {"first": [0], "second": [1]}, False),
+        ("osss", {"first": [0], "second": [1]}, {"merge": [0]}, False),
+        ("ssso", {"switch": [0, 1]}, {"first": [0], "second": [1]}, False),
+    ],
+)
+def test_a_result_is_live_when_its_members_were(scopes, inputs, outputs, is_made):
+    result = Replacement("Fused", inputs=inputs, outputs=outputs)
+    ab.register_scope_pass("dataflow", Pattern(suffix="s"), lambda match: result)
+    (fusion,) = rewrite(guarded(scopes))[1]
+    assert fusion.refusal is None if is_made else "Switch could leave" in fusion.refusal
+
+
+def test_an_unused_member_adds_no_feed():
+    ab.register_scope_pass("whole", Pattern(), whole)
+    graph = chains("a/used", "a/unused")
+    graph.outputs = graph.outputs[:1]
+    assert "which nothing needs now" in refusals(rewrite(graph)[1])[0]
+
+
 def test_subgraphs_have_scopes_too():
     register_softplus()
     graph = ab.Graph()

@@ -57,8 +57,8 @@ def mutate(data: bytes, seed: int, mutate_bytes: Callable[[bytes, int], bytes]) 
     if pieces[at].isdigit():
         pieces[at] = random.choice(NUMBERS)
     elif pieces[at].isalnum() and random.random() < 0.8:
-        is_name = pieces[at - 1] == b"%"
-        pieces[at] = random.choice(re.findall(rb"%(\w+)", data) if is_name else VOCABULARY)
+        names = re.findall(rb"%(\w+)", data) if pieces[at - 1] == b"%" else []
+        pieces[at] = random.choice(names or VOCABULARY)
     else:
         pieces[at : at + random.randrange(3)] = pieces[source : source + random.randrange(6)]
     return b"".join(pieces)
@@ -129,7 +129,7 @@ def texts() -> Iterator[bytes]:
             attributes = op.defaults | dict.fromkeys(op.required, (1, -1))
             graph.outputs = [graph.add(name, inputs, attributes=attributes)]
             yield str(graph).encode()
-    for path in sorted((TESTS / "program" / "saved").iterdir()):
+    for path in sorted((TESTS / "program" / "saved").glob("*.anabranch")):
         yield str(saving.read(path)).encode()
 
 

@@ -22,6 +22,8 @@ _RIGHT_SINCE = {
     "RoiAlign": 16,
 }
 """In older opsets the evaluator gives these ops another meaning than the standard does."""
+_SINGLE_CONSTANTS = ("Gelu", "HardSwish")
+"""It rounds the constants of their formulas to float32."""
 _RECURRENT = ("RNN", "GRU", "LSTM")
 _RECURRENT_OPTIONS = {"activations", "clip", "input_forget"}
 _SEQUENCE_LENS = 4
@@ -83,7 +85,8 @@ class Evaluator:
         return [dtypes.get(_type_at(schema.outputs, at)) if name else None for at, name in outputs]
 
     def _evaluated(self, inputs: Sequence[Any]) -> list[Any]:
-        if not self._is_reliable:
+        is_coarse = self._schema.name in _SINGLE_CONSTANTS and inputs[0].dtype == np.float64
+        if is_coarse or not self._is_reliable:
             return self._lowered(inputs)
         feeds = {name: _lent(it) for name, it in zip(self._inputs, inputs, strict=True) if name}
         results = iter(self._session(feeds).run(None, feeds))
@@ -120,6 +123,9 @@ class Evaluator:
 def _is_reliable(op: str, opset: int, attributes: Mapping[str, Any], given: Sequence[bool]) -> bool:
     if op in _RECURRENT:
         return not (attributes.keys() & _RECURRENT_OPTIONS or any(given[_SEQUENCE_LENS:][:1]))
+    if op == "ConvTranspose":
+        # Every group gets the first one's bias.
+        return bool(attributes.get("group", 1) == 1)
     if op == "AveragePool":
         # It counts what `ceil_mode` adds as padding.
         return not (attributes.get("ceil_mode") and attributes.get("count_include_pad"))

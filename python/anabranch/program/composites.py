@@ -41,7 +41,16 @@ def _then(x: Any, steps: _Steps, operands: Sequence[Any]) -> Any:
     return x
 
 
-def _layer_norm(x: Any, *operands: Any, axes: _Axes, epsilon: float, steps: _Steps) -> Any:
+def _require_declared(holds: bool) -> None:
+    if not holds:
+        advice = "correct the declaration, or compile with scope_passes=False"
+        raise ValueError(f"it was fused for the declared number of axes, which is wrong: {advice}")
+
+
+def _layer_norm(
+    x: Any, *operands: Any, axes: _Axes, epsilon: float, steps: _Steps, rank: int | None = None
+) -> Any:
+    _require_declared(rank in (None, x.ndim))
     return _then(layers.layer_norm(x, axes, epsilon)[0] if x.size else x, steps, operands)
 
 
@@ -49,18 +58,30 @@ def _rms_norm(x: Any, *operands: Any, axes: _Axes, epsilon: float, steps: _Steps
     return _then(layers.rms_norm(x, axes, epsilon) if x.size else x, steps, operands)
 
 
-def _along(function: Callable[[Any, _Axes], Any], x: Any, *, axes: _Axes) -> Any:
+def _along(
+    function: Callable[[Any, _Axes], Any], x: Any, *, axes: _Axes, rank: int | None = None
+) -> Any:
+    _require_declared(rank in (None, x.ndim))
     if x.dtype == np.float16:
         return _along(function, x.astype(np.float32), axes=axes).astype(x.dtype)
     return function(x, axes) if x.size else x.copy()
 
 
 def _attention(
-    query: Any, key: Any, value: Any, *operands: Any, scale: float, steps: _Steps, zeroes_nan: bool
+    query: Any,
+    key: Any,
+    value: Any,
+    *operands: Any,
+    scale: float,
+    steps: _Steps,
+    zeroes_nan: bool,
+    rank: int | None = None,
 ) -> Any:
     """The result is divided by the totals, which saves a pass over the weights."""
+    _require_declared(min(query.ndim, key.ndim, value.ndim) >= 2)
     scores = query @ key
     scores = _then(scores if scale == 1 else scores * scale, steps, operands)
+    _require_declared(rank in (None, scores.ndim))
     if not scores.size:
         return scores @ value
     largest = scores.max(-1, keepdims=True)
@@ -83,6 +104,12 @@ _LAYERS: dict[str, Callable[..., Any]] = {
 _NOTES = ("scope", "stream", "engine", "together")
 _PRODUCT = "anabranch.product"
 COMPOSITES = frozenset([*_LAYERS, _PRODUCT])
+
+
+def _layer(function: Callable[..., Any], *inputs: Any, least_rank: int = 0, **options: Any) -> Any:
+    """The constants of its formula have up to `least_rank` axes, which must not be new."""
+    _require_declared((result := function(*inputs, **options)).ndim >= least_rank)
+    return result
 
 
 class _Formula(Operator):
@@ -131,7 +158,8 @@ class _Product(Operator):
 def composite(op: str, given: Mapping[str, Any], standard: Callable[..., Any]) -> Operator:
     """`standard(node, attributes)` gives the meaning of one of ONNX's nodes."""
     if op != _PRODUCT:
-        return _Formula(partial(_LAYERS[op], **{it: given[it] for it in given if it not in _NOTES}))
+        options = {it: given[it] for it in given if it not in _NOTES}
+        return _Formula(partial(_layer, _LAYERS[op], **options))
     name, factors = given["product"], given["factors"]
     if (declared := ops.find(name)) is None:
         graph = Graph()

@@ -51,18 +51,22 @@ def _reduced_axes(node: Node) -> Axes:
     return axes or None
 
 
-def _from_the_end(axes: Axes, port: Port) -> object:
-    """Equal for axes of this value that are known to be the same."""
-    if (shape := port.shape) is None:
-        return axes
-    return sorted(it - len(shape) * (it >= 0) for it in axes or range(len(shape)))
+def _are_same(found: Found, first: Axes, second: Axes, port: Port) -> bool:
+    """Whether they are known to be the same axes of this value."""
+    if first == second or (shape := port.shape) is None:
+        return first == second
+    found.rank = rank = len(shape)
+    sides = [
+        sorted(it - rank * (it >= 0) for it in axes or range(rank)) for axes in (first, second)
+    ]
+    return sides[0] == sides[1]
 
 
 def _common_axes(found: Found, *names: str) -> Axes:
     first, *others = (found[it].node for it in names if it in found)
     axes, x = _reduced_axes(first), found["x"]
     for node in others:
-        if _from_the_end(_reduced_axes(node), x) != _from_the_end(axes, x):
+        if not _are_same(found, _reduced_axes(node), axes, x):
             raise RefusedError(f"nodes '{first.name}' and '{node.name}' reduce different axes")
     return axes
 
@@ -187,8 +191,7 @@ def _attention(found: Found) -> Composite:
     matrices, weights = [found[it] for it in ("query", "key", "value")], found["weights"]
     if any(len(it.shape or ()) < 2 for it in matrices):
         raise RefusedError("its query, key and value are not known to be matrices")
-    axes = _softmax_axes(weights.node)
-    if axes != (-1,) and _from_the_end(axes, weights) != [-1]:
+    if not _are_same(found, _softmax_axes(weights.node), (-1,), weights):
         raise RefusedError(f"node '{weights.node.name}' is not along the last axis alone")
     steps, operands, conditions = list[str](), list[Port](), list[Port]()
     for name in ("first", "second"):

@@ -78,6 +78,8 @@ class Found(dict[str, Port]):
         super().__init__(values)
         self.nodes = nodes
         """From the one that yields the result."""
+        self.rank: int | None = None
+        """The declared rank of the value that is reduced, if the match relies on it."""
 
     def number(self, name: str) -> float:
         value: Any = self[name].node.value
@@ -89,6 +91,14 @@ class Found(dict[str, Port]):
         """Of these names and their steps, the steps and the values of those that were matched."""
         names = [it for it in steps if it in self]
         return [steps[it] for it in names], [self[it] for it in names]
+
+    def assumptions(self, inputs: Sequence[Port]) -> dict[str, int]:
+        """The attributes by which the composite tests the ranks that the match has relied on."""
+        sources = (it for node in self.nodes for it in node.inputs if it and it not in inputs)
+        numbers: list[Any] = [it.node.value for it in sources if it.node.op == "Const"]
+        least = max((it.ndim for it in numbers if it.dtype.kind == "f"), default=0)
+        ranks = {"rank": self.rank, "least_rank": least or None}
+        return {name: it for name, it in ranks.items() if it is not None}
 
     def require_dtype(
         self, ports: Iterable[Port], allowed: Sequence[np.dtype[Any]] = WIDE_FLOATS
@@ -156,5 +166,6 @@ class WiredPass:
         except RefusedError as reason:
             return Proposal(root.name, nodes, str(reason))
         namesake = namesake or root
-        graph = one_node(name, len(inputs), {**attributes, **scope_of(namesake)})
+        attributes = {**attributes, **scope_of(namesake), **found.assumptions(inputs)}
+        graph = one_node(name, len(inputs), attributes)
         return Proposal(namesake.name, nodes, Body(graph, inputs, [(root, 0)]))

@@ -25,14 +25,21 @@ impl Model {
     /// Inputs stay. So do ops that are declared to have effects, and the owners of subgraphs that
     /// have such ops or targets.
     pub fn prune(&mut self, graph: GraphId, table: &OpTable) -> usize {
+        let needed = self.needed(graph, table);
+        let dead: Vec<_> = self.all_nodes(graph).filter(|node| !needed[node.index()]).collect();
+        self.delete(&dead);
+        dead.len()
+    }
+
+    /// By node, whether [`Self::prune`] would keep it.
+    pub(super) fn needed(&self, graph: GraphId, table: &OpTable) -> Vec<bool> {
         let has_effects =
             |op| table.find(op).is_some_and(|id| table[id].effects != Effects::default());
-        let nodes: Vec<_> = self.all_nodes(graph).collect();
         let is_root = |&node: &NodeId| {
             has_effects(self.op(node))
                 || (self.op(node) == op::DATA && self.graph_of(node) == graph)
         };
-        let mut pending: Vec<_> = nodes.iter().copied().filter(is_root).collect();
+        let mut pending: Vec<_> = self.all_nodes(graph).filter(is_root).collect();
         let graphs = self.all_graphs(graph);
         let wanted = graphs.iter().filter(|&&it| it == graph || !self.targets(it).is_empty());
         pending.extend(wanted.map(|&it| self.sink(it)));
@@ -50,9 +57,7 @@ impl Model {
                 pending.extend(self.graph_inputs(subgraph).chain([self.sink(subgraph)]));
             }
         }
-        let dead: Vec<_> = nodes.into_iter().filter(|node| !needed[node.index()]).collect();
-        self.delete(&dead);
-        dead.len()
+        needed
     }
 
     /// Deletes the nodes with their subgraphs and all their edges, and keeps no dependency.

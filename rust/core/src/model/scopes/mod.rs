@@ -4,6 +4,7 @@
 //! graph, and refuses with a reason those that would change what it means.
 
 mod apply;
+mod liveness;
 mod pattern;
 mod tree;
 mod validate;

@@ -3,6 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Replacement;
+use super::liveness::{keeps_liveness, mortal_nodes};
 use crate::cluster::Clusters;
 use crate::ir::Id;
 use crate::model::{Edge, GraphId, Inference, Model, NodeId, Port, TensorType, op};
@@ -28,10 +29,12 @@ pub(super) struct Validator<'a> {
     positions: Vec<usize>,
     /// The positions of the nodes that have effects.
     effects: Vec<usize>,
+    is_mortal: Vec<bool>,
     /// The name of the accepted replacement that takes each node.
     claims: FxHashMap<NodeId, &'a str>,
     /// Made when the first replacement needs them.
     clusters: Option<Clusters>,
+    is_needed: Option<Vec<bool>>,
 }
 
 impl Model {
@@ -54,8 +57,20 @@ impl<'a> Validator<'a> {
         order.iter().enumerate().for_each(|(at, node)| positions[node.index()] = at);
         let effects =
             (0..order.len()).filter(|&at| model.has_own_effects(order[at], table)).collect();
-        let (claims, clusters) = Default::default();
-        Self { model, types, table, order, positions, effects, claims, clusters }
+        let is_mortal = mortal_nodes(model, &order);
+        let (claims, clusters, is_needed) = Default::default();
+        Self {
+            model,
+            types,
+            table,
+            order,
+            positions,
+            effects,
+            is_mortal,
+            claims,
+            clusters,
+            is_needed,
+        }
     }
 
     pub fn accept(&mut self, replacement: &'a Replacement) -> Checked<Accepted> {
@@ -73,6 +88,11 @@ impl<'a> Validator<'a> {
         self.check_inputs(replacement, &entering, model.graph_of(members[0]))?;
         self.check_outputs(replacement, &leaving, &inside)?;
         let types = self.check_types(replacement)?;
+        let mut mortal = entering.clone();
+        mortal.retain(|it| self.is_mortal[it.source.node.index()]);
+        if !keeps_liveness(model, replacement, &members, &mortal, &leaving) {
+            return Err("a Switch could leave some of its values dead, and others live".into());
+        }
 
         // If all lead to the last, and only that one is used, every path through the fused node
         // was a path before. Otherwise nodes between the members may have to move.
@@ -84,6 +104,7 @@ impl<'a> Validator<'a> {
             self.check_no_effects_between(members[0], last)?;
         }
         if !is_funnel {
+            self.check_nothing_wakes(replacement, &members, &entering)?;
             self.contract(&members)?;
         }
         self.claims.extend(inside.into_iter().map(|it| (it, replacement.name.as_str())));
@@ -212,6 +233,30 @@ impl<'a> Validator<'a> {
             Ok((both != new).then_some(both))
         };
         replacement.outputs.iter().map(check).collect()
+    }
+
+    /// What only an unused member reads would have to be fed or computed, and might fail.
+    fn check_nothing_wakes(
+        &mut self,
+        replacement: &Replacement,
+        members: &[NodeId],
+        entering: &[Edge],
+    ) -> Checked {
+        let (model, table) = (self.model, self.table);
+        let needed = self.is_needed.get_or_insert_with(|| model.needed(GraphId::ROOT, table));
+        let is_needed = |node: NodeId| needed[node.index()];
+        let wakes = |&&Edge { source, target }: &&Edge| {
+            (target.is_control() || replacement.inputs.contains(&source))
+                && !matches!(model.op(source.node), op::CONST | op::VARIABLE)
+                && !model.uses(source.node).any(|it| is_needed(it.target.node))
+        };
+        let woken = entering.iter().find(wakes).filter(|_| members.iter().any(|&it| is_needed(it)));
+        woken.map_or(Ok(()), |it| {
+            Err(format!(
+                "it would need {}, which nothing needs now",
+                model.describe(it.source.node)
+            ))
+        })
     }
 
     /// The fused node reads all its inputs at one moment.
