@@ -1,11 +1,14 @@
 """A branch or loop may hand back an array from before it, and then the two are one array."""
 
+import itertools
+
 import numpy as np
 import pytest
 from test_control import for_some_counts, loops, on_both_paths, ramp
 
 import anabranch as ab
 from agreement import assert_agrees
+from sources import function_from
 
 
 def test_the_callers_own_array_is_returned():
@@ -200,3 +203,28 @@ def test_a_shift_between_what_may_be_the_same_array():
         y[1:] = x[:-1]
 
     on_both_paths(program, ramp(8)[::2])
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_one_call_writes_two_arrays_that_a_branch_handed_back(sign):
+    def program(u, v, c):
+        a, b = (u, v) if c[0] > 0 else (v, u + 1)
+        np.modf(u[:2] + 0.5, out=(b[:2], a[2:]))
+        return a + 0, b + 0
+
+    assert_agrees(program, np.arange(4.0) + 4, np.arange(4.0) + 10, np.array([sign]))
+
+
+@pytest.mark.filterwarnings("ignore::anabranch.FallbackWarning")
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("outputs", list(itertools.permutations(("a", "b", "u", "v[::-1]"), 2)))
+def test_two_outputs_may_be_any_of_the_arrays(sign, outputs):
+    plain = function_from(f"""def program(u, v, c):
+        a, b = (u, v) if c[0] > 0 else (v, u + 1)
+        np.modf(u + 0.5, out=({", ".join(outputs)}))
+        for _ in range(7):
+            np.divmod(a[:2], 3, out=(b[-2:], a[:2]))
+            a, b = b, a + b
+        return a + 0, b + 0""")
+    ours, theirs = ([np.arange(4.0) + 4, np.arange(4.0) + 10, np.array([sign])] for _ in range(2))
+    np.testing.assert_equal((ab.jit(plain)(*ours), ours), (plain(*theirs), theirs))

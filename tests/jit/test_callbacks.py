@@ -23,6 +23,17 @@ def test_piecewise_has_kernels(function):
     assert assert_agrees(function, X).explain(X).fallbacks == []
 
 
+def test_a_function_cannot_change_the_conditions_in_a_list():
+    def program(x, low, high):
+        def spoil(v):
+            high[...] = False
+            return v + 1
+
+        return np.piecewise(x, [low, high], [spoil, 7.0])
+
+    assert_agrees(program, X, X < 0, X > 3)
+
+
 def test_piecewise_counts_its_functions():
     with pytest.raises(ValueError, match="either 1 or 2 functions"):
         ab.jit(lambda x: np.piecewise(x, [x > 0], [1, 2, 3]), strict=True)(X)

@@ -56,14 +56,16 @@ def meetings(record: "Record", first: View, second: View) -> Iterator[tuple[View
     def places(view: View) -> list[View]:
         return [view, *(link.at_home(view) or link.home for link in view.storage.links)]
 
-    for a, b in itertools.product(places(first), places(second)):
-        if a.storage is b.storage:
-            if a.overlaps(b) if a.is_fixed and b.is_fixed else record.may_overlap(a, b):
-                yield a, b
-        elif a.storage.slot is not None and b.storage.slot is not None:
-            arrays = [array for it, array in record.inputs if it in (a.storage, b.storage)]
-            if len(arrays) == 2 and np.may_share_memory(arrays[0], arrays[1]):
-                yield a, b
+    return (it for it in itertools.product(places(first), places(second)) if _meet(record, *it))
+
+
+def _meet(record: "Record", a: View, b: View) -> bool:
+    if a.storage is b.storage:
+        return a.overlaps(b) if a.is_fixed and b.is_fixed else record.may_overlap(a, b)
+    if a.storage.slot is None or b.storage.slot is None:
+        return False
+    arrays = [array for it, array in record.inputs if it in (a.storage, b.storage)]
+    return len(arrays) == 2 and bool(np.may_share_memory(arrays[0], arrays[1]))
 
 
 def _is_seen(storage: Storage, besides: Storage | None = None) -> bool:
@@ -71,9 +73,25 @@ def _is_seen(storage: Storage, besides: Storage | None = None) -> bool:
     return storage.holders > 0 or any(it.holders and it is not besides for it in others)
 
 
-def propagate(record: "Record", written: View) -> None:
-    """Add the copies that must follow a write."""
-    storage, links = written.storage, homes(written.storage)
+def propagate(record: "Record", outputs: Sequence[View]) -> None:
+    """Add the copies that must follow a node's writes. All go home before any comes back."""
+    outputs = [it for it in outputs if _may_be_shared(it.storage)]
+    for pair in itertools.combinations(outputs, 2):
+        # Only the call itself knows in which order it would write to the same elements.
+        if any(it.storage.links for it in pair) and any(meetings(record, *pair)):
+            record.refuse("it writes at once to two arrays that a branch or loop may have made one")
+    changed = [_write_through(record, it) for it in outputs]
+    for written, storages in zip(outputs, changed, strict=True):
+        _refresh_mirrors(record, written, storages)
+
+
+def _may_be_shared(storage: Storage) -> bool:
+    return bool(storage.links or storage.mirrors) or storage.slot is not None
+
+
+def _write_through(record: "Record", written: View) -> list[Storage]:
+    """Returns the buffers that this output may have changed."""
+    links = homes(written.storage)
     for link in links:
         if link.flag is None or link.home.storage.is_frozen:
             record.refuse(f"it writes to {UNSURE}")
@@ -81,7 +99,11 @@ def propagate(record: "Record", written: View) -> None:
             record.copy_if(link.flag, link.mirror, link.home)
         else:
             record.copy_if(link.flag, written, target)
-    changed = [storage, *(link.home.storage for link in links)]
+    return [written.storage, *(link.home.storage for link in links)]
+
+
+def _refresh_mirrors(record: "Record", written: View, changed: Sequence[Storage]) -> None:
+    storage = written.storage
     for link in sorted(_stale(record, changed), key=lambda it: it.mirror.storage.buffer):
         if link.mirror.storage is storage:
             continue

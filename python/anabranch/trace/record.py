@@ -198,11 +198,10 @@ class Record(Builder):
         """Add a node. Its views must have native byte order. Returns the number of its origin."""
         number = self._add(kind, inputs, outputs, op, attribute, origin)
         for view in outputs:
-            storage = view.storage
-            if storage.is_frozen:
+            if view.storage.is_frozen:
                 self.refuse("it writes to an array that may be read-only or a copy, by the path")
-            if self.has_links and (storage.links or storage.mirrors or storage.slot is not None):
-                aliases.propagate(self, view)
+        if self.has_links:
+            aliases.propagate(self, outputs)
         return number
 
     def move(self, source: Operand, target: View) -> None:

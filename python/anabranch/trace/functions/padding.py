@@ -34,7 +34,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
         inside = between(slab, axis, low, shape[axis] - high)
         borders = between(slab, axis, 0, low), between(slab, axis, shape[axis] - high, None)
         for side, border in enumerate(borders):
-            if border.size and mode == "constant":
+            if mode == "constant":
                 border[...] = fills[axis, side]
             elif border.size:
                 border[...] = _continuation(inside, axis, border.shape[axis], mode, side == 0)

@@ -20,7 +20,7 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
     is_scalar = not issubclass(type_of(condlist), np.ndarray | list | tuple)
     if is_scalar or (x.ndim and not issubclass(type_of(condlist[0]), np.ndarray | list)):
         condlist = [condlist]
-    masks = [apply(np.asarray, it, bool) for it in condlist]
+    masks = [*apply(np.asarray, condlist, bool)]
     if not x.ndim or any(it.ndim != x.ndim for it in masks):
         current().refuse("it calls piecewise on a scalar, or with conditions of fewer axes")
     if len(functions) == len(masks) + 1:
