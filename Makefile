@@ -75,7 +75,8 @@ lint: build $(VENV)/.lint
 	cargo fmt --check
 	cargo clippy --locked --quiet --workspace --all-targets -- -D warnings
 
-bench: build $(VENV)/.bench $(VENV)/.machines
+# The rows of real models need the files that `make test-onnx` downloads.
+bench: build $(VENV)/.bench $(VENV)/.machines $(VENV)/.models
 	$(BIN)/python -m benches.programs
 	$(BIN)/python -m benches.sciences
 	$(BIN)/python -m benches.loops

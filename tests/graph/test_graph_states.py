@@ -227,9 +227,10 @@ class Editing(RuleBasedStateMachine):
     @invariant()
     def both_ends_of_each_edge_agree(self):
         nodes = self.top.nodes(recursive=True)
-        forward = {(it, *use) for node in nodes for it in node.outputs for use in it.consumers}
         backward = {(it, node, at) for node in nodes for at, it in enumerate(node.inputs) if it}
-        assert forward == backward
+        # Until it is verified, a graph may read an output that a branch has yet to be given.
+        ports = {it for node in nodes for it in node.outputs} | {it for it, _, _ in backward}
+        assert {(it, *use) for it in ports for use in it.consumers} == backward
         for graph in below(self.top):
             assert len(graph) == len(graph.nodes()) and set(graph.inputs) == set(
                 graph.nodes("Data")
@@ -258,3 +259,13 @@ class Editing(RuleBasedStateMachine):
 
 TestEditing = Editing.TestCase
 TestEditing.settings = settings(max_examples=settings().max_examples // 4, stateful_step_count=25)
+
+
+def test_reading_an_output_that_the_branches_lack_fails_verification():
+    graph = ab.Graph()
+    choice = graph.add("If", [graph.constant(True)])
+    for role in ("if_true", "if_false"):
+        choice.add_subgraph(role)
+    graph.outputs = [graph.add("negative", [choice])]
+    with pytest.raises(ab.Error, match="output"):
+        graph.verify()

@@ -170,3 +170,8 @@ def test_mirroring_a_row_into_its_column_needs_no_fallback():
             a[:, i] = a[i]
 
     assert assert_agrees(program, X[0, :, :6].copy()).explain(X[0, :, :6].copy()).fallbacks == []
+
+
+def test_take_tests_no_index_if_an_earlier_axis_is_empty():
+    assert_agrees(lambda x, at: np.take(x, at, 1), np.zeros((0, 2)), np.array(4))
+    assert_agrees(lambda x: np.take(x, [4, 5], 1), np.zeros((0, 2, 3)))

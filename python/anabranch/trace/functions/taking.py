@@ -36,7 +36,9 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     index, extent = cast(index, np.intp), array.shape[axis]
     if mode != "raise" and array.window.varies:
         raise NoKernelError
-    if mode != "raise" and extent:
+    if extent and 0 in array.shape[:axis]:
+        index = index * 0  # NumPy tests the indices in its loop over those axes.
+    elif mode != "raise" and extent:
         index = index % extent if mode == "wrap" else index.clip(0, extent - 1)
     if not index.ndim:
         # As an array it selects a copy, never a view.
