@@ -107,7 +107,7 @@ def measure(shape: str, size: int, streams: int | None) -> list[str]:
     builder = Builder()
     SHAPES[shape](builder, size)
     start = time.perf_counter()
-    plan = builder.graph.plan(0, (streams, None, None, False), reference.evaluate)
+    plan = builder.graph.plan(0, (streams, None, None, False, None), reference.evaluate)
     seconds = time.perf_counter() - start
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     waste = plan.arena_bytes / plan.lower_bound_bytes

@@ -6,13 +6,14 @@ import math
 import os
 import subprocess
 import sys
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import anabranch as ab
 from agreement import assert_agrees
-from anabranch.trace import record
+from anabranch.trace import attempt, record
 from sources import function_from
 
 X = np.arange(1.0, 9.0)
@@ -298,3 +299,11 @@ def test_the_report_tells_of_each_loop_at_its_line():
     assert outer.is_rolled and outer.is_in_kernel and inner.is_in_kernel
     assert f"{__file__}:{line + 1}: rolled, in one kernel" in str(report)
     assert str(unrolled) == f"{__file__}:{line + 4}: unrolled: it goes through a list"
+
+
+def test_many_loops_that_must_be_unrolled_do_not_each_cost_a_trace():
+    loop = "\n for i in range(5):\n  seen.append(x * i)"
+    program = function_from(f"def program(x):\n seen = []{loop * 30}\n return sum(seen)")
+    with patch.object(attempt, "run", wraps=attempt.run) as traces:
+        assert_agrees(program, np.arange(3.0))
+    assert traces.call_count <= 10

@@ -115,6 +115,16 @@ def test_any_other_built_in_op_means_the_same_in_the_runtime(name, data, tmp_pat
     assert_same(by_runtime(saved(graph, tmp_path), feeds), [expected])
 
 
+@pytest.mark.parametrize("name", ["scatter", "scatter_add"])
+def test_indices_may_be_wider_than_the_target(name, tmp_path):
+    x, indices = np.zeros((2, 1), np.float32), np.array([[0, 1, 0], [-1, -1, 0]])
+    graph, feeds = ab.Graph(), {"x": x, "at": indices, "values": np.float32([[1, 2, 3], [4, 5, 6]])}
+    inputs = [graph.input(key, it.shape, it.dtype) for key, it in feeds.items()]
+    graph.outputs = [graph.add(name, inputs, attributes={"axis": 0})]
+    expected = by_numpy(name, list(feeds.values()), {"axis": 0})
+    assert_same(by_runtime(saved(graph, tmp_path), feeds), [expected])
+
+
 @pytest.mark.parametrize("name", [it for it in REFUSED if not it.startswith("assign")])
 def test_an_op_that_onnx_lacks_is_refused_and_nothing_is_written(name, tmp_path):
     graph = ab.Graph()

@@ -93,6 +93,7 @@ def trace_a_long_function():
 @isolated(MALLOC_ARENA_MAX="1")
 def test_too_little_memory_to_compile():
     if IS_FULL:
+        assert ab.jit  # CPython's own parser reports a shortage as a SyntaxError.
         assert refusals(workloads.use_jit, 5000)  # LLVM is not loaded yet.
     workloads.use_everything(5001)
     large = (edit_a_graph, add_nodes, plan_arrays, record_ops, trace_a_long_function)

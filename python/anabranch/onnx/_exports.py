@@ -228,7 +228,21 @@ def _scatter(
     if surplus := list(range(len(values.shape) - len(x.shape))):
         updates = w.Squeeze(updates, axes=surplus)
     updates = w.Expand(updates, w.Shape(spread))
-    return Value(w.ScatterElements(w.cast(x, inner), spread, updates, axis=axis, **options), inner)
+    target, pairs = w.cast(x, inner), enumerate(zip(x.shape, indices.shape, strict=True))
+    if not any(at != axis and _may_stretch(*pair) for at, pair in pairs):
+        return Value(w.ScatterElements(target, spread, updates, axis=axis, **options), inner)
+    # ONNX does not broadcast the target, so each update goes to its position in the flat one.
+    shape, flat = w.Shape(target), partial(w.Reshape, shape=[-1])
+    positions = w.Reshape(w.Range(w.constant(0), w.Size(target), w.constant(1)), shape)
+    positions = w.GatherElements(_across(w, positions, indices, axis), spread, axis=axis)
+    result = w.ScatterElements(flat(target), flat(positions), flat(updates), axis=0, **options)
+    return Value(w.Reshape(result, shape), inner)
+
+
+def _may_stretch(extent: Any, other: Any) -> bool:
+    """Whether broadcasting may take an extent of 1 to the other."""
+    may_be_one = extent == 1 or not isinstance(extent, int)
+    return may_be_one and other != 1 and (extent is None or extent != other)
 
 
 _EXPORTS: dict[str, Export] = {

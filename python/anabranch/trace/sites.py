@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 from anabranch.trace.refusals import Foreign, OverBudget, Raises, Unrecordable
 from anabranch.trace.views import Region
 
-MOST_TINY_TRIPS = 4
+_MOST_TINY_TRIPS = 4
 """A loop of at most so many iterations is unrolled, for the sake of fusion."""
 _MOST_COPIES = 32
 """Of one body, in a nest of such loops."""
+_MANY_MARKS = 8
+"""Each mark costs a new trace. After so many, short loops are unrolled without being tried."""
 
 
 class Site(NamedTuple):
@@ -90,8 +92,12 @@ class Sites:
         """Whether the first iteration is to be recorded ahead of the loop."""
         return site in self._peeled
 
+    @property
+    def most_tiny_trips(self) -> int:
+        return _MOST_TINY_TRIPS if len(self._marks) < _MANY_MARKS else _MOST_COPIES
+
     def is_tiny(self, site: Site, trips: int) -> bool:
-        return trips <= 1 or (trips <= MOST_TINY_TRIPS and site not in self._not_tiny)
+        return trips <= 1 or (trips <= self.most_tiny_trips and site not in self._not_tiny)
 
     def note(self, site: Site, why_unrolled: str | None) -> None:
         self.outcomes[site, why_unrolled] = None

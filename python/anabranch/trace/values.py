@@ -231,7 +231,11 @@ class TracedArray(_Subscriptable):
         window.storage.holders += 1
 
     def __del__(self) -> None:
-        self.window.storage.holders -= 1
+        try:
+            window = object.__getattribute__(self, "window")
+        except AttributeError:  # Ctrl-C came before `__init__` ran.
+            return
+        window.storage.holders -= 1
 
     def python_type(self) -> type:
         if self.kind is Kind.ARRAY:

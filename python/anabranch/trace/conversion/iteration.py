@@ -29,7 +29,7 @@ from anabranch.trace.conversion.state import (
 from anabranch.trace.frames import call_site
 from anabranch.trace.record import current
 from anabranch.trace.refusals import OverBudget, Rebound
-from anabranch.trace.sites import MOST_TINY_TRIPS, Site
+from anabranch.trace.sites import Site
 from anabranch.trace.values import Kind, Mixed, TracedArray
 from anabranch.trace.views import Region, View
 
@@ -56,7 +56,7 @@ def go_through(site: Site, items: Any, state: State, body: Callable[[Any], None]
         sites.note(site, str(obstacle))
         return _unroll(site, items, sequences.known_length(items), state, body)
     if type(counted.start) is type(counted.stop) is int and sites.is_tiny(site, counted.length):
-        sites.note(site, f"it has at most {MOST_TINY_TRIPS} iterations")
+        sites.note(site, f"it has at most {sites.most_tiny_trips} iterations")
         _require_room(counted.length)
         with sites.copying(site, counted.length):
             plain = [*range(counted.start, counted.stop)]

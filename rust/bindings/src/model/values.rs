@@ -12,7 +12,7 @@ use anabranch_runtime::mapped::MappedFile;
 use numpy::ndarray::ArrayView1;
 use numpy::{PyArray1, PyArrayDescr, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::IntoPyObjectExt;
-use pyo3::exceptions::{PyImportError, PyOverflowError, PyTypeError, PyValueError};
+use pyo3::exceptions::{PyException, PyImportError, PyOverflowError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
@@ -126,8 +126,12 @@ pub fn dtype(value: &Any) -> PyResult<DType> {
         descriptor(value.py(), DType::BFloat16)?;
     }
     let name = PyArrayDescr::new(value.py(), value).and_then(|it| it.getattr("name"));
-    let known =
-        name.and_then(|it| it.extract::<String>()).ok().and_then(|it| DType::from_name(&it));
+    let known = match name.and_then(|it| it.extract::<String>()) {
+        Ok(name) => DType::from_name(&name),
+        // NumPy finds the name in Python, where Ctrl-C may arrive.
+        Err(cause) if !cause.is_instance_of::<PyException>(value.py()) => return Err(cause),
+        Err(_) => None,
+    };
     known
         .ok_or_else(|| error::<PyTypeError>(format!("{value:?} is not a boolean or numeric dtype")))
 }

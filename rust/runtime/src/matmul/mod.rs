@@ -72,13 +72,8 @@ impl Product {
     fn typed<T: Scalar>(mut shape: Shape) -> Product {
         let swaps_operands = shape.normalise();
         let strategy = Strategy::choose::<T>(&shape);
-        Product {
-            shape,
-            swaps_operands,
-            strategy,
-            arch: Arch::new(),
-            run_typed: Product::run_as::<T>,
-        }
+        let arch = strategy.instructions::<T>(&shape);
+        Product { shape, swaps_operands, strategy, arch, run_typed: Product::run_as::<T> }
     }
 
     /// Stores `a @ b` in `c`, using the seat's threads. The old contents of `c` are never read.

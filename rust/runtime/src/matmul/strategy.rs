@@ -1,5 +1,7 @@
 //! The choices that depend on shape alone, which include every one that affects rounding.
 
+use pulp::Arch;
+
 use super::plain::NARROW;
 use super::scalar::Scalar;
 use super::shape::{Element, Shape};
@@ -13,6 +15,9 @@ const NANOSECONDS_PER_THREAD: f64 = 4000.0;
 /// The most work in one task. A product can be stopped only between tasks, but each cut repeats
 /// some packing.
 const NANOSECONDS_PER_TASK: f64 = 2e8;
+/// With few columns, a `b` of this depth is far too small to be packed as a constant.
+#[cfg(target_arch = "x86_64")]
+const SHALLOW: usize = 64;
 const MOST_DEPTH_PARTS: usize = 16;
 /// A larger result, or batch, has enough independent parts without cutting its sums.
 const SMALL_RESULT: usize = 128 * 128;
@@ -55,6 +60,21 @@ impl Strategy {
             Element::F64 => Self::with::<f64>(shape, kernel),
             Element::C64 | Element::C128 => panic!("complex convolution"),
         }
+    }
+
+    /// The widest, unless a row of a small product would fill no more than half a register. Partial
+    /// registers need a packed `b` and slow stores. The sums are the same either way.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+    pub fn instructions<T: Scalar>(&self, shape: &Shape) -> Arch {
+        #[cfg(target_arch = "x86_64")]
+        if self.kernel == Kernel::Blocked
+            && shape.n * size_of::<T>() <= size_of::<pulp::f32x8>()
+            && shape.k <= SHALLOW
+            && let Some(narrower) = pulp::x86::V3::try_new()
+        {
+            return Arch::V3(narrower);
+        }
+        Arch::new()
     }
 
     fn with<T: Scalar>(shape: &Shape, kernel: Kernel) -> Strategy {

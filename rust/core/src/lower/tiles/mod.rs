@@ -27,6 +27,8 @@ use stage::Stage;
 
 /// With fewer points in every stage, there is nothing to keep in the cache or to share out.
 const FEWEST_POINTS: i64 = 1024;
+/// Far more than a real model has. Tiling doubles the memory that planning takes.
+const MOST_GROUPS: usize = 20_000;
 
 /// The nodes that become one instruction.
 pub struct Job {
@@ -47,6 +49,9 @@ pub fn join_into_tiles(
     placements: &[Placement],
     mut groups: Vec<Group>,
 ) -> Vec<Job> {
+    if groups.len() > MOST_GROUPS {
+        return groups.into_iter().map(Job::from).collect();
+    }
     let points = |group: &Group| {
         let is_native = placements[group[0]].reason.is_none();
         if is_native { stage::points(graph, group) } else { None }
