@@ -82,7 +82,7 @@ bench: build $(VENV)/.bench $(VENV)/.machines $(VENV)/.models
 	$(BIN)/python -m benches.loops
 	$(BIN)/python -m benches.overheads
 	$(BIN)/python -m benches.threads
-	$(BIN)/python -m benches.matmul --rounds 15
+	$(BIN)/python -m benches.matmul --rounds 9
 	$(BIN)/python -m benches.control
 	$(BIN)/python -m benches.streams
 	$(BIN)/python -m benches.passes

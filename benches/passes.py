@@ -111,7 +111,7 @@ def measure(shape: str, size: int, streams: int | None) -> list[str]:
     seconds = time.perf_counter() - start
     megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     waste = plan.arena_bytes / plan.lower_bound_bytes
-    return [f"{seconds:.2f} s", f"{megabytes:,.0f} MB", str(plan.streams), f"{waste:.3f}"]
+    return [f"{seconds:.2f} s", f"{megabytes:,.0f} MiB", str(plan.streams), f"{waste:.3f}"]
 
 
 def main() -> None:
