@@ -3,7 +3,18 @@ from typing import Any, Self, TypeAlias, final
 
 from typing_extensions import disjoint_base
 
-from . import algorithms, checker, contraction, limits, model, ops, packing, partition, recorder
+from . import (
+    algorithms,
+    checker,
+    contraction,
+    limits,
+    model,
+    ops,
+    packing,
+    partition,
+    recorder,
+    scopes,
+)
 
 __all__ = [
     "BoundPlan",
@@ -26,6 +37,7 @@ __all__ = [
     "partition",
     "recorder",
     "require_room",
+    "scopes",
 ]
 __version__: str
 
