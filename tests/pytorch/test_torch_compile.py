@@ -1,6 +1,7 @@
 """`torch.compile(model, backend="anabranch")`, found by its entry point, against eager torch."""
 
 import copy
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from torch.testing import assert_close
 
 import anabranch as ab
 from anabranch.program import Program
+from anabranch.scopes import _passes
 from benches import torch_models as models
 from manual import run_examples
 
@@ -227,3 +229,19 @@ def test_bad_options_are_named(settings, message):
 
 def test_the_examples_of_the_manual():
     run_examples("docs/torch.md")
+
+
+def test_a_scope_pass_sees_the_modules(monkeypatch):
+    monkeypatch.setattr(_passes, "_registered", {})
+    seen = []
+
+    @ab.register_scope_pass("spy", ab.scopes.Pattern(suffix="squash"))
+    def spy(match):
+        seen.append((match.name, [it.op for it in match.nodes]))
+
+    inner = torch.nn.Sequential(OrderedDict(linear=torch.nn.Linear(4, 4), squash=torch.nn.Tanh()))
+    model, x = torch.nn.Sequential(OrderedDict(block=inner)), torch.randn(2, 4)
+    with torch.no_grad():
+        assert_close(compiled(model)[0](x), model(x))
+    ((name, ops),) = seen
+    assert name.endswith("block/squash") and "tanh" in ops
