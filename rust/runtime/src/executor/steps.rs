@@ -112,7 +112,7 @@ impl Steps {
                 numbers.insert(std::ptr::from_ref(instruction), numbers.len() as u32);
             }
         });
-        let (code, nests) = code.split_at(plan.kernels.as_slice().len());
+        let nests = &code[plan.kernels.as_slice().len()..];
         let mut builder = Builder { built: Self::default(), code, nests, numbers };
         builder.add_body(&plan.body, false);
         builder.push(Action::End);
@@ -126,7 +126,7 @@ impl Steps {
 
 struct Builder<'a> {
     built: Steps,
-    /// Of the kernels.
+    /// It begins with the kernels'.
     code: &'a [KernelCode],
     nests: &'a [KernelCode],
     /// What a `Timer` calls each instruction.
