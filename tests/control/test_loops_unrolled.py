@@ -302,8 +302,11 @@ def test_the_report_tells_of_each_loop_at_its_line():
 
 
 def test_many_loops_that_must_be_unrolled_do_not_each_cost_a_trace():
-    loop = "\n for i in range(5):\n  seen.append(x * i)"
-    program = function_from(f"def program(x):\n seen = []{loop * 30}\n return sum(seen)")
-    with patch.object(attempt, "run", wraps=attempt.run) as traces:
-        assert_agrees(program, np.arange(3.0))
-    assert traces.call_count <= 10
+    def traces(count):
+        loop = "\n for i in range(5):\n  seen.append(x * i)"
+        program = function_from(f"def program(x):\n seen = []{loop * count}\n return sum(seen)")
+        with patch.object(attempt, "run", wraps=attempt.run) as run:
+            assert_agrees(program, np.arange(3.0))
+        return run.call_count
+
+    assert traces(40) == traces(10)
