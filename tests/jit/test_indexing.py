@@ -175,3 +175,9 @@ def test_mirroring_a_row_into_its_column_needs_no_fallback():
 def test_take_tests_no_index_if_an_earlier_axis_is_empty():
     assert_agrees(lambda x, at: np.take(x, at, 1), np.zeros((0, 2)), np.array(4))
     assert_agrees(lambda x: np.take(x, [4, 5], 1), np.zeros((0, 2, 3)))
+
+
+def test_take_from_a_selection_has_a_kernel():
+    x, at = np.arange(6.0), np.array([1, 0])
+    jitted = assert_agrees(lambda x, at: np.take(x[x > 1], at), x, at)
+    assert jitted.explain(x, at).fallbacks == []

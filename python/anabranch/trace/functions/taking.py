@@ -36,7 +36,7 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: str = "r
     index, extent = cast(index, np.intp), array.shape[axis]
     if mode != "raise" and array.window.varies:
         raise NoKernelError
-    if extent and 0 in array.shape[:axis]:
+    if not array.window.varies and extent and 0 in array.shape[:axis]:
         index = index * 0  # NumPy tests the indices in its loop over those axes.
     elif mode != "raise" and extent:
         index = index % extent if mode == "wrap" else index.clip(0, extent - 1)
