@@ -48,7 +48,7 @@ def prepare(
         definition = next(filter(_is_defined, forms), None) or delegation.graph.copy()
     passes.make_composites(delegation.graph)
     delegation.summary.scope_fusions = passes.fusions
-    return Prepared(portable.copy(), delegation, definition)
+    return Prepared(model.copy() if portable is model else portable, delegation, definition)
 
 
 def output_names(graph: Graph) -> list[str]:
